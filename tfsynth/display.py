@@ -1,0 +1,35 @@
+"""Tables for notebooks and terminals."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+
+def html_table(title: str, rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
+    """A captioned HTML table in which every piece of text is escaped."""
+
+    def line(cells: Sequence[object], tag: str) -> str:
+        style = 'style="text-align:left"'
+        escaped = (f"<{tag} {style}>{html.escape(str(cell))}</{tag}>" for cell in cells)
+        return f"<tr>{''.join(escaped)}</tr>" if cells else ""
+
+    caption = f'<caption style="text-align:left"><b>{html.escape(title)}</b></caption>'
+    body = line(header, "th") + "".join(line(row, "td") for row in rows)
+    # The classes stop Jupyter from typesetting text between dollar signs.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{caption}{body}</table>'
+
+
+def text_table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
+    """Left-aligned columns, with control characters made visible.
+
+    >>> print(text_table([("x", "float32"), ("label", "int64")], header=("field", "type")))
+    field  type
+    x      float32
+    label  int64
+    """
+    lines = [[_printable(str(cell)) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,24 @@
+"""The exceptions that tfsynth adds to Python's own."""
+
+from typing import Any
+
+
+class CorruptRecordError(ValueError):
+    """A record file is damaged, incomplete, or not what its manifest describes.
+
+    ``record`` counts from 0 within ``path``, and ``offset`` is a byte position in the
+    uncompressed file. Both are None when the fault belongs to no single record.
+
+    >>> print(CorruptRecordError("is cut short.", path="a.tfrecord", record=4113, offset=52))
+    a.tfrecord: record 4,113 at byte 52 is cut short.
+    """
+
+    def __init__(
+        self, problem: str, path: str, record: int | None = None, offset: int | None = None
+    ) -> None:
+        where = "" if record is None else f"record {record:,} at byte {offset or 0:,} "
+        super().__init__(f"{path}: {where}{problem}")
+        self.problem, self.path, self.record, self.offset = problem, path, record, offset
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.path, self.record, self.offset)
