@@ -1,0 +1,46 @@
+"""Names for the parts of a nested record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_PARTS = ("x", "y", "sample_weight")
+
+
+def name_parts(record: Any) -> tuple[Any, dict[str, Any]]:
+    """``record`` with a name in place of each leaf, and the leaves by name.
+
+    >>> name_parts(({"ids": 1, "pair": (2, 3)}, 4))[0]
+    ({'ids': 'ids', 'pair': ('pair/0', 'pair/1')}, 'y')
+    """
+    leaves: dict[str, Any] = {}
+
+    def visit(part: Any, path: str, prefix: str) -> Any:
+        if isinstance(part, Mapping):
+            return {key: visit(part[key], f"{prefix}{key}", f"{prefix}{key}/") for key in part}
+        if isinstance(part, tuple):
+            keys = getattr(part, "_fields", range(len(part)))
+            return _same_tuple(
+                part, [visit(item, f"{path}/{k}", f"{path}/{k}/") for k, item in zip(keys, part)]
+            )
+        while path in leaves:
+            path += "_"
+        leaves[path] = part
+        return path
+
+    if not isinstance(record, tuple):
+        return visit(record, "x", ""), leaves
+    names = getattr(record, "_fields", _PARTS + tuple(f"x{i}" for i in range(3, len(record))))
+    return _same_tuple(record, [visit(part, name, "") for name, part in zip(names, record)]), leaves
+
+
+def arrange(layout: Any, values: Mapping[str, Any]) -> Any:
+    """``layout`` with each name replaced by its value."""
+    if isinstance(layout, Mapping):
+        return {key: arrange(part, values) for key, part in layout.items()}
+    if isinstance(layout, tuple | list):
+        return _same_tuple(layout, [arrange(part, values) for part in layout])
+    return None if layout is None else values[layout]
+
+
+def _same_tuple(like: Any, items: list[Any]) -> Any:
+    return like._make(items) if hasattr(like, "_make") else tuple(items)
