@@ -1,0 +1,5 @@
+"""Writing, reading and checking sets of record files, once for all formats."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,12 @@
+from . import storage as storage
+from .conversion import convert as convert
+from .fileset import FileSet as FileSet
+from .inspection import inspect as inspect
+from .inspection import validate as validate
+from .reading import payloads as payloads
+from .reading import preview as preview
+from .reading import read as read
+from .sinks import write as write
+from .sinks import write_mindrecord as write_mindrecord
+from .sinks import write_recordio as write_recordio
+from .sinks import write_tfrecord as write_tfrecord
