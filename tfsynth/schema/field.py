@@ -10,7 +10,8 @@ from . import types
 
 _OTHER_NAMES = {"min": "low", "max": "high", "minval": "low", "maxval": "high", "stddev": "std"}
 _OTHER_NAMES |= {"values": "choices", "categories": "choices", "probabilities": "weights"}
-_RANGE = ("low", "high", "mean", "std")
+_RANGE = ("low", "high", "mean", "std", "whole")
+_TEXT = ("nbytes", "alphabet", "words", "holds", "header")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -42,16 +43,18 @@ class Field:
     multiple: int = 1
     count_of: str | None = None
     at_least: str | None = None
+    whole: bool = False
     one_hot: bool = False
     nbytes: tuple[int, int] | None = None
     alphabet: str | None = None
     words: tuple[int, int] | None = None
     holds: str | None = None
+    header: str | bytes | None = None
 
     def __post_init__(self) -> None:
         self._set(type=types.type_name(self.type), shape=_shape(shape=self.shape))
         self._set(present=real(0, 1, present=self.present), one_hot=flag(one_hot=self.one_hot))
-        self._set(multiple=positive(multiple=self.multiple))
+        self._set(multiple=positive(multiple=self.multiple), whole=flag(whole=self.whole))
         self._check_image()
         self._check_lengths()
         self._check_text()
@@ -83,6 +86,11 @@ class Field:
     def ragged(self) -> bool:
         """Whether batches of this field are generated as ragged tensors."""
         return bool(self.length or self.length_of or self.steps or self.present < 1)
+
+    @property
+    def number_type(self) -> str:
+        """The type that ``low`` and ``high`` refer to: of the values, or of what they encode."""
+        return "uint8" if self.image else self.holds or self.type
 
     def __repr__(self) -> str:
         return f"Field({', '.join(f'{key}={value!r}' for key, value in self._given().items())})"
@@ -121,7 +129,7 @@ class Field:
                 f"{longest:,} and channels from {channels}; got {list(shape)}."
             )
         self._set(type="bytes", image_shape=shape)
-        self._refuse([*_RANGE, "choices", "nbytes", "alphabet", "words", "holds"], "an image")
+        self._refuse(["choices", "at_least", *_TEXT], "an image")
 
     def _check_lengths(self) -> None:
         for key in ("length_of", "count_of", "at_least"):
@@ -151,7 +159,7 @@ class Field:
 
     def _check_text(self) -> None:
         if self.type not in types.TEXT:
-            self._refuse(["nbytes", "alphabet", "words", "holds"], f"the type {self.type!r}")
+            self._refuse(_TEXT, f"the type {self.type!r}")
         for key in ("nbytes", "words"):
             if getattr(self, key) is not None:
                 self._set(**{key: _pair(**{key: getattr(self, key)})})
@@ -160,14 +168,22 @@ class Field:
             if self.type != "bytes":
                 raise ValueError("holds needs the type 'bytes', since numbers are not UTF-8.")
             self._refuse(["alphabet", "choices"], "bytes that hold numbers")
+        if self.header is not None:
+            header = types.choice(self.type, self.header)
+            self._set(header=header)
+            self._refuse(["choices"], "a field with a header")
         letters = self.alphabet
         if letters is not None and not (isinstance(letters, str) and letters and letters.isascii()):
             raise ValueError(f"alphabet must be ASCII text such as '0123456789', got {letters!r}.")
 
     def _check_range(self) -> None:
-        kind = self.holds or self.type
+        kind = self.number_type
         if kind not in types.NUMBERS:
             return self._refuse([*_RANGE, "at_least"], f"the type {kind!r}")
+        if self.type in types.TEXT:
+            self._refuse(["at_least"], f"the type {self.type!r}")
+        if self.at_least:
+            self._refuse(["mean", "std"], "a field with at_least")
         if self.low is not None:
             self._set(low=types.number(kind, low=self.low))
         if self.high is not None:
@@ -188,7 +204,11 @@ class Field:
             return self._refuse(["weights", "words"], "a field without choices")
         if self.type.startswith("complex"):
             self._refuse(["choices"], f"the type {self.type!r}")
-        choices = tuple(types.choice(self.type, item) for item in _items(choices=self.choices))
+        given = _items(choices=self.choices)
+        if any(isinstance(item, list | tuple) for item in given):
+            choices = tuple(self._row(item) for item in given)
+        else:
+            choices = tuple(types.choice(self.type, item) for item in given)
         self._set(choices=choices)
         if not choices:
             raise ValueError("choices is empty; list at least one value.")
@@ -201,6 +221,15 @@ class Field:
                     f"of them zero; got {list(weights)}."
                 )
         self._refuse([*_RANGE, "nbytes", "alphabet", "at_least"], "a field with choices")
+
+    def _row(self, given: Any) -> tuple[Any, ...]:
+        self._refuse(["words"], "choices that are lists")
+        if not isinstance(given, list | tuple) or self.shape[-1:] != (len(given),):
+            raise ValueError(
+                "choices that are lists must all be as long as the last dimension of the shape "
+                f"{list(self.shape)}; got {given!r}."
+            )
+        return tuple(types.choice(self.type, item) for item in given)
 
     def _check_derived(self) -> None:
         if self.one_hot:

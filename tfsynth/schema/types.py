@@ -44,6 +44,13 @@ def limits(name: str) -> tuple[Any, Any]:
     return -greatest, greatest
 
 
+def whole_limit(name: str) -> int:
+    """The type holds every whole number from zero up to, but not including, this one."""
+    if name in INTEGERS:
+        return limits(name)[1] + 1
+    return 2 ** (ml_dtypes.finfo(numpy_type(name)).nmant + 1)
+
+
 def number(name: str, beyond: int = 0, /, **subject: Any) -> Any:
     """A Python number that fits the type, or exceeds an integer type by at most ``beyond``."""
     ((key, given),) = subject.items()
