@@ -1,0 +1,247 @@
+"""The random stream: every value is a hash of where it stands, so nothing has state.
+
+The stream is defined in ``docs/random-stream.md``. It is made of integer operations of our own
+because ``tf.random.stateless_*`` gives other numbers when it is compiled.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth import arguments
+
+__all__ = ["STREAM_VERSION", "Random"]
+
+STREAM_VERSION = 1
+
+_GAMMA = 0x9E3779B97F4A7C15
+_LOW_HALF = 0xFFFFFFFF
+_FEISTEL_ROUNDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Random:
+    """Named random draws for a set of records.
+
+    A draw has the shape of ``index`` followed by the ``shape`` asked for. Its values depend on the
+    key, the draw's name and the record's index, and on nothing else: the same name gives the same
+    values again, and a new draw changes no other. Bounds, means and deviations are numbers, or
+    tensors that broadcast against the draw.
+
+    >>> rng = Random.for_records([0, 1, 2], seed=7)
+    >>> rng.integers("dice", [2], low=1, high=7).shape
+    TensorShape([3, 2])
+    >>> bool(rng.at(2).normal("noise") == rng.normal("noise")[2])
+    True
+    """
+
+    key: tf.Tensor
+    index: tf.Tensor
+
+    @classmethod
+    def for_records(
+        cls, index: Any, *, seed: int = 0, split: str = "train", epoch: Any = 0
+    ) -> Self:
+        """The stream that a source with these options gets for the records at ``index``."""
+        seed = arguments.integer(0, 2**64 - 1, seed=seed)
+        return cls(_u64(0), _u64(index)).fold("records").fold(seed).fold(split).fold(epoch)
+
+    @classmethod
+    def for_task(cls, task_seed: int = 0) -> Self:
+        """The stream of a task's hidden parameters. Its draws have only the shape asked for.
+
+        >>> Random.for_task(0).normal("weights", [4, 2]).shape
+        TensorShape([4, 2])
+        """
+        task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
+        return cls(_u64(0), _u64(0)).fold("task").fold(task_seed)
+
+    def at(self, index: Any) -> Self:
+        """The same stream at other counters: integers of any shape, such as token ids."""
+        return type(self)(self.key, _u64(index))
+
+    def fold(self, label: Any) -> Self:
+        """An independent stream for a name, an integer, or integers shaped like ``index``."""
+        if isinstance(label, str):
+            digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
+            label = int.from_bytes(digest[:8], "little")
+        return type(self)(_splitmix(self.key, _u64(label)), self.index)
+
+    def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
+        """Uniform uint64 values, from which all other draws are made."""
+        shape = _checked_shape(shape)
+        position = tf.reshape(_u64(tf.range(math.prod(shape), dtype=tf.int64)), shape)
+        return _splitmix(self._state(name, len(shape)), position)
+
+    def integers(
+        self,
+        name: str,
+        shape: Sequence[int] = (),
+        *,
+        low: Any = 0,
+        high: Any,
+        dtype: Any = tf.int64,
+    ) -> tf.Tensor:
+        """Uniform integers from ``low`` up to but not including ``high``, for any 64-bit range."""
+        dtype, words = tf.as_dtype(dtype), self.words(name, shape)
+        if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
+            low, high = int(low), int(high)
+            if not int(dtype.min) <= low < high <= int(dtype.max) + 1:
+                raise ValueError(
+                    f"The draw {name!r} needs low < high within the range of {dtype.name}; "
+                    f"got low={low}, high={high}."
+                )
+            offset = words if high - low == 2**64 else _below(words, high - low)
+        else:
+            offset = _below(words, _u64(high) - _u64(low))
+        values = offset + _u64(low)
+        return tf.cast(values if dtype.is_unsigned else tf.bitcast(values, tf.int64), dtype)
+
+    def bits(self, name: str, shape: Sequence[int] = (), *, dtype: Any = tf.bool) -> tf.Tensor:
+        """Fair bits."""
+        return tf.cast(tf.cast(_right(self.words(name, shape), 63), tf.int32), dtype)
+
+    def uniform(
+        self,
+        name: str,
+        shape: Sequence[int] = (),
+        *,
+        low: Any = 0.0,
+        high: Any = 1.0,
+        dtype: Any = tf.float32,
+    ) -> tf.Tensor:
+        """``low + u * (high - low)``, with ``u`` uniform in [0, 1) and exact in ``dtype``.
+
+        With other bounds than 0 and 1, rounding can give ``high`` itself.
+        """
+        dtype, wide = _float_types(dtype)
+        precision = {tf.float64: 53, tf.float32: 24, tf.float16: 11, tf.bfloat16: 8}[dtype]
+        top = _right(self.words(name, shape), 64 - precision)
+        unit = tf.cast(tf.cast(top, tf.int64 if precision > 31 else tf.int32), wide)
+        low, high = _float(low, wide), _float(high, wide)
+        return tf.cast(low + unit * 2.0**-precision * (high - low), dtype)
+
+    def normal(
+        self,
+        name: str,
+        shape: Sequence[int] = (),
+        *,
+        mean: Any = 0.0,
+        std: Any = 1.0,
+        dtype: Any = tf.float32,
+    ) -> tf.Tensor:
+        """Normal values, whose tails reach 6.3 deviations."""
+        dtype, wide = _float_types(dtype)
+        top = tf.cast(tf.cast(_right(self.words(name, shape), 32), tf.int64), tf.float64)
+        values = tf.cast(tf.math.ndtri((top + 0.5) * 2.0**-32), wide)
+        return tf.cast(_float(mean, wide) + _float(std, wide) * values, dtype)
+
+    def permutation(self, name: str, position: Any, size: int) -> tf.Tensor:
+        """Where ``position`` goes in a random permutation of ``range(size)``, in constant memory.
+
+        Each index has its own permutation. The leading axes of ``position`` broadcast against
+        ``index``, and positions must be less than ``size``.
+
+        >>> sorted(Random.for_task(0).permutation("order", tf.range(5), 5).numpy().tolist())
+        [0, 1, 2, 3, 4]
+        """
+        size = arguments.integer(1, 2**62, size=size)
+        position = _u64(position)
+        state = self._state(name, max(0, position.shape.rank - self.index.shape.rank))
+        side = max(4, math.isqrt(size - 1) + 1)
+        keys = [_splitmix(state, _u64(turn)) for turn in range(_FEISTEL_ROUNDS)]
+
+        def scramble(value: tf.Tensor) -> tf.Tensor:
+            left = tf.truncatediv(value, _u64(side))
+            right = value - left * _u64(side)
+            for key in keys:
+                total = left + _below(_splitmix(key, right), side)
+                left, right = right, tf.where(total < _u64(side), total, total - _u64(side))
+            return left * _u64(side) + right
+
+        # The network permutes a square; following its cycles back into range permutes the range.
+        # A position out of range might lie on a cycle that never gets there.
+        (value,) = tf.while_loop(
+            lambda value: tf.reduce_any(value >= _u64(size)),
+            lambda value: [tf.where(value < _u64(size), value, scramble(value))],
+            [scramble(tf.where(position < _u64(size), position, _u64(size - 1)))],
+        )
+        return tf.bitcast(value, tf.int64)
+
+    def _state(self, name: str, new_axes: int) -> tf.Tensor:
+        if not isinstance(name, str):
+            raise TypeError(f"A draw starts with its name, as in normal('x', [3]); got {name!r}.")
+        state = _splitmix(self.fold(name).key, self.index)
+        for _ in range(new_axes):
+            state = tf.expand_dims(state, -1)
+        return state
+
+
+def _splitmix(state: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+    """Output number ``position``, from 0, of a SplitMix64 generator that starts at ``state``."""
+    z = state + (position + _u64(1)) * _u64(_GAMMA)
+    z = tf.bitwise.bitwise_xor(z, _right(z, 30)) * _u64(0xBF58476D1CE4E5B9)
+    z = tf.bitwise.bitwise_xor(z, _right(z, 27)) * _u64(0x94D049BB133111EB)
+    return tf.bitwise.bitwise_xor(z, _right(z, 31))
+
+
+def _below(words: tf.Tensor, count: Any) -> tf.Tensor:
+    """Words scaled to ``range(count)``."""
+    if isinstance(count, int) and count <= 2**32:
+        high, low = _halves(words)
+        return _right(high * _u64(count) + _right(low * _u64(count), 32), 32)
+    # Scaling 64 bits to a range nearly as wide would favour some values, so 64 more follow them.
+    count = _u64(count)
+    fraction = words * count
+    carry = fraction + _product_high(_splitmix(words, _u64(0)), count) < fraction
+    return _product_high(words, count) + tf.cast(carry & (count > _u64(2**32)), tf.uint64)
+
+
+def _product_high(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """The upper 64 bits of a 128-bit product."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    carry, middle = _halves(a_high * b_low + _right(a_low * b_low, 32))
+    return a_high * b_high + carry + _right(a_low * b_high + middle, 32)
+
+
+def _halves(words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return _right(words, 32), tf.bitwise.bitwise_and(words, _u64(_LOW_HALF))
+
+
+def _right(words: tf.Tensor, places: int) -> tf.Tensor:
+    return tf.bitwise.right_shift(words, _u64(places))
+
+
+def _u64(value: Any) -> tf.Tensor:
+    """Integers modulo 2**64."""
+    if isinstance(value, int):
+        return tf.constant(np.uint64(value % 2**64))
+    value = value if tf.is_tensor(value) else tf.constant(np.asarray(value))
+    if not value.dtype.is_integer:
+        raise TypeError(f"Indices and integer bounds must be integers, got {value.dtype.name}.")
+    if value.dtype.is_unsigned:
+        return tf.cast(value, tf.uint64)
+    return tf.bitcast(tf.cast(value, tf.int64), tf.uint64)
+
+
+def _float(value: Any, dtype: tf.DType) -> tf.Tensor:
+    # tf.cast would take a Python float through float32.
+    return tf.cast(value if tf.is_tensor(value) else np.asarray(value, np.float64), dtype)
+
+
+def _float_types(dtype: Any) -> tuple[tf.DType, tf.DType]:
+    """The type asked for, and the one to compute in."""
+    dtype = tf.as_dtype(dtype)
+    arguments.one_of(["float16", "bfloat16", "float32", "float64"], dtype=dtype.name)
+    return dtype, tf.float64 if dtype == tf.float64 else tf.float32
+
+
+def _checked_shape(shape: Sequence[int]) -> list[int]:
+    if not isinstance(shape, Sequence | tf.TensorShape):
+        raise TypeError(f"shape must be a list of whole numbers, such as [3]; got {shape!r}.")
+    return [arguments.integer(0, **{"each axis of shape": axis}) for axis in shape]

@@ -1,0 +1,5 @@
+"""Sources of synthetic records. The names are listed in ``__init__.pyi``, and load on first use."""
+
+import lazy_loader as _lazy_loader
+
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

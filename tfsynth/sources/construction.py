@@ -1,0 +1,102 @@
+"""Lets a source be written as ``__init__`` and ``generate``, and nothing more."""
+
+import functools
+import inspect
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth import arguments
+from tfsynth.sources.options import DEFAULTS, IGNORED, Options
+
+if TYPE_CHECKING:
+    from tfsynth.sources.source import Source
+
+P = ParamSpec("P")
+Parameter = inspect.Parameter
+
+# Every subclass of Source, under the name that its recipes carry.
+defined_classes: "weakref.WeakValueDictionary[str, type[Source]]" = weakref.WeakValueDictionary()
+
+
+def recipe_name(cls: type) -> str:
+    """Our own classes go by their public names, so that their modules are free to move."""
+    ours = cls.__module__.startswith("tfsynth.")
+    return cls.__name__ if ours else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def recording(init: Callable[..., None], done: Callable[[Any, dict[str, Any]], None]) -> Any:
+    """``init``, which then passes its arguments by name to ``done``, if it is the outermost one."""
+    signature = inspect.signature(init)
+    named = [p for p in signature.parameters.values() if p.kind is not Parameter.VAR_KEYWORD]
+    if any(p.kind in (Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY) for p in named[1:]):
+        raise TypeError(f"{init.__qualname__} must take its arguments by name, and not as *args.")
+    takes_options = len(named) < len(signature.parameters)
+    names = [p.name for p in named[1:]]
+
+    @functools.wraps(init)
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        outermost = "_given" not in vars(self)
+        if outermost:
+            self._given = {}
+        init(self, *args, **kwargs)
+        if outermost:
+            defaults = {p.name: p.default for p in named[1:]}
+            done(self, defaults | dict(zip(names, args)) | kwargs)
+
+    options = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+        for name, default in DEFAULTS.items()
+        if takes_options and name not in names
+        for hint in [Options.__annotations__[name]]
+    ]
+    __init__.__signature__ = signature.replace(parameters=named + options)  # type: ignore[attr-defined]
+    return __init__
+
+
+def dataset_function(cls: Callable[P, "Source"], name: str) -> Callable[P, tf.data.Dataset]:
+    """The function form of a source: the same arguments, giving a ``tf.data.Dataset``."""
+
+    def function(*args: P.args, **kwargs: P.kwargs) -> tf.data.Dataset:
+        return cls(*args, **kwargs).dataset()
+
+    signature = inspect.signature(cls).replace(return_annotation=tf.data.Dataset)
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = cls.__module__
+    description = (inspect.getdoc(cls) or "").partition(">>>")[0].strip()
+    function.__doc__ = f"{description}\n\nThis is ``{cls.__name__}(...).dataset()``."
+    return function
+
+
+def check_keywords(cls: type, given: Mapping[str, Any]) -> None:
+    """Refuse what is neither an option nor an argument of ``cls``."""
+    strange = [name for name in given if name not in DEFAULTS and name not in IGNORED]
+    own = [name for name in inspect.signature(cls).parameters if name not in strange]
+    arguments.known_keywords(cls.__name__, strange, [*own, *DEFAULTS])
+
+
+def as_json(name: str, value: Any) -> Any:
+    """An argument as a recipe holds it."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple | tf.TensorShape):
+        return [as_json(name, part) for part in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: as_json(name, part) for key, part in value.items()}
+    if isinstance(value, tf.DType | np.dtype) or (
+        isinstance(value, type) and issubclass(value, np.generic | bool)
+    ):
+        return tf.as_dtype(value).name
+    raise TypeError(
+        f"This source has no recipe, because JSON cannot hold {name}, a {type(value).__name__}. "
+        "Use pickle instead."
+    )

@@ -1,0 +1,191 @@
+"""Turns a source's definition into records, in a graph or as NumPy."""
+
+import math
+import threading
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth import blocks
+from tfsynth.random import Random
+
+if TYPE_CHECKING:
+    from tfsynth.sources.source import Source
+
+BLOCK_BYTES = 1 << 20
+MAX_BLOCK_RECORDS = 1 << 14
+
+_EPOCH = tf.TensorSpec([], tf.int64)
+
+
+class Kernel:
+    """Runs ``generate``, ``finish`` and ``fetch`` for any indices.
+
+    ``generate`` always runs on ``block`` records, whatever the options. So it is compiled once, and
+    floats are bit-equal however they are asked for.
+    """
+
+    def __init__(self, source: "Source") -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._compiled: Any = None
+        outputs = self._trace(1, compiled=False).structured_outputs
+        self.record_bytes = sum(map(_bytes, outputs))
+        fitting = max(1, min(BLOCK_BYTES // max(1, self.record_bytes), MAX_BLOCK_RECORDS))
+        # A power of two, since most batch sizes then divide it.
+        self.block = 1 << fitting.bit_length() - 1
+
+    def in_graph(self, epoch: tf.Tensor, index: tf.Tensor, count: Any) -> Any:
+        """The records at the first ``count`` of ``index``, whose length is some whole blocks."""
+        function, block = self.function(), self.block
+        if index.shape[0] == block:
+            fields = function(epoch, index)
+        else:
+            rows = tf.map_fn(
+                lambda part: function(epoch, part),
+                tf.reshape(index, [-1, block]),
+                fn_output_signature=[_spec(field) for field in function.structured_outputs],
+            )
+            fields = [tf.reshape(row, [index.shape[0], *row.shape[2:]]) for row in rows]
+        records = self._source.finish(blocks.head(self._pack(fields), count))
+        return self._fetch_in_graph(records) if self._source.fetches else records
+
+    def as_numpy(self, epoch: int, index: np.ndarray) -> Any:
+        """The records at ``index``, in arrays that nothing else holds."""
+        drawn = self._drawn(epoch, index)
+        return self._source.fetch(drawn) if self._source.fetches else drawn
+
+    @cached_property
+    def record_spec(self) -> Any:
+        """The specs of a batch of any length."""
+        if self._source.fetches:
+            with tf.init_scope():
+                example = self.as_numpy(0, np.zeros(1, np.int64))
+        else:
+            example = self._finish.structured_outputs
+        return blocks.with_length(tf.nest.map_structure(_spec, example), None)
+
+    def function(self) -> Any:
+        """``generate`` for one block, compiled if that can be done."""
+        with self._lock:
+            if self._compiled is None:
+                with tf.init_scope():
+                    self._compiled = self._compile()
+            return self._compiled
+
+    def _compile(self) -> Any:
+        if self._source.compiled:
+            function = self._trace(self.block, compiled=True)
+            try:
+                with tf.device("/CPU:0"):
+                    function(tf.constant(np.int64(0)), tf.constant(np.zeros(self.block, np.int64)))
+                return function
+            except tf.errors.OpError as error:
+                warnings.warn(
+                    f"XLA cannot compile {type(self._source).__name__}.generate, so it runs "
+                    "uncompiled, which is slower. Move such steps to finish(), or set compiled = "
+                    f"False in the class. XLA said: {error.message.strip().splitlines()[0][:300]}",
+                    stacklevel=2,
+                )
+        return self._trace(self.block, compiled=False)
+
+    def _trace(self, records: int, compiled: bool) -> Any:
+        source = self._source
+
+        def generate(epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
+            rng = Random.for_records(index, seed=source.seed, split=source.split, epoch=epoch)
+            result = source.generate(rng, index)
+            fields = tf.nest.flatten(result)
+            _check_fields(type(source).__name__, fields, records)
+            # A field that stands twice, as in (x, x), is computed and stored once.
+            distinct = {id(field): field for field in fields}
+            places = [list(distinct).index(id(field)) for field in fields]
+            self._places = tf.nest.pack_sequence_as(result, places)
+            return list(distinct.values())
+
+        function = tf.function(generate, jit_compile=compiled, autograph=False)
+        with tf.init_scope():
+            return function.get_concrete_function(_EPOCH, tf.TensorSpec([records], tf.int64))
+
+    def _pack(self, fields: list[Any]) -> Any:
+        return tf.nest.map_structure(fields.__getitem__, self._places)
+
+    @cached_property
+    def _finish(self) -> Any:
+        specs = blocks.with_length(
+            [_spec(field) for field in self.function().structured_outputs], None
+        )
+        finish = tf.function(
+            lambda *fields: self._source.finish(self._pack([*fields])), autograph=False
+        )
+        with tf.init_scope():
+            return finish.get_concrete_function(*specs)
+
+    def _drawn(self, epoch: int, index: np.ndarray) -> Any:
+        function, count = self.function(), len(index)
+        padded = np.zeros(max(1, -(-count // self.block)) * self.block, np.int64)
+        padded[:count] = index
+        fields = [
+            np.empty((count, *field.shape[1:]), field.dtype.as_numpy_dtype)
+            for field in function.structured_outputs
+        ]
+        with tf.device("/CPU:0"):
+            epoch = tf.constant(np.int64(epoch))
+            for first in range(0, len(padded), self.block):
+                part = slice(first, first + self.block)
+                for field, made in zip(fields, function(epoch, tf.constant(padded[part]))):
+                    field[part] = np.asarray(made)[: count - first]
+            if self._source.finishes:
+                return tf.nest.map_structure(_numpy, self._finish(*map(tf.constant, fields)))
+        places = tf.nest.flatten(self._places)
+        separate = [
+            fields[place] if places.index(place) == at else fields[place].copy()
+            for at, place in enumerate(places)
+        ]
+        return tf.nest.pack_sequence_as(self._places, separate)
+
+    def _fetch_in_graph(self, drawn: Any) -> Any:
+        specs = tf.nest.flatten(self.record_spec)
+
+        def fetch(*fields: np.ndarray) -> list[np.ndarray]:
+            fetched = self._source.fetch(tf.nest.pack_sequence_as(drawn, fields))
+            return [
+                np.asarray(field, spec.dtype.as_numpy_dtype)
+                for field, spec in zip(tf.nest.flatten(fetched), specs)
+            ]
+
+        types = [spec.dtype for spec in specs]
+        fields = tf.nest.flatten(tf.numpy_function(fetch, tf.nest.flatten(drawn), types))
+        shaped = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs)]
+        return tf.nest.pack_sequence_as(self.record_spec, shaped)
+
+
+def _spec(field: Any) -> Any:
+    if isinstance(field, np.ndarray):
+        return tf.TensorSpec(field.shape, tf.string if field.dtype.kind in "OSU" else field.dtype)
+    return tf.type_spec_from_value(field)
+
+
+def _numpy(field: Any) -> Any:
+    return field if isinstance(field, tf.RaggedTensor) else field.numpy()
+
+
+def _bytes(field: tf.Tensor) -> int:
+    return math.prod(field.shape) * (32 if field.dtype == tf.string else field.dtype.size)
+
+
+def _check_fields(name: str, fields: list[Any], records: int) -> None:
+    for field in fields or [None]:
+        if not isinstance(field, tf.Tensor):
+            raise TypeError(
+                f"{name}.generate must return dense tensors, alone or in tuples and dicts; got "
+                f"{type(field).__name__}. Make ragged fields in finish(), and arrays in fetch()."
+            )
+        if not field.shape.is_fully_defined() or field.shape[:1] != [records]:
+            raise ValueError(
+                f"{name}.generate must return one row of a fixed shape for each index, but gave "
+                f"shape {field.shape} for {records}. Cut rows to their lengths in finish()."
+            )

@@ -1,0 +1,62 @@
+"""Which records make up which batch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfsynth.sources.options import MAX_RECORDS
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The batches that one consumer gets of an epoch, numbered from 0.
+
+    The epoch is cut into *steps* of ``batch_size * replicas`` records, of which a shard takes every
+    ``shards``-th. Without ``tf.distribute`` a step is a batch. With it, a step has one batch for
+    each replica, and a worker takes ``own_replicas`` of them from ``first_replica`` on.
+    """
+
+    size: int | None
+    batch_size: int
+    drop_remainder: bool = False
+    shard: int = 0
+    shards: int = 1
+    start: int = 0
+    replicas: int = 1
+    first_replica: int = 0
+    own_replicas: int = 1
+
+    @property
+    def records(self) -> int:
+        """The index at which the epoch ends; an endless one would take centuries to get there."""
+        return MAX_RECORDS if self.size is None else self.size
+
+    @property
+    def count(self) -> int:
+        """The number of batches."""
+        step = self.batch_size * self.replicas
+        if self.drop_remainder or self.size is None:
+            steps = self.records // step // self.shards - self.start
+        else:
+            steps = len(range(self.shard, -(-self.size // step), self.shards))
+        return steps * self.own_replicas
+
+    @property
+    def is_consecutive(self) -> bool:
+        """Whether each batch begins where the one before it ends."""
+        return self.shards == 1 and self.replicas == self.own_replicas
+
+    @property
+    def last_length(self) -> int:
+        """The number of records in the last batch, the only one that can be short."""
+        return min(self.batch_size, self.records - self.first_record(self.count - 1))
+
+    @property
+    def static_length(self) -> int | None:
+        """The length of all batches, if they are equal."""
+        return self.last_length if self.count == 1 or self.last_length == self.batch_size else None
+
+    def first_record(self, batch: Any) -> Any:
+        """The index at which a batch begins, for integers, arrays and tensors alike."""
+        step = (batch // self.own_replicas + self.start) * self.shards + self.shard
+        replica = self.first_replica + batch % self.own_replicas
+        return (step * self.replicas + replica) * self.batch_size

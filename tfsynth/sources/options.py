@@ -1,0 +1,87 @@
+"""The options that every source takes."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import tensorflow as tf
+
+from tfsynth import arguments
+
+# Indices are int64, and need room for a block beyond the last one.
+MAX_RECORDS = 2**62
+
+FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+INTEGER_TYPES = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of every source; ``Source`` describes them."""
+
+    size: int | float | None
+    batch_size: int
+    drop_remainder: bool
+    seed: int
+    split: str
+    fresh: bool | None
+    epoch: int
+    shard: tuple[int, int] | None
+    start: int
+    workers: int
+    use_multiprocessing: bool
+    max_queue_size: int
+
+
+DEFAULTS: dict[str, Any] = {
+    "size": 100_000,
+    "batch_size": 32,
+    "drop_remainder": False,
+    "seed": 0,
+    "split": "train",
+    "fresh": None,
+    "epoch": 0,
+    "shard": None,
+    "start": 0,
+}
+
+# Any Keras Sequence takes these. A forked TensorFlow hangs, and Keras' threads read across the end
+# of an epoch, so they change nothing here; Keras reads ahead of a single worker by itself.
+IGNORED = ("workers", "use_multiprocessing", "max_queue_size")
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option, with its default if it was not given."""
+    asked = DEFAULTS | dict(given)
+    size, fresh, split = asked["size"], asked["fresh"], asked["split"]
+    if not isinstance(split, str):
+        raise TypeError(f"split must be a name, such as 'train' or 'validation'; got {split!r}.")
+    options = {
+        "size": None if size is None else arguments.integer(1, MAX_RECORDS, size=size),
+        "batch_size": arguments.positive(batch_size=asked["batch_size"]),
+        "drop_remainder": arguments.flag(drop_remainder=asked["drop_remainder"]),
+        "seed": arguments.integer(0, 2**64 - 1, seed=asked["seed"]),
+        "split": split,
+        "fresh": None if fresh is None else arguments.flag(fresh=fresh),
+        "epoch": checked_epoch(asked["epoch"]),
+        "shard": arguments.shard_pair(asked["shard"]),
+        "start": arguments.integer(0, start=asked["start"]),
+    }
+    if options["start"] and size is not None:
+        raise ValueError(
+            "start skips batches of an endless source; pass size=None with it, or use epoch= to "
+            "begin at a later epoch."
+        )
+    return options
+
+
+def checked_epoch(epoch: Any) -> int:
+    """An epoch number, with room to count on."""
+    return arguments.integer(0, 2**62, epoch=epoch)
+
+
+def checked_dtype(dtype: Any, allowed: Sequence[str]) -> str:
+    """The name of a type that was given by name, or as a NumPy or TensorFlow type."""
+    if not isinstance(dtype, str):
+        with contextlib.suppress(TypeError):
+            dtype = tf.as_dtype(dtype).name
+    return arguments.one_of(allowed, dtype=dtype)

@@ -1,0 +1,137 @@
+"""A source as a ``tf.data.Dataset``."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import tensorflow as tf
+
+from tfsynth import blocks
+from tfsynth.sources.kernel import Kernel
+from tfsynth.sources.layout import Layout
+
+Dataset = tf.data.Dataset
+
+_MOST_WASTE = 1 / 8
+
+
+class Pipeline:
+    """Computes stacks of batches in parallel, and hands out their batches one by one."""
+
+    def __init__(self, kernel: Kernel, layout: Layout, least_records: int, threads: int) -> None:
+        self._kernel, self._layout, self._threads = kernel, layout, threads
+        # A stack is whole batches, computed as whole blocks; it grows until little is thrown away.
+        length = min(layout.batch_size, layout.records)
+        records = max(least_records, length)
+        while True:
+            self._batches = min(max(records, kernel.block) // length, layout.count)
+            needed = self._batches * length
+            padded = -(-needed // kernel.block) * kernel.block
+            if padded - needed <= padded * _MOST_WASTE or self._batches == layout.count:
+                break
+            records = padded + kernel.block
+        self._length = length
+        kernel.function()
+
+    def stateless(self, epoch: int) -> Dataset:
+        """One epoch again and again, with nothing but ``range`` for state."""
+        layout, each = self._layout, self._batches
+        if layout.size is None:
+            return self._run(epoch, 0, layout.count // each, each, self._length)
+        # In pieces of static shape the length is known. `assert_cardinality` would fail on a worker
+        # of the tf.data service, which sees only its share.
+        full = layout.count - (layout.last_length < self._length)
+        pieces = [
+            (0, full // each, each, self._length),
+            (full - full % each, 1, full % each, self._length),
+            (full, 1, layout.count - full, layout.last_length),
+        ]
+        runs = [self._run(epoch, *piece) for piece in pieces if all(piece[1:])]
+        dataset = functools.reduce(lambda rest, run: run.concatenate(rest), reversed(runs))
+        return self._counted(dataset)
+
+    def fresh(self, first_epoch: int) -> Dataset:
+        """A new epoch each pass. An epoch ends when its last batch has been delivered.
+
+        Keras makes iterators that it never reads, so counting passes would skip epochs.
+        """
+        layout, each = self._layout, self._batches
+        counter, last = _host_variable(first_epoch), layout.count - 1
+        # The last batch is a stack of its own, so that no step has to look at every batch.
+        stacks = -(-last // each) + 1
+
+        def make(epoch: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            is_last = number == stacks - 1
+            first = tf.minimum(number * each, last)
+            count = tf.clip_by_value(last - first, 1, each)
+            length = layout.static_length or tf.where(
+                is_last, tf.cast(layout.last_length, tf.int64), tf.cast(self._length, tf.int64)
+            )
+            return is_last, self._stack(epoch, first, each, count, length)
+
+        def one_pass(epoch: tf.Tensor) -> Dataset:
+            def deliver(is_last: tf.Tensor, stack: Any) -> Any:
+                next_epoch = tf.where(is_last, epoch + 1, 0)
+                with tf.control_dependencies([counter.scatter_max(_only(next_epoch))]):
+                    return tf.nest.map_structure(tf.identity, stack)
+
+            return self._ahead(Dataset.range(stacks), lambda n: make(epoch, n)).map(_plain(deliver))
+
+        passes = Dataset.range(1).map(_plain(lambda _: counter[0])).flat_map(_plain(one_pass))
+        # Either of these would read ahead of the consumer, and end the epoch early.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        options.experimental_optimization.map_parallelization = False
+        return self._counted(passes.unbatch()).with_options(options)
+
+    def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
+        def make(start: tf.Tensor) -> Any:
+            return self._stack(tf.constant(epoch, tf.int64), start, count, count, length)
+
+        starts = Dataset.range(first, first + stacks * count, count)
+        if self._layout.size is None:
+            starts = starts.repeat()
+        return self._ahead(starts, make).unbatch()
+
+    def _ahead(self, numbers: Dataset, make: Any) -> Dataset:
+        # A parallel map keeps as many results ready as it has threads, so it needs no prefetch.
+        return numbers.map(_plain(make), num_parallel_calls=self._threads, deterministic=True)
+
+    def _stack(self, epoch: tf.Tensor, first: tf.Tensor, most: int, count: Any, length: Any) -> Any:
+        """``count`` batches, of at most ``most``, from batch ``first`` on."""
+        layout, block = self._layout, self._kernel.block
+        needed = most * self._length
+        padded = -(-needed // block) * block
+        if layout.is_consecutive:
+            index = layout.first_record(first) + tf.range(padded, dtype=tf.int64)
+        else:
+            batch = tf.minimum(first + tf.range(most, dtype=tf.int64), layout.count - 1)
+            index = layout.first_record(batch)[:, None] + tf.range(self._length, dtype=tf.int64)
+            index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
+        # `generate` never sees an index beyond the epoch, not even as padding.
+        index = tf.minimum(index, layout.records - 1)
+        return blocks.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
+
+    def _counted(self, dataset: Dataset) -> Dataset:
+        if tf.executing_eagerly() and dataset.cardinality() == self._layout.count:
+            return dataset
+        return dataset.apply(tf.data.experimental.assert_cardinality(self._layout.count))
+
+
+def _plain(function: Any) -> Any:
+    # AutoGraph takes longer to convert these functions than TensorFlow takes to trace them.
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def _only(value: tf.Tensor) -> tf.IndexedSlices:
+    return tf.IndexedSlices(value[None], tf.constant([0]))
+
+
+def _host_variable(value: int) -> tf.Variable:
+    def create() -> tf.Variable:
+        with tf.device("/CPU:0"):
+            return tf.Variable([value], dtype=tf.int64, trainable=False)
+
+    # A strategy's scope, which would mirror the variable, does not reach into another thread.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(create).result()
