@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.schema.structure import name_parts
+
 CHUNK_VALUES = 8_000_000  # the most numbers that are held at once
 _SLICE_VALUES = 100_000  # few enough to stay in cache between two matrix products
 _UNBATCHED = "If the data gives single records, batch it first: dataset.batch(32)."
@@ -42,7 +44,7 @@ class Layout:
     """The structure of the first batch, which every later batch must share."""
 
     def __init__(self) -> None:
-        self.structure: Any = None  # of x, with None for each field
+        self.structure: Any = None  # of x, with each field's name
         self.shapes: dict[str, tuple[int, ...]] = {}  # of one record, in the order of joining
 
     def chunks(self, batches: Iterable[Any], name: str) -> Iterator[Records]:
@@ -74,7 +76,8 @@ class Layout:
         y = _numbers(batch[1], "the label", name)
         if y.ndim == 0:
             raise ValueError(f"The label of {name} has no batch dimension. {_UNBATCHED}")
-        fields = {key: _numbers(part, f"feature {key!r}", name) for key, part in _fields(batch[0])}
+        (structure,), parts = name_parts((batch[0],))
+        fields = {key: _numbers(parts[key], f"feature {key!r}", name) for key in sorted(parts)}
         for key, field in fields.items():
             if field.shape[:1] != y.shape[:1]:
                 raise ValueError(
@@ -85,9 +88,7 @@ class Layout:
         if not self.shapes:
             if not sum(map(math.prod, shapes.values())):
                 raise ValueError(f"{name} has no features beside its label.")
-            self.shapes = shapes
-            nested = isinstance(batch[0], Mapping | tuple)
-            self.structure = tf.nest.map_structure(lambda _: None, batch[0]) if nested else None
+            self.structure, self.shapes = structure, shapes
         elif shapes != self.shapes:
             raise ValueError(
                 f"A batch of {name} has features of shape {shapes}, but the first training batch "
@@ -120,17 +121,6 @@ def check_labels(records: Records, classes: int, name: str) -> None:
             f"{name} has the label {y.max():.0f}, outside the classes 0 to {classes - 1}. Pass "
             f"classes={y.max() + 1:.0f} or more, or number the labels from 0."
         )
-
-
-def _fields(x: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(x, Mapping):
-        for key in sorted(x):
-            yield from _fields(x[key], f"{path}.{key}" if path else str(key))
-    elif isinstance(x, tuple):
-        for position, part in enumerate(x):
-            yield from _fields(part, f"{path or 'x'}_{position}")
-    else:
-        yield path or "x", x
 
 
 def _numbers(value: Any, what: str, name: str) -> np.ndarray:

@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.progress import progress_bar
+from tfsynth.schema.structure import arrange
 from tfsynth.softmax.objective import cross_entropy
 from tfsynth.softmax.records import Layout, Records, check_labels
 from tfsynth.softmax.result import SoftmaxResult
@@ -228,7 +228,8 @@ def _keras_model(parameters: np.ndarray, layout: Layout) -> keras.Model:
     with warnings.catch_warnings():
         # Keras wants inputs named like their keys, yet refuses names such as "features/values".
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        model = keras.Model(tf.nest.pack_sequence_as(layout.structure, inputs), dense(joined))
+        nested = arrange(layout.structure, dict(zip(layout.shapes, inputs)))
+        model = keras.Model(nested, dense(joined))
     dense.set_weights([parameters[:, :-1].T, parameters[:, -1]])
     return model
 
