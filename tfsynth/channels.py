@@ -1,0 +1,250 @@
+"""A noisy channel to train through, and error rates measured across it."""
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfsynth.arguments import flag, integer, real
+from tfsynth.display import html_table, text_table
+from tfsynth.softmax.stream import Stream
+
+__all__ = ["AWGN", "ErrorRates", "block_error_rate"]
+
+# Keras lists a model's weights at any depth, but not its layers, so channels are found by this.
+_WEIGHT_NAME = "awgn_ebno_db"
+_VALUES_PER_CALL = 250_000
+
+
+@keras.saving.register_keras_serializable(package="tfsynth")
+class AWGN(keras.layers.Layer):
+    """Adds white Gaussian noise to real symbols of unit power, in evaluation too.
+
+    The variance is ``1 / (2 * rate * Eb/N0)``. ``rate`` is information bits per symbol.
+    Assigning to ``ebno_db`` takes effect at once, also in a compiled model.
+
+    >>> channel = AWGN(0.0, rate=1 / 2, seed=0)
+    >>> round(float(np.var(channel(np.zeros((1000, 100))))), 1)
+    1.0
+    >>> channel.ebno_db = 10
+    >>> round(float(np.var(channel(np.zeros((1000, 100))))), 2)
+    0.1
+    """
+
+    def __init__(
+        self, ebno_db: float, rate: float = 1.0, *, seed: int | None = None, **layer_options: Any
+    ) -> None:
+        super().__init__(**layer_options)
+        if real(0, rate=rate) == 0:
+            raise ValueError("rate must be above 0: it is bits per symbol, such as 4 / 7.")
+        self.rate = float(rate)
+        self.seed = None if seed is None else integer(0, 2**31 - 1, seed=seed)
+        self.supports_masking = True
+        self._seeds = keras.random.SeedGenerator(self.seed)
+        self._ebno_db = self.add_weight(
+            name=_WEIGHT_NAME,
+            shape=(),
+            initializer=keras.initializers.Constant(real(ebno_db=ebno_db)),
+            dtype="float32",
+            trainable=False,
+            autocast=False,
+        )
+        self.built = True
+
+    @property
+    def ebno_db(self) -> float:
+        """Energy per information bit over the noise density, in decibels."""
+        return _shortest(self._ebno_db)
+
+    @ebno_db.setter
+    def ebno_db(self, value: float) -> None:
+        self._ebno_db.assign(real(ebno_db=value))
+
+    def call(self, symbols: Any) -> Any:
+        ops, dtype = keras.ops, self.compute_dtype
+        deviation = ops.rsqrt(2 * self.rate * ops.power(10.0, self._ebno_db / 10))
+        noise = keras.random.normal(ops.shape(symbols), dtype="float32", seed=self._seeds)
+        return ops.cast(symbols, dtype) + ops.cast(noise * deviation, dtype)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"ebno_db": self.ebno_db, "rate": self.rate, "seed": self.seed}
+        return super().get_config() | own
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ErrorRates:
+    """Block error rates, as arrays with one entry for each of ``ebno_db``.
+
+    ``rate`` is ``errors / blocks``; ``low`` and ``high`` are its Wilson score interval.
+
+    >>> ErrorRates(np.array([4.0]), np.array([12]), blocks=1000)
+    Eb/N0 (dB)  block error rate  95% interval       errors in 1,000
+    4           0.012             0.00688 to 0.0209  12
+    """
+
+    ebno_db: np.ndarray
+    errors: np.ndarray
+    blocks: int
+    confidence: float = 0.95
+
+    @property
+    def rate(self) -> np.ndarray:
+        return self.errors / self.blocks
+
+    @property
+    def low(self) -> np.ndarray:
+        return np.where(self.errors == 0, 0.0, self._wilson(-1))
+
+    @property
+    def high(self) -> np.ndarray:
+        return np.where(self.errors == self.blocks, 1.0, self._wilson(+1))
+
+    def __repr__(self) -> str:
+        return text_table(*self._table())
+
+    def _repr_html_(self) -> str:
+        return html_table("ErrorRates", *self._table())
+
+    def _wilson(self, side: int) -> np.ndarray:
+        z = statistics.NormalDist().inv_cdf((1 + self.confidence) / 2)
+        spread = z * np.sqrt(self.errors * (1 - self.rate) + z * z / 4)
+        return (self.errors + z * z / 2 + side * spread) / (self.blocks + z * z)
+
+    def _table(self) -> tuple[list[list[str]], list[str]]:
+        columns = zip(self.ebno_db, self.rate, self.low, self.high, self.errors)
+        rows = [
+            [f"{ebno_db:g}", f"{rate:.3g}", f"{low:.3g} to {high:.3g}", f"{errors:,}"]
+            for ebno_db, rate, low, high, errors in columns
+        ]
+        interval = f"{100 * self.confidence:g}% interval"
+        return rows, ["Eb/N0 (dB)", "block error rate", interval, f"errors in {self.blocks:,}"]
+
+
+def block_error_rate(
+    model: keras.Model,
+    data: Any,
+    ebno_db: float | Iterable[float] | None = None,
+    *,
+    from_logits: bool = False,
+    confidence: float = 0.95,
+) -> ErrorRates:
+    """The share of records that ``model`` gets wrong in any place, at each Eb/N0.
+
+    Every ``AWGN`` layer in the model is set to each value in turn, and then set back.
+
+    Args:
+        model: A Keras model with an ``AWGN`` layer at any depth.
+        data: Batches of ``(x, y)``, read once. If ``y`` is one-hot or a class index, the model's
+            largest output is its answer. Otherwise ``y`` is bits, and an output above 0.5 is a 1.
+        ebno_db: The values to measure at. None is the channel's present one.
+        from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
+        confidence: The coverage of the intervals.
+
+    >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
+    >>> sent = np.arange(20_000).reshape(-1, 1) % 2
+    >>> block_error_rate(bpsk, [(sent, sent)], [0, 12], from_logits=True).rate.round(2)
+    array([0.08, 0.  ])
+    """
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"model must be a Keras model, got a {type(model).__name__}.")
+    channels = [weight for weight in model.weights if weight.name == _WEIGHT_NAME]
+    if not channels:
+        raise ValueError("model has no tfsynth.AWGN layer; put one between encoder and decoder.")
+    if not 0 < real(confidence=confidence) < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
+    from_logits = flag(from_logits=from_logits)
+    before = [_shortest(channel) for channel in channels]
+    given: Any = before[0] if ebno_db is None else ebno_db
+    listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    levels = np.array([real(ebno_db=level) for level in listed])
+    if not listed:
+        raise ValueError("ebno_db is empty; give at least one value, such as [0, 2, 4].")
+    stream = Stream(data, "data")
+    if stream.endless:
+        raise ValueError("data is endless; give it a size, which is the number of blocks to send.")
+
+    # Bits can look one-hot for a while, so both readings are counted until the data has ended.
+    as_classes, as_bits = np.zeros((2, len(levels)), np.int64)
+    blocks, classes = 0, True
+    try:
+        for x, y in _merged(stream.one_pass(), model):
+            blocks += len(y)
+            for position, level in enumerate(levels):
+                for channel in channels:
+                    channel.assign(level)
+                output = np.asarray(model.predict_on_batch(x), np.float32)
+                if np.isnan(output).any():
+                    raise ValueError(f"The model's output is NaN at {level:g} dB.")
+                sent = _classes(y, output)
+                classes = classes and sent is not None
+                if classes:
+                    as_classes[position] += _wrong_blocks(sent, output.argmax(axis=-1))
+                else:
+                    _check_bits(y, output, from_logits)
+                if y.size == output.size:
+                    as_bits[position] += _wrong_blocks(y, output > (0 if from_logits else 0.5))
+    finally:
+        for channel, level in zip(channels, before):
+            channel.assign(level)
+    return ErrorRates(levels, as_classes if classes else as_bits, blocks, confidence)
+
+
+def _shortest(weight: Any) -> float:
+    """A float32 weight as the number that was typed: 0.1, not 0.10000000149."""
+    return float(str(np.float32(weight.numpy())))
+
+
+def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
+    """Join small batches, since a call of the model costs more than 32 blocks do."""
+    fixed_batch = any(tensor.shape[0] for tensor in getattr(model, "inputs", None) or [])
+    held, values = [], 0
+
+    def joined() -> Any:
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *held)
+
+    for batch in batches:
+        if not isinstance(batch, tuple | list) or len(batch) < 2 or not np.ndim(batch[1]):
+            raise TypeError("data must give batches of (x, y), as tfsynth.onehot(16) does.")
+        held.append(tf.nest.map_structure(np.asarray, tuple(batch[:2])))
+        values += sum(part.size for part in tf.nest.flatten(held[-1]))
+        if fixed_batch or values >= _VALUES_PER_CALL:
+            yield joined()
+            held, values = [], 0
+    if held:
+        yield joined()
+
+
+def _classes(y: np.ndarray, output: np.ndarray) -> np.ndarray | None:
+    """The class indices that ``y`` stands for, or None if it cannot be classes."""
+    if output.ndim < 2 or output.shape[-1] == 1:
+        return None
+    if y.shape == output.shape:
+        one_hot = (np.count_nonzero(y, axis=-1) == 1).all() and (y.max(axis=-1) == 1).all()
+        return y.argmax(axis=-1) if one_hot else None
+    return y if y.size == math.prod(output.shape[:-1]) else None
+
+
+def _check_bits(y: np.ndarray, output: np.ndarray, from_logits: bool) -> None:
+    if y.size != output.size or not ((y == 0) | (y == 1)).all():
+        raise ValueError(
+            f"Labels of shape {y.shape[1:]} and outputs of shape {output.shape[1:]} cannot be "
+            "compared. y must be class indices, one-hot vectors, or a 0 or 1 for each output."
+        )
+    if not from_logits and (output.min() < 0 or output.max() > 1):
+        raise ValueError(
+            "The labels are bits, but the model's outputs are not probabilities. End it with a "
+            "sigmoid, or pass from_logits=True to read an output above 0 as a 1."
+        )
+
+
+def _wrong_blocks(sent: Any, received: np.ndarray) -> int:
+    differs = sent.reshape(len(sent), -1) != received.reshape(len(sent), -1)
+    return np.count_nonzero(differs.any(axis=1))
