@@ -100,7 +100,12 @@ class Field:
 
     def _given(self) -> dict[str, Any]:
         values = ((key, getattr(self, key.name)) for key in dataclasses.fields(self))
-        return {key.name: value for key, value in values if value != key.default}
+        # Until they have been checked, values may be arrays, which do not compare plainly.
+        return {
+            key.name: value
+            for key, value in values
+            if getattr(value, "ndim", 0) or value != key.default
+        }
 
     def _set(self, **values: Any) -> None:
         for key, value in values.items():

@@ -1,0 +1,118 @@
+import json
+import math
+import pickle
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import tfsynth
+from tests.mock import zoo
+from tfsynth import Field, Like, infer_schema
+from tfsynth.testing import assert_same_records
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_a_model_fits_its_mock_with_a_finite_loss(name):
+    model = zoo.compiled(name)
+    # Tracing these two for training would take longer than all the others together.
+    model.run_eagerly = name in ("mobilenet", "vgg")
+    history = model.fit(tfsynth.like(model, seq_length=12, size=4), shuffle=False, verbose=0)
+    assert math.isfinite(history.history["loss"][0])
+
+
+@pytest.mark.parametrize(
+    ("name", "highs"),
+    [
+        ("nested_embeddings", {"x/0": 70_000, "x/1": 12}),
+        ("transformer", {"ids": 300, "padding_mask": 2, "y": 300}),
+        ("float_ids_per_step", {"x": 5000, "y": 9}),
+        ("subclassed", {"x": 40, "y": 6}),
+        ("categories", {"x": 6}),
+        ("own_loss", {"y": 11}),
+    ],
+)
+def test_ids_and_classes_span_the_tables_that_they_index(name, highs):
+    schema = infer_schema(zoo.compiled(name), seq_length=12)
+    assert {n: (schema[n].low, schema[n].high) for n in highs} == {n: (0, highs[n]) for n in highs}
+
+
+def test_an_id_with_an_offset_stays_inside_its_table():
+    ids = keras.Input((2,), dtype="int32")
+    model = keras.Model(ids, layers.Embedding(30, 2)(ids + np.array([0, 20], "int32")))
+    assert infer_schema(model)["x"].high == 10
+
+
+def test_lookups_get_their_vocabularies():
+    schema = infer_schema(zoo.compiled("lookups"))
+    assert (schema["x/0"].choices, schema["x/1"].choices) == (("red", "grün", "blue"), (404, 7, -3))
+    sentences = Like(zoo.compiled("text"))[0][0]
+    assert set(b" ".join(sentences).split()) == {b"the", b"cat", b"sat"}
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("binary", {"y": Field("float32", (1,), choices=(0, 1))}),
+        ("hinge", {"y": Field("float32", (1,), choices=(-1, 1))}),
+        ("one_hot_images", {"y": Field("float32", (7,), one_hot=True)}),
+        ("float_ids_per_step", {"y": Field("int64", (-1,), 0, 9)}),
+        ("strided_segmentation", {"y": Field("int64", (64, 64), 0, 4)}),
+        ("listed_losses", {"y/0": Field("int64", (), 0, 5), "y/1": Field("float32", (1,))}),
+        (
+            "named_losses",
+            {"y/0": Field("float32", (5,), one_hot=True), "y/1": Field("float32", (1,))},
+        ),
+    ],
+)
+def test_each_output_gets_the_labels_of_its_loss(name, labels):
+    schema = infer_schema(zoo.compiled(name))
+    assert {key: schema[key] for key in schema if key != "x"} == labels
+
+
+def test_an_uncompiled_model_gets_inputs_that_predict_takes():
+    single, several = zoo.regression()[0], zoo.nested_embeddings()[0]
+    assert Like(single, size=3)[0].shape == (3, 5)
+    assert several.predict(Like(several, size=3), verbose=0).shape == (3, 1)
+
+
+def test_inference_leaves_a_models_state_alone():
+    model = zoo.compiled("stateful")
+    before = [variable.numpy() for variable in model.variables]
+    infer_schema(model)
+    assert_same_records([variable.numpy() for variable in model.variables], before)
+
+
+def test_a_mock_is_copied_without_its_model():
+    model = zoo.compiled("nested_embeddings")
+    model.save("model.keras")
+    source = Like(model, size=3)
+    assert infer_schema("model.keras") == source.schema
+    assert len(pickle.dumps(source)) < 2000
+    copy = tfsynth.from_config(json.loads(json.dumps(source.get_config())))
+    assert_same_records(copy[0], source[0])
+
+
+def test_a_model_without_an_input_shape_is_told_how_to_get_one():
+    for model in (keras.Sequential([layers.Dense(2)]), zoo.Tagger()):
+        with pytest.raises(ValueError, match=r"keras.Input\(shape\), or call it once"):
+            Like(model)
+
+
+def test_a_length_that_the_model_cannot_take_is_named():
+    with pytest.raises(ValueError, match="length of 128, pass another seq_length"):
+        Like(zoo.compiled("transformer"))
+
+
+def test_labels_that_cannot_be_inferred_can_be_described():
+    def last_of_nine(labels, outputs):
+        return (labels[:, 8] - outputs[:, 0]) ** 2
+
+    model = zoo.regression()[0]
+    model.compile(loss=last_of_nine)
+    with pytest.raises(ValueError, match=r"last_of_nine.*schema=\{'y'"):
+        Like(model)
+    assert Like(model, schema={"y": {"type": "float32", "shape": [9]}})[0][1].shape == (32, 9)
+    with pytest.raises(ValueError, match="Did you mean 'x'"):
+        Like(model, schema={"xx": "int8", "y": "int8"})

@@ -1,0 +1,6 @@
+"""Data like a model's, a file's, a Dataset's or a table's."""
+
+from .inference import infer_schema
+from .source import Like, like
+
+__all__ = ["Like", "infer_schema", "like"]

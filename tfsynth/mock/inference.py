@@ -1,0 +1,119 @@
+"""Tells what kind of thing is to be imitated, and has it described."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .. import arguments
+from ..schema import Field, Schema
+from ..schema.structure import name_parts
+from ..sources import Source
+from . import streams
+from .likeness import Likeness
+from .models import model_likeness
+
+SAMPLE_RECORDS = 1000
+
+
+def infer_schema(
+    thing: Any, *, seq_length: int = 128, records: int = SAMPLE_RECORDS, batched: bool | None = None
+) -> Schema:
+    """The schema of a Keras model, record files, a Dataset, a Sequence, arrays or a table.
+
+    Data is judged by its first ``records`` records, or fewer if they come to over 32 MiB. Free
+    text, identifiers and images are not copied, but ranges and small sets of recurring values are,
+    so this is no privacy guarantee. ``seq_length`` is the length at which a model is tried.
+    ``batched`` says whether a Dataset holds batches, which by default it does if it could.
+
+    >>> infer_schema({"size": np.array([3, 9, 4, 5]), "kind": np.array(["a", "b", "a", "b"])})
+    Schema({'size': {'type': 'int64', 'low': 3, 'high': 10},
+            'kind': {'type': 'string', 'choices': ['a', 'b']}})
+    """
+    return likeness_of(thing, seq_length, records, batched, None).schema
+
+
+def likeness_of(
+    thing: Any, seq_length: int, records: int, batched: bool | None, fields: Any
+) -> Likeness:
+    """What is inferred about ``thing``, with ``fields`` in place of those of the same names."""
+    seq_length = arguments.positive(seq_length=seq_length)
+    records = arguments.positive(records=records)
+    batched = None if batched is None else arguments.flag(batched=batched)
+    given = fields if isinstance(fields, Mapping) else Schema({} if fields is None else fields)
+    if isinstance(thing, str | os.PathLike) and os.fspath(thing).endswith(".keras"):
+        thing = keras.saving.load_model(os.fspath(thing))
+    if isinstance(thing, keras.Model):
+        found = model_likeness(thing, seq_length, Schema(given))
+    else:
+        found = _of_data(thing, records, batched)
+    for name in given:
+        if name not in found.schema:
+            near = arguments.suggestion(name, found.schema)
+            raise ValueError(f"schema= has a field {name!r}, which was not inferred.{near}")
+    return dataclasses.replace(found, schema=found.schema | given) if given else found
+
+
+def _of_data(thing: Any, records: int, batched: bool | None) -> Likeness:
+    if isinstance(thing, Likeness):
+        return thing
+    if isinstance(thing, tf.data.Dataset):
+        return _with_payload(streams.dataset_likeness(thing, records, batched), thing)
+    if isinstance(thing, Source):
+        return _with_payload(streams.batches_likeness(streams.runs(thing), records), thing)
+    if isinstance(thing, keras.utils.Sequence):
+        return streams.batches_likeness(streams.sequence_batches(thing), records)
+    if _is_schema(thing):
+        nested = isinstance(thing, tuple | list | tf.TypeSpec) and _are_all(thing, tf.TypeSpec)
+        layout = (
+            name_parts(tuple(thing) if isinstance(thing, list) else thing)[0] if nested else None
+        )
+        return Likeness(Schema(thing), layout)
+    is_path = _are_all(thing, str | os.PathLike) and isinstance(
+        thing, str | os.PathLike | list | tuple
+    )
+    if not is_path and isinstance(
+        thing, Mapping | tuple | list | np.ndarray | tf.Tensor | tf.RaggedTensor
+    ):
+        return streams.batches_likeness([thing], records)
+
+    from .. import tables
+    from . import stored
+
+    if tables.is_table(thing):
+        return stored.table_likeness(thing, records)
+    if is_path:
+        return stored.files_likeness(thing, records)
+    wrap = " Wrap a layer in a keras.Model." if isinstance(thing, keras.Layer) else ""
+    raise TypeError(
+        "Only a Keras model, the path of record files, a tf.data.Dataset, a Sequence, arrays or a "
+        f"table can be imitated; got a {type(thing).__name__}.{wrap}"
+    )
+
+
+def _with_payload(likeness: Likeness, data: Any) -> Likeness:
+    return dataclasses.replace(likeness, payload=getattr(data, "payload", None))
+
+
+def _is_schema(thing: Any) -> bool:
+    if isinstance(thing, str | os.PathLike):
+        return os.fspath(thing).lower().endswith(".json")
+    if isinstance(thing, Mapping) and thing:
+        first = next(iter(thing.values()))
+        is_entry = isinstance(first, Mapping) and isinstance(first.get("type"), str)
+        is_feature = isinstance(first, tuple) and hasattr(first, "dtype")
+        if is_entry or is_feature or isinstance(first, Field | str):
+            return True
+    return _are_all(thing, tf.TypeSpec)
+
+
+def _are_all(nest: Any, kind: Any) -> bool:
+    if isinstance(nest, Mapping):
+        nest = list(nest.values())
+    if isinstance(nest, list | tuple):
+        return bool(nest) and all(_are_all(part, kind) for part in nest)
+    return isinstance(nest, kind)

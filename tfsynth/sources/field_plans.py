@@ -1,0 +1,160 @@
+"""Draws all the fields of a schema, padded, and then cuts them to their lengths."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfsynth.random import Random
+from tfsynth.schema import Field, Schema, types
+from tfsynth.sources.field_numbers import draw_numbers, draw_presence
+from tfsynth.sources.field_texts import draw_sizes, draw_text, join_text
+
+# `parts` has the padded values. `lengths` has, by axis, the lengths along each axis that varies.
+Padded = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Extent:
+    shape: list[int]  # padded
+    lengths: dict[int, tf.Tensor]
+    main_axis: int  # the one that other fields can be tied to
+
+
+class Drawing:
+    """The draws for one block. Each field has a stream of its own name, so none affects another."""
+
+    def __init__(self, schema: Schema, seq_length: int, rng: Random) -> None:
+        self._schema, self._seq_length, self._rng = schema, seq_length, rng
+        self._extents: dict[str, _Extent] = {}
+        self._parts: dict[str, list[tf.Tensor]] = {}
+
+    def padded(self, name: str) -> Padded:
+        """One field as dense tensors, for ``cut``."""
+        try:
+            return {"parts": self._values(name), "lengths": self._extent(name).lengths}
+        except ValueError as error:
+            raise ValueError(f"Field {name!r}: {error}") from None
+
+    def _field(self, name: str) -> Field:
+        """The field, with ``seq_length`` for -1 in its pairs."""
+        field, changes = self._schema[name], {}
+        for key in ("length", "steps", "nbytes", "words"):
+            span = getattr(field, key)
+            if isinstance(span, tuple) and -1 in span:
+                least, most = (self._seq_length if end < 0 else end for end in span)
+                changes[key] = (least, max(least, most))
+        return field.replace(**changes) if changes else field
+
+    def _values(self, name: str) -> list[tf.Tensor]:
+        if name not in self._parts:
+            field, shape = self._field(name), self._extent(name).shape
+            if math.prod(shape) > 2**30:
+                raise ValueError(f"the shape {shape} is more than a record of 1 GiB can hold.")
+            rng = self._rng.fold(name)
+            if field.type in types.TEXT:
+                self._parts[name] = draw_text(rng, field, shape)
+            elif field.count_of:
+                self._parts[name] = [self._count(field, field.count_of)]
+            else:
+                self._parts[name] = [draw_numbers(rng, field, shape, self._floor(field, shape))]
+        return self._parts[name]
+
+    def _count(self, field: Field, other: str) -> tf.Tensor:
+        counts, most = self._tied_lengths(other)
+        if most >= types.whole_limit(field.type):
+            raise ValueError(f"{field.type} cannot count up to {most}; use a wider type.")
+        return tf.cast(tf.reshape(counts, [-1, *field.shape]), field.type)
+
+    def _floor(self, field: Field, shape: list[int]) -> tf.Tensor | None:
+        other = field.at_least
+        if other is None:
+            return None
+        if (self._schema[other].type, self._extent(other).shape) != (field.type, shape):
+            raise ValueError(f"at_least needs {other!r} to have the same type, shape and length.")
+        return self._values(other)[0]
+
+    def _extent(self, name: str) -> _Extent:
+        if name not in self._extents:
+            self._extents[name] = self._measure(name, self._field(name))
+        return self._extents[name]
+
+    def _measure(self, name: str, field: Field) -> _Extent:
+        rng, lengths = self._rng.fold(name), {}
+        shape = [self._seq_length if size < 0 else size for size in field.shape]
+        axis = field.shape.index(-1) if -1 in field.shape else 0
+        if field.steps or field.present < 1:
+            shape = shape or [1]
+        if field.steps:
+            if isinstance(field.steps, str):
+                lengths[0], most = self._tied_lengths(field.steps)
+            else:
+                lengths[0], most = draw_sizes(rng, "steps", [], field.steps)
+            shape, axis = [most, *shape], axis + 1
+            lengths[1] = self._full(shape, 1)
+        if field.length:
+            each = shape[:1] if field.steps else []
+            sizes, shape[axis] = draw_sizes(rng, "length", each, field.length, field.multiple)
+            lengths[axis] = self._spread(sizes, shape[:axis])
+        elif field.length_of:
+            sizes, most = self._tied_lengths(field.length_of)
+            shape[axis] = most * field.multiple
+            if self._extent(field.length_of).lengths:
+                lengths[axis] = self._spread(sizes * field.multiple, shape[:axis])
+        if field.present < 1:
+            held = draw_presence(self._rng.fold(self._leader(name)), field.present)
+            lengths[0] = tf.where(held, lengths.get(0, shape[0]), 0)
+        return _Extent(shape, lengths, 0 if field.steps else axis)
+
+    def _tied_lengths(self, name: str) -> tuple[tf.Tensor, int]:
+        """Each record's number of steps or items of a field, and the most that there can be."""
+        extent = self._extent(name)
+        axis, most = extent.main_axis, extent.shape[extent.main_axis]
+        if axis not in extent.lengths or not all(extent.shape[:axis]):
+            sizes = self._full([most], 0)
+        else:
+            sizes = extent.lengths[axis][(slice(None), *[0] * axis)]
+        if axis and 0 in extent.lengths:
+            sizes = tf.where(extent.lengths[0] > 0, sizes, 0)
+        return sizes, most
+
+    def _leader(self, name: str) -> str:
+        """Tied fields share one draw of presence, so that they are absent together."""
+        field = self._schema[name]
+        other = field.steps if isinstance(field.steps, str) else field.length_of
+        return name if other is None else self._leader(other)
+
+    def _full(self, shape: list[int], axis: int) -> tf.Tensor:
+        return tf.fill([self._rng.index.shape[0], *shape[:axis]], shape[axis])
+
+    def _spread(self, sizes: tf.Tensor, shape: list[int]) -> tf.Tensor:
+        sizes = sizes[(..., *[None] * (len(shape) + 1 - sizes.shape.rank))]
+        return tf.broadcast_to(sizes, [sizes.shape[0], *shape])
+
+
+def cut(field: Field, padded: Padded) -> Any:
+    """The field as it is delivered: without its padding, and with its text joined."""
+    parts, lengths = list(padded["parts"]), dict(padded["lengths"])
+    levels = []
+    for axis in range(max(lengths, default=-1) + 1):
+        size, own = parts[0].shape[1], lengths.pop(axis, None)
+        levels.append((size, own, tf.shape(parts[0], tf.int64)[0]))
+        kept = None if own is None else tf.where(tf.reshape(tf.sequence_mask(own, size), [-1]))
+        parts = [_merged(part, kept) for part in parts]
+        lengths = {deeper: _merged(sizes, kept) for deeper, sizes in lengths.items()}
+    values = join_text(field, parts) if field.type in types.TEXT else parts[0]
+    for size, own, rows in reversed(levels):
+        if own is None:
+            values = tf.RaggedTensor.from_uniform_row_length(values, size, rows, validate=False)
+        else:
+            values = tf.RaggedTensor.from_row_lengths(
+                values, tf.cast(own, tf.int64), validate=False
+            )
+    return values
+
+
+def _merged(tensor: tf.Tensor, kept: tf.Tensor | None) -> tf.Tensor:
+    """The first two axes as one, and of that only the ``kept`` rows."""
+    rows = tf.reshape(tensor, [tf.shape(tensor)[0] * tensor.shape[1], *tensor.shape[2:]])
+    return rows if kept is None else tf.gather(rows, kept[:, 0])

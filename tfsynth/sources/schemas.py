@@ -1,0 +1,80 @@
+"""Records that a schema describes."""
+
+from typing import Any, Unpack
+
+import tensorflow as tf
+
+from tfsynth import arguments
+from tfsynth.random import Random
+from tfsynth.schema import Schema, types
+from tfsynth.schema.structure import arrange
+from tfsynth.sources.construction import dataset_function
+from tfsynth.sources.field_plans import Drawing, cut
+from tfsynth.sources.options import Options
+from tfsynth.sources.source import Batch, Source
+
+
+class FromSchema(Source):
+    """Random records with the fields of a schema: a dict, or ``(the others, label)``.
+
+    ``schema`` is a ``Schema``, or anything that makes one: a dict, a JSON file, tensor specs or a
+    ``tf.io`` feature spec. A dimension of -1 becomes ``seq_length``. ``label`` is the name or
+    position of a field. Adding or reordering fields leaves the others' values unchanged.
+
+    >>> source = FromSchema({"ids": {"type": "int32", "shape": [-1]}}, seq_length=16)
+    >>> source[0]["ids"].shape
+    (32, 16)
+    """
+
+    def __init__(
+        self,
+        schema: Any,
+        *,
+        seq_length: int = 128,
+        label: str | int | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        self.schema = Schema(schema)
+        if not self.schema:
+            raise ValueError('The schema has no fields; give one, as in {"x": {"type": "int32"}}.')
+        self.seq_length = arguments.integer(1, 2**30, seq_length=seq_length)
+        self.label = None if label is None else self._label_name(label)
+        others = {name: name for name in self.schema if name != self.label}
+        self._structure: Any = others if label is None else (others, self.label)
+
+    def generate(self, rng: Random, index: tf.Tensor) -> Batch:
+        drawing = Drawing(self.schema, self.seq_length, rng)
+        padded = {name: drawing.padded(name) for name in self.schema}
+        return padded if self.finishes else self._arranged(padded)
+
+    def finish(self, block: Batch) -> Batch:
+        return self._arranged(block) if self.finishes else block
+
+    @property
+    def finishes(self) -> bool:
+        return any(field.ragged or field.type in types.TEXT for field in self.schema.values())
+
+    def own_arguments(self) -> dict[str, Any]:
+        # The schema itself, and not its file, which may have changed since.
+        return {"schema": self.schema, "seq_length": self.seq_length, "label": self.label}
+
+    def recipe_arguments(self) -> dict[str, Any]:
+        return self.own_arguments() | {"schema": self.schema.to_dict()}
+
+    def _arranged(self, padded: Batch) -> Batch:
+        fields = {name: cut(field, padded[name]) for name, field in self.schema.items()}
+        return arrange(self._structure, fields)
+
+    def _label_name(self, label: Any) -> str:
+        names = list(self.schema)
+        if not isinstance(label, str):
+            if isinstance(label, list | tuple):
+                raise TypeError(f"label must be the name or position of one field, got {label!r}.")
+            label = names[arguments.integer(-len(names), len(names) - 1, label=label)]
+        if names == [label]:
+            raise ValueError(f"label={label!r} would leave no other field; leave label out.")
+        return arguments.one_of(names, label=label)
+
+
+from_schema = dataset_function(FromSchema, "from_schema")
