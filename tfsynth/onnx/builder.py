@@ -1,0 +1,185 @@
+"""Collects ONNX nodes and constants. It knows nothing of Keras."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Shape = tuple[int | None, ...]
+
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
+_RESULT_TYPES = dict.fromkeys(_COMPARISONS, "bool") | dict.fromkeys(("Shape", "ArgMax"), "int64")
+_LAST = np.iinfo(np.int64).max
+
+
+@dataclasses.dataclass(frozen=True)
+class Value:
+    """A tensor of the ONNX graph, with the Keras mask that travels with it.
+
+    A converter's inputs have a ``shape``, with None on dynamic axes. Results of ``graph.op`` have
+    none; Keras supplies the shapes of those that the converter returns.
+
+    >>> Value("x", "float32", (None, 8, 3)).rank
+    3
+    """
+
+    name: str
+    dtype: str
+    shape: Shape = None  # type: ignore[assignment]
+    mask: "Value | None" = None
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def with_shape(self, shape: Iterable[int | None]) -> "Value":
+        """The same tensor, known to have ``shape``."""
+        return dataclasses.replace(self, shape=tuple(shape))
+
+    def with_mask(self, mask: "Value | None") -> "Value":
+        """The same tensor, carrying the boolean ``mask`` to later layers."""
+        return dataclasses.replace(self, mask=mask)
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def element_type(dtype: str) -> int:
+    if dtype == "bfloat16":
+        return onnx.TensorProto.BFLOAT16
+    return helper.np_dtype_to_tensor_dtype(np.dtype(object if dtype == "string" else dtype))
+
+
+def declaration(value: Value) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, element_type(value.dtype), value.shape)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
+
+
+def needed(
+    nodes: Sequence[onnx.NodeProto], names: Iterable[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the tensors ``names`` depend on, in order, and every tensor that they read."""
+    kept, read = [], set(names)
+    for node in reversed(nodes):
+        if not read.isdisjoint(node.output):
+            kept.append(node)
+            read.update(filter(None, node.input))
+            for body in subgraphs(node):
+                read |= needed(body.node, [output.name for output in body.output])[1]
+    return kept[::-1], read
+
+
+class Builder:
+    """An ONNX graph under construction."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+        self.domains = {"": opset}
+        self.scope = ""
+        self._names: dict[str, int] = {}
+        self._constants: dict[tuple[str, Shape, bytes], Value] = {}
+
+    def unique_name(self, wanted: str) -> str:
+        """``wanted``, with a number after it if it is taken."""
+        name = wanted
+        while name in self._names:
+            self._names[wanted] += 1
+            name = f"{wanted}_{self._names[wanted]}"
+        self._names[name] = 0
+        return name
+
+    def new_value(self, role: str, dtype: str) -> Value:
+        """A tensor that nothing produces yet, named after the layer in hand."""
+        return Value(self.unique_name(f"{self.scope}/{role}"), dtype)
+
+    def constant(self, array: Any, dtype: str | None = None) -> Value:
+        """A number, array or Keras variable as a tensor. Equal constants are stored once."""
+        array = np.asarray(np.asarray(array), dtype, order="C")
+        key = (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).digest())
+        if key not in self._constants:
+            value = self.new_value("constant", array.dtype.name).with_shape(array.shape)
+            self.initializers.append(numpy_helper.from_array(array, value.name))
+            self._constants[key] = value
+        return self._constants[key]
+
+    def op(self, op_type: str, *inputs: Any, dtype: str | None = None, **attributes: Any) -> Value:
+        """Add a node with one output, whose type is its first input's unless ``dtype`` is given.
+
+        An input is a ``Value``, None (left out), or anything that ``constant`` takes. Constant
+        floats take the type of the float ``Value`` beside them; Python integers are int64.
+        """
+        return self.multiple(op_type, 1, *inputs, dtype=dtype, **attributes)[0]
+
+    def multiple(
+        self, op_type: str, count: int, *inputs: Any, dtype: str | None = None, **attributes: Any
+    ) -> list[Value]:
+        """Like ``op``, for a node with ``count`` outputs."""
+        floats = [x.dtype for x in inputs if isinstance(x, Value) and is_float(x.dtype)]
+        operands = [self._operand(x, floats[0] if floats else "float32") for x in inputs]
+        while operands and operands[-1] is None:
+            operands.pop()
+        dtype = dtype or _RESULT_TYPES.get(op_type) or operands[op_type == "Where"].dtype
+        outputs = [self.new_value(op_type, dtype) for _ in range(count)]
+        reads, writes = [x.name if x else "" for x in operands], [y.name for y in outputs]
+        self.nodes.append(helper.make_node(op_type, reads, writes, writes[0], **attributes))
+        return outputs
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """``x`` as ``dtype``, with its shape and mask."""
+        if x.dtype == dtype:
+            return x
+        return dataclasses.replace(
+            x, name=self.op("Cast", x, to=element_type(dtype)).name, dtype=dtype
+        )
+
+    def reduce(self, kind: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+        """The "Sum", "Mean", "Max", "Min" or "Any" over ``axes``, as the opset spells it."""
+        if kind == "Any":
+            return self.cast(self.reduce("Max", self.cast(x, "int32"), axes, keepdims), "bool")
+        if kind == "Sum" or self.opset >= 18:
+            return self.op(f"Reduce{kind}", x, list(axes), keepdims=int(keepdims))
+        return self.op(f"Reduce{kind}", x, axes=list(axes), keepdims=int(keepdims))
+
+    def slice(self, x: Value, axis: int, part: slice) -> Value:
+        """``x[part]`` along ``axis``."""
+        step = part.step or 1
+        first, last = (0, _LAST) if step > 0 else (-1, -_LAST)
+        start = first if part.start is None else part.start
+        stop = last if part.stop is None else part.stop
+        return self.op("Slice", x, [start], [stop], [axis], [step])
+
+    def sizes(self, x: Value, axes: Iterable[int]) -> Value:
+        """The lengths of some axes of ``x``, as an int64 vector."""
+        axes = list(axes)
+        if x.shape is not None and all(x.shape[axis] is not None for axis in axes):
+            return self.constant([x.shape[axis] for axis in axes], "int64")
+        return self.op("Gather", self.op("Shape", x), axes)
+
+    @contextlib.contextmanager
+    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
+        """Divert new nodes into a list, for the body of a Scan, Loop or If."""
+        outer, self.nodes = self.nodes, []
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer
+
+    def _operand(self, x: Any, float_type: str) -> Any:
+        if x is None or isinstance(x, Value):
+            return x
+        array = np.asarray(x)
+        if is_float(array.dtype.name):
+            return self.constant(array, float_type)
+        return self.constant(array, "int64" if type(x) in (int, list, tuple) else None)

@@ -1,0 +1,123 @@
+"""Walks Sequential and Functional models, layer by layer."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import keras
+from keras import tree
+
+from tfsynth.onnx.builder import Value
+from tfsynth.onnx.registry import is_built_in
+
+if TYPE_CHECKING:
+    from tfsynth.onnx.walker import Graph
+
+
+def is_container(layer: Any) -> bool:
+    """Whether ``layer`` is a model that does nothing but call its layers."""
+    kind = type(layer)
+    return (
+        isinstance(layer, keras.Model)
+        and isinstance(layer, keras.Sequential | keras.Function)
+        and all(map(is_built_in, (kind.call, kind.__call__, kind.compute_mask)))
+    )
+
+
+def declared_inputs(model: Any) -> Any:
+    """The model's ``keras.Input`` tensors in their structure, or None if it has none."""
+    try:
+        return model.input if isinstance(model, keras.Function) else _only(model.inputs)
+    except (AttributeError, ValueError):
+        return None
+
+
+def convert(graph: "Graph", model: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    """Write a container. The last three arguments are those of its ``call``."""
+    flat = tree.flatten(inputs)
+    for index, given in enumerate(tree.flatten(mask)):
+        if given is not None:
+            flat[index] = flat[index].with_mask(given)
+    inputs = tree.pack_sequence_as(inputs, flat)
+    declared = declared_inputs(model)
+    if declared is not None:
+        inputs = _fitted(graph, inputs, declared)
+    context = {"training": True} if training else {}
+    if isinstance(model, keras.Sequential):
+        for layer in model.layers:
+            inputs = graph.convert(layer, inputs, **context)
+        return inputs
+    return _only(_walk(graph, model, inputs, context))
+
+
+def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A Functional twin of a subclassed model whose ``call`` uses only Keras, or else None."""
+    if not isinstance(model, keras.Model) or len(args) != 1 or any(kwargs.values()):
+        return None
+    if any(x.mask for x in tree.flatten(args)) or not all(
+        map(is_built_in, (type(model).compute_mask, type(model).__call__))
+    ):
+        return None
+    inputs = tree.map_structure(lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype), args[0])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return keras.Model(inputs, model.call(inputs))
+    except Exception:  # `call` is the user's code, and may need real tensors in any way
+        return None
+
+
+class _Placeholder(keras.Operation):
+    """Gives Keras symbolic tensors that stand for values that are already converted."""
+
+    def compute_output_spec(self, inputs: Any, count: int) -> list[Any]:
+        return [keras.KerasTensor(()) for _ in range(count)]
+
+
+def _walk(graph: "Graph", model: Any, inputs: Any, context: dict[str, Any]) -> Any:
+    # Cloning is the public way to be shown each call of a Functional model with its arguments.
+    starts = [keras.Input(()) for _ in model.inputs]
+    values = {id(tensor): x for tensor, x in zip(starts, tree.flatten(inputs))}
+    alive = []  # so that no id is used twice
+
+    def look_up(x: Any) -> Any:
+        return values[id(x)] if isinstance(x, keras.KerasTensor) else x
+
+    def visit(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree.map_structure(look_up, (args, kwargs))
+        if isinstance(layer, keras.Layer):
+            kwargs |= context
+        results = tree.flatten(graph.convert(layer, *args, **kwargs))
+        tensors = _Placeholder()(starts, count=len(results))
+        alive.append(tensors)
+        values.update(zip(map(id, tensors), results))
+        return tensors
+
+    # A bare twin, since a clone of the model itself would be subclassed and compiled like it.
+    clone = keras.models.clone_model(
+        keras.Model(model.input, model.output),
+        input_tensors=tree.pack_sequence_as(model.input, starts),
+        clone_function=lambda layer: layer,
+        call_function=visit,
+    )
+    return tree.map_structure(look_up, clone.output)
+
+
+def _fitted(graph: "Graph", inputs: Any, declared: Any) -> Any:
+    """``inputs`` in the order, types and ranks that a nested model declares."""
+    if isinstance(inputs, dict) and isinstance(declared, dict):
+        inputs = {key: inputs[key] for key in declared}
+    elif isinstance(inputs, dict):
+        inputs = [inputs[tensor.name] for tensor in tree.flatten(declared)]
+
+    def fit(x: Value, tensor: Any) -> Value:
+        if x.rank == tensor.ndim + 1 and x.shape[-1] == 1:
+            x = graph.op("Squeeze", x, [-1]).with_shape(x.shape[:-1]).with_mask(x.mask)
+        elif x.rank == tensor.ndim - 1 and tensor.shape[-1] == 1:
+            x = graph.op("Unsqueeze", x, [-1]).with_shape((*x.shape, 1)).with_mask(x.mask)
+        return x if tensor.dtype == "bfloat16" else graph.cast(x, tensor.dtype)
+
+    flat = map(fit, tree.flatten(inputs), tree.flatten(declared))
+    return tree.pack_sequence_as(declared, list(flat))
+
+
+def _only(items: Any) -> Any:
+    return items[0] if isinstance(items, list | tuple) and len(items) == 1 else items

@@ -1,0 +1,127 @@
+"""``export``: from a Keras model to a checked, verified and saved ONNX model."""
+
+import os
+from typing import Any
+
+import keras
+import onnx
+from keras import tree
+from onnx import helper
+
+import tfsynth
+from tfsynth.arguments import flag, integer
+from tfsynth.onnx import layers, saving, signature, verification  # noqa: F401 (layers registers)
+from tfsynth.onnx.builder import Value, declaration, is_float, needed
+from tfsynth.onnx.errors import VerificationError
+from tfsynth.onnx.walker import Graph
+
+_LOWEST_OPSET = 15
+
+
+def export(
+    model: keras.Model,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    opset: int = 17,
+    verify: bool | None = None,
+    fuse_masks: bool = True,
+    input_signature: Any = None,
+    example: Any = None,
+) -> onnx.ModelProto:
+    """Convert a Keras model to ONNX, with its recurrent layers as native nodes.
+
+    The graph computes what ``model.predict`` does. It is saved to ``path``, if one is given, and
+    a failed export leaves an existing file as it was. ``verify`` compares the graph's outputs in
+    onnxruntime with those of Keras; None does so if onnxruntime is installed. The comparison
+    uses random inputs, or the batch ``example``. ``fuse_masks=False`` writes masked layers as
+    ``Scan``, for backends that ignore ``sequence_lens``. ``input_signature`` (a ``keras.Input``
+    or ``tf.TensorSpec`` for each input) fixes or frees axes, and describes a subclassed model.
+
+    >>> model = keras.Sequential([keras.Input((None, 3), name="x"), keras.layers.GRU(4)])
+    >>> [node.op_type for node in export(model, "model.onnx").graph.node]
+    ['Transpose', 'GRU', 'Squeeze', 'Identity']
+    """
+    if not isinstance(model, keras.Model):
+        raise TypeError(
+            f"model must be a Keras 3 model, got {type(model).__name__}. Load a file with "
+            "keras.saving.load_model, and put a single layer in a keras.Sequential."
+        )
+    target = None if path is None else saving.file_path(path)
+    opset = integer(_LOWEST_OPSET, onnx.defs.onnx_opset_version(), opset=opset)
+    runtime = verification.runtime(None if verify is None else flag(verify=verify))
+    graph = Graph(opset, flag(fuse_masks=fuse_masks))
+    inputs = signature.graph_inputs(graph, model, input_signature, example)
+    if not model.built and not isinstance(model, keras.Function):
+        raise ValueError(
+            f"Model {model.name!r} has no weights yet. Build it, train it or call it once first."
+        )
+    outputs = graph.convert(model, inputs)
+    proto = _assemble(graph, model, inputs, outputs)
+    content = _checked_bytes(proto)
+    if runtime is not None:
+        verification.verify(runtime, content, model, graph, inputs, example)
+    if target is not None:
+        saving.save(target, content)
+    return proto
+
+
+def _assemble(graph: Graph, model: Any, inputs: Any, outputs: Any) -> onnx.ModelProto:
+    results = list(
+        zip(signature.output_names(model, outputs), _as_keras_gives(graph, model, outputs))
+    )
+    for state in graph.states.values():
+        results.append((f"next_{state.first.name}", state.latest.with_shape(state.first.shape)))
+    finals = [Value(graph.unique_name(name), y.dtype, y.shape) for name, y in results]
+    for (_, y), final in zip(results, finals):
+        graph.nodes.append(helper.make_node("Identity", [y.name], [final.name], final.name))
+    nodes, read = needed(graph.nodes, [final.name for final in finals])
+    starts = tree.flatten(inputs) + [state.first for state in graph.states.values()]
+    body = helper.make_graph(
+        nodes,
+        model.name,
+        [declaration(_with_named_axes(x)) for x in starts],
+        [declaration(final) for final in finals],
+        [tensor for tensor in graph.initializers if tensor.name in read],
+    )
+    # tf2onnx imports domains that it does not use; some backends refuse a domain on sight.
+    domains = {""} | {node.domain for node in nodes}
+    imports = [helper.make_opsetid(*pair) for pair in graph.domains.items() if pair[0] in domains]
+    return helper.make_model(
+        body,
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports[:1]),
+        producer_name="tfsynth",
+        producer_version=tfsynth.__version__,
+    )
+
+
+def _as_keras_gives(graph: Graph, model: Any, outputs: Any) -> list[Value]:
+    """Mixed precision is computed in float32, but its float16 outputs keep their type."""
+    flat = tree.flatten(outputs)
+    declared = getattr(model, "outputs", None) or [None] * len(flat)
+    return [
+        graph.cast(y, "float16")
+        if is_float(y.dtype) and getattr(x, "dtype", "") == "float16"
+        else y
+        for y, x in zip(flat, declared)
+    ]
+
+
+def _with_named_axes(x: Value) -> Value:
+    names = ["batch", *(f"{x.name}_axis_{axis}" for axis in range(1, x.rank))]
+    shape: list[Any] = [name if size is None else size for name, size in zip(names, x.shape)]
+    return x.with_shape(shape)
+
+
+def _checked_bytes(proto: onnx.ModelProto) -> bytes:
+    if sum(len(tensor.raw_data) for tensor in proto.graph.initializer) >= 2**31 - 2**20:
+        raise ValueError("The model's weights exceed 2 GiB, the most that one ONNX file can hold.")
+    content = proto.SerializeToString()
+    try:
+        onnx.checker.check_model(content, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise VerificationError(
+            f"The graph is not valid ONNX, so nothing was written. Check the converter of the layer "
+            f"that onnx.checker names: {str(error).strip()}"
+        ) from error
+    return content

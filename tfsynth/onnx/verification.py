@@ -1,0 +1,157 @@
+"""Runs an exported graph in onnxruntime and compares it with the Keras model."""
+
+import importlib.util
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from tfsynth.extras import require
+from tfsynth.onnx.builder import Value, is_float
+from tfsynth.onnx.errors import VerificationError
+from tfsynth.onnx.walker import Graph
+
+# An error may be this share of an output's largest value, plus a hundredth of the share.
+_TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-3, 5e-2
+# Sizes of dynamic axes. Longer ones are tried when Keras refuses, as a wide convolution does.
+_BATCHES, _LENGTHS = (5, 2), (7, 40, 300)
+_SKIP = "Pass example= with a real batch, or verify=False to skip the comparison."
+
+
+def runtime(verify: bool | None) -> Any:
+    """The onnxruntime module, or None if nothing is to be verified."""
+    if verify is False or (verify is None and not importlib.util.find_spec("onnxruntime")):
+        return None
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
+    return require("onnxruntime", "onnxruntime", "Verifying an export")
+
+
+def verify(ort: Any, content: bytes, model: Any, graph: Graph, inputs: Any, example: Any) -> None:
+    """Raise unless two calls in a row agree. The model's state is left as it was found."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    variables = [state.variable for state in graph.states.values()]
+    saved = [variable.numpy() for variable in variables]
+    state = {s.first.name: x.astype(s.first.dtype) for s, x in zip(graph.states.values(), saved)}
+    session = _guarded(ort.InferenceSession, content, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    tolerance = _HALF_PRECISION_TOLERANCE if _uses_half_precision(model) else _TOLERANCE
+    try:
+        for feed, wanted in _calls(model, graph, inputs, example):
+            got = _guarded(session.run, None, feed | state)
+            state = dict(zip(state, got[len(wanted) :]))
+            wanted += [variable.numpy() for variable in variables]
+            if len(got) != len(wanted):
+                raise VerificationError(f"The graph has {len(got)} outputs, Keras {len(wanted)}.")
+            for name, ours, theirs in zip(names, got, wanted):
+                if problem := _difference(ours, theirs, tolerance):
+                    raise VerificationError(
+                        f"Output {name!r} {problem}, so nothing was written. Check any converter "
+                        f"of your own. If random inputs do not suit this model: {_SKIP}"
+                    )
+    finally:
+        for variable, value in zip(variables, saved):
+            variable.assign(value)
+
+
+def _guarded(function: Any, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise VerificationError(
+            f"onnxruntime cannot run the graph, so nothing was written: {_summary(error)} "
+            "If it is meant for another backend, pass verify=False."
+        ) from error
+
+
+def _calls(model: Any, graph: Graph, inputs: Any, example: Any) -> Iterator[tuple[Any, list[Any]]]:
+    """Feeds for the graph, each with the outputs that Keras gives."""
+    rng, flat = np.random.default_rng(0), tree.flatten(inputs)
+    given = None if example is None else _example_arrays(example, flat)
+    fixed = [x.shape[0] for x in flat if x.shape and x.shape[0] is not None]
+    fixed += [state.first.shape[0] for state in graph.states.values()]
+    for call, batch in enumerate(_BATCHES):
+        for length in _LENGTHS:
+            sizes = (fixed[0] if fixed else batch, length + call)
+            arrays = given or [_random_input(rng, graph, x, *sizes) for x in flat]
+            try:
+                wanted = _predict(model, tree.pack_sequence_as(inputs, arrays))
+                break
+            except Exception as error:  # the model's own code may raise anything
+                if given or length == _LENGTHS[-1]:
+                    source = "the example" if given else "random inputs"
+                    raise VerificationError(
+                        f"Keras cannot run the model on {source}: {_summary(error)} {_SKIP}"
+                    ) from error
+        yield {x.name: array for x, array in zip(flat, arrays)}, wanted
+
+
+def _predict(model: Any, inputs: Any) -> list[np.ndarray]:
+    # An eager call, because tracing changes some of Keras's answers.
+    with warnings.catch_warnings(action="ignore"):
+        outputs = model(tree.map_structure(keras.ops.convert_to_tensor, inputs), training=False)
+    return [np.asarray(keras.ops.convert_to_numpy(y)) for y in tree.flatten(outputs)]
+
+
+def _example_arrays(example: Any, inputs: list[Value]) -> list[np.ndarray]:
+    if isinstance(example, dict) and all(x.name in example for x in inputs):
+        example = [example[x.name] for x in inputs]
+    arrays = tree.flatten(example)
+    if len(arrays) != len(inputs):
+        names = ", ".join(x.name for x in inputs)
+        raise ValueError(f"example must hold one array for each input ({names}), and no labels.")
+    return [np.asarray(array).astype(_numpy_type(x)) for array, x in zip(arrays, inputs)]
+
+
+def _numpy_type(x: Value) -> Any:
+    return object if x.dtype == "string" else x.dtype
+
+
+def _random_input(rng: Any, graph: Graph, x: Value, batch: int, length: int) -> np.ndarray:
+    shape = [size or (length if axis else batch) for axis, size in enumerate(x.shape)]
+    if x.dtype == "string":
+        return rng.choice(["a", "the", "of it"], shape).astype(object)
+    if x.name in graph.vocabularies:
+        array = rng.integers(graph.vocabularies[x.name], size=shape)
+    elif is_float(x.dtype):
+        array = rng.normal(size=shape)
+    else:
+        array = rng.integers(2, size=shape)
+    if x.rank > 1 and (x.name in graph.vocabularies or x.name in graph.paddings or x.rank > 2):
+        # Rows padded in the middle, on the left, on the right, nowhere and everywhere.
+        steps = np.arange(shape[1]) / shape[1]
+        rows = [np.arange(shape[1]) % 3 == 1, steps < 0.3, steps > 0.6, steps < 0, steps >= 0]
+        padded = np.array(rows)[np.arange(shape[0]) % len(rows)] & (shape[1] > 1)
+        array[padded] = graph.paddings.get(x.name, 0)
+    return array.astype(x.dtype)
+
+
+def _difference(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> str | None:
+    if got.shape != wanted.shape:
+        return f"has the shape {got.shape} in onnxruntime but {wanted.shape} in Keras"
+    if got.dtype == object:
+        texts = [x.decode() if isinstance(x, bytes) else x for x in wanted.flat]
+        return None if texts == list(got.flat) else "holds other text than in Keras"
+    allowed = 0.0
+    if is_float(got.dtype.name):
+        sizes = np.abs(wanted.astype("float64"))
+        allowed = tolerance * (sizes.max(initial=0, where=np.isfinite(sizes)) + 0.01)
+    got, wanted = got.astype("float64"), wanted.astype("float64")
+    close = np.isclose(got, wanted, rtol=0, atol=allowed, equal_nan=True)
+    if close.all():
+        return None
+    return f"differs from Keras by {np.abs(got[~close] - wanted[~close]).max():.3g}"
+
+
+def _uses_half_precision(layer: Any) -> bool:
+    inner = getattr(layer, "layers", ())
+    return layer.compute_dtype.endswith("16") or any(map(_uses_half_precision, inner))
+
+
+def _summary(error: Exception) -> str:
+    return " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:500]
