@@ -4,6 +4,7 @@ The stream is defined in ``docs/random-stream.md``. It is made of integer operat
 because ``tf.random.stateless_*`` gives other numbers when it is compiled.
 """
 
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -22,6 +23,13 @@ STREAM_VERSION = 1
 _GAMMA = 0x9E3779B97F4A7C15
 _LOW_HALF = 0xFFFFFFFF
 _FEISTEL_ROUNDS = 8
+
+# Minimax polynomials, highest power first, which are much faster than the library's functions.
+_LOG = (0.28584424, -0.44112369, 0.50806617, -0.66516013, 0.99980431, -2.0000091)  # -2 ln(1+x) / x
+# sin(pi x) / x and cos(pi x), in powers of x squared.
+_SINE = (-0.0059918041, 0.080479229, -0.59828198, 2.5498807, -5.1676777, 3.1415914)
+_COSINE = (-0.020582696, 0.22966399, -1.332381, 4.0580454, -4.9347456, 0.99999922)
+_ROOT_HALF_PATTERN = 0x3F3504F3  # the bits of sqrt(1/2) in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,11 +143,17 @@ class Random:
         std: Any = 1.0,
         dtype: Any = tf.float32,
     ) -> tf.Tensor:
-        """Normal values, whose tails reach 6.3 deviations."""
+        """Normal values, whose tails reach 6.66 deviations."""
         dtype, wide = _float_types(dtype)
-        top = tf.cast(tf.cast(_right(self.words(name, shape), 32), tf.int64), tf.float64)
-        values = tf.cast(tf.math.ndtri((top + 0.5) * 2.0**-32), wide)
-        return tf.cast(_float(mean, wide) + _float(std, wide) * values, dtype)
+        shape = _checked_shape(shape)
+        count = math.prod(shape)
+        mean, std = _float(mean, wide), _float(std, wide)
+        pair = _box_muller(self.words(name, [(count + 1) // 2]), wide)
+        if shape and all(_is_one_per_record(value, len(shape)) for value in (mean, std)):
+            # Scaled first, the pairs are the last step, which a source runs twice as fast.
+            mean, std = (_without_last_axes(value, len(shape) - 1) for value in (mean, std))
+            return tf.cast(_interleave(*(mean + std * half for half in pair), shape), dtype)
+        return tf.cast(mean + std * _interleave(*pair, shape), dtype)
 
     def permutation(self, name: str, position: Any, size: int) -> tf.Tensor:
         """Where ``position`` goes in a random permutation of ``range(size)``, in constant memory.
@@ -200,6 +214,51 @@ def _below(words: tf.Tensor, count: Any) -> tf.Tensor:
     fraction = words * count
     carry = fraction + _product_high(_splitmix(words, _u64(0)), count) < fraction
     return _product_high(words, count) + tf.cast(carry & (count > _u64(2**32)), tf.uint64)
+
+
+def _box_muller(words: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
+    """Two independent normal values from each word."""
+    # Both are rounded to float32 for float64 too, so that all types show the same values.
+    unit = tf.cast(tf.cast(_right(words, 32) | _u64(1), tf.uint32), tf.float32) * 2.0**-32
+    turn = tf.cast(tf.bitcast(tf.cast(words, tf.uint32), tf.int32), dtype) * 2.0**-31
+    if dtype == tf.float64:
+        radius, angle = tf.sqrt(-2 * tf.math.log(tf.cast(unit, dtype))), turn * math.pi
+        return radius * tf.cos(angle), radius * tf.sin(angle)
+    # unit = 2**exponent * (1 + rest), with 1 + rest between the square roots of 1/2 and 2.
+    pattern = tf.bitcast(unit, tf.int32)
+    exponent = tf.bitwise.right_shift(pattern - _ROOT_HALF_PATTERN, 23)
+    rest = tf.bitcast(pattern - tf.bitwise.left_shift(exponent, 23), tf.float32) - 1
+    whole = tf.cast(exponent, tf.float32) * (-2 * math.log(2))
+    radius, square = tf.sqrt(whole + rest * _polynomial(_LOG, rest)), turn * turn
+    return radius * _polynomial(_COSINE, square), radius * turn * _polynomial(_SINE, square)
+
+
+def _polynomial(coefficients: Sequence[float], x: tf.Tensor) -> tf.Tensor:
+    return functools.reduce(lambda total, next_: total * x + next_, coefficients)
+
+
+def _interleave(even: tf.Tensor, odd: tf.Tensor, shape: list[int]) -> tf.Tensor:
+    """Values from the last axes of the two in turn, as many as fill ``shape``."""
+    outer, count = tf.shape(even)[:-1], math.prod(shape)
+    if even.dtype == tf.float32:
+        # In one word, the two values share the work that XLA would otherwise do for each.
+        low, high = (tf.cast(tf.bitcast(half, tf.uint32), tf.uint64) for half in (even, odd))
+        pairs = tf.bitcast(tf.bitwise.left_shift(high, _u64(32)) | low, tf.float32)
+    else:
+        pairs = tf.stack([even, odd], -1)
+    if count % 2:
+        pairs = tf.reshape(pairs, tf.concat([outer, [count + 1]], 0))[..., :count]
+    return tf.reshape(pairs, tf.concat([outer, tf.constant(shape, tf.int32)], 0))
+
+
+def _is_one_per_record(value: tf.Tensor, axes: int) -> bool:
+    return all(axis == 1 for axis in value.shape[-axes:])
+
+
+def _without_last_axes(value: tf.Tensor, axes: int) -> tf.Tensor:
+    for _ in range(min(axes, value.shape.rank)):
+        value = tf.squeeze(value, -1)
+    return value
 
 
 def _product_high(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

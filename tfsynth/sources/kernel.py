@@ -32,8 +32,8 @@ class Kernel:
         self._source = source
         self._lock = threading.Lock()
         self._compiled: Any = None
-        outputs = self._trace(1, compiled=False).structured_outputs
-        self.record_bytes = sum(map(_bytes, outputs))
+        self._trace(1, compiled=False)
+        self.record_bytes = sum(map(_bytes, self._specs))
         fitting = max(1, min(BLOCK_BYTES // max(1, self.record_bytes), MAX_BLOCK_RECORDS))
         # A power of two, since most batch sizes then divide it.
         self.block = 1 << fitting.bit_length() - 1
@@ -44,12 +44,18 @@ class Kernel:
         if index.shape[0] == block:
             fields = function(epoch, index)
         else:
-            rows = tf.map_fn(
+            fields = tf.map_fn(
                 lambda part: function(epoch, part),
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
-            fields = [tf.reshape(row, [index.shape[0], *row.shape[2:]]) for row in rows]
+        fields = [
+            tf.reshape(
+                tf.bitcast(field, spec.dtype) if field.dtype != spec.dtype else field,
+                [index.shape[0], *spec.shape[1:]],
+            )
+            for field, spec in zip(fields, self._specs)
+        ]
         records = self._source.finish(blocks.head(self._pack(fields), count))
         return self._fetch_in_graph(records) if self._source.fetches else records
 
@@ -104,7 +110,8 @@ class Kernel:
             distinct = {id(field): field for field in fields}
             places = [list(distinct).index(id(field)) for field in fields]
             self._places = tf.nest.pack_sequence_as(result, places)
-            return list(distinct.values())
+            self._specs = [_spec(field) for field in distinct.values()]
+            return [_as_stored(field) for field in distinct.values()]
 
         function = tf.function(generate, jit_compile=compiled, autograph=False)
         with tf.init_scope():
@@ -115,9 +122,7 @@ class Kernel:
 
     @cached_property
     def _finish(self) -> Any:
-        specs = blocks.with_length(
-            [_spec(field) for field in self.function().structured_outputs], None
-        )
+        specs = blocks.with_length(self._specs, None)
         finish = tf.function(
             lambda *fields: self._source.finish(self._pack([*fields])), autograph=False
         )
@@ -129,15 +134,15 @@ class Kernel:
         padded = np.zeros(max(1, -(-count // self.block)) * self.block, np.int64)
         padded[:count] = index
         fields = [
-            np.empty((count, *field.shape[1:]), field.dtype.as_numpy_dtype)
-            for field in function.structured_outputs
+            np.empty((count, *spec.shape[1:]), spec.dtype.as_numpy_dtype) for spec in self._specs
         ]
         with tf.device("/CPU:0"):
             epoch = tf.constant(np.int64(epoch))
             for first in range(0, len(padded), self.block):
                 part = slice(first, first + self.block)
                 for field, made in zip(fields, function(epoch, tf.constant(padded[part]))):
-                    field[part] = np.asarray(made)[: count - first]
+                    rows = np.asarray(made).view(field.dtype).reshape(self.block, *field.shape[1:])
+                    field[part] = rows[: count - first]
             if self._source.finishes:
                 return tf.nest.map_structure(_numpy, self._finish(*map(tf.constant, fields)))
         places = tf.nest.flatten(self._places)
@@ -163,6 +168,20 @@ class Kernel:
         return tf.nest.pack_sequence_as(self.record_spec, shaped)
 
 
+def _as_stored(field: tf.Tensor) -> tf.Tensor:
+    """The words that a field merely views, as normal draws do, or else the field.
+
+    Outside XLA such a view is free. Inside, it costs more than the normal values themselves.
+    """
+    if (
+        tf.is_symbolic_tensor(field)
+        and field.op.type == "Reshape"
+        and field.op.inputs[0].op.type == "Bitcast"
+    ):
+        return field.op.inputs[0].op.inputs[0]
+    return field
+
+
 def _spec(field: Any) -> Any:
     if isinstance(field, np.ndarray):
         return tf.TensorSpec(field.shape, tf.string if field.dtype.kind in "OSU" else field.dtype)
@@ -173,7 +192,7 @@ def _numpy(field: Any) -> Any:
     return field if isinstance(field, tf.RaggedTensor) else field.numpy()
 
 
-def _bytes(field: tf.Tensor) -> int:
+def _bytes(field: tf.TensorSpec) -> int:
     return math.prod(field.shape) * (32 if field.dtype == tf.string else field.dtype.size)
 
 
