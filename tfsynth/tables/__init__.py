@@ -1,0 +1,5 @@
+"""Real tables as streams: frames, CSV, Parquet, SQL and Spark."""
+
+import lazy_loader as _lazy_loader
+
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

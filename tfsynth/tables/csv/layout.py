@@ -1,0 +1,242 @@
+"""Where the table lies in a CSV file: its delimiter, its header, and the lines above that."""
+
+import contextlib
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tfsynth.tables.csv import text
+from tfsynth.tables.csv.cells import MISSING_WORDS, looks_like_a_value
+from tfsynth.tables.descriptions import CSV
+from tfsynth.tables.paths import File
+from tfsynth.tables.table import require_distinct_names
+
+_DELIMITERS = "\t;|,"  # a tie goes to the first, since commas also occur within numbers
+_ROWS_STUDIED = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    """``names`` has one entry for each cell of a row; those in ``unnamed`` were made up."""
+
+    delimiter: str
+    skip_lines: int
+    names: tuple[str, ...]
+    unnamed: frozenset[str]
+    has_header: bool
+
+
+class _Row(NamedTuple):
+    before: int  # the lines above it
+    through: int  # the lines up to its end
+    cells: list[str]
+
+
+def find_layout(file: File, options: CSV) -> Layout:
+    """Detect whatever ``options`` leave open, from the start of the file."""
+    lines, skipped = _first_lines(file, options), options.skip_rows or 0
+    delimiter = options.delimiter
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE)):
+        delimiter, skipped = delimiter or hint[1], max(skipped, 1)
+    start = "".join(lines[skipped:])
+    delimiter = delimiter or _find_delimiter(start)
+    rows = _rows(start, delimiter, skipped)
+    if not rows:
+        raise ValueError(f"{file.name} is empty{f' below line {skipped}' * bool(skipped)}.")
+    header, first = _Head(file.name, rows, options).split()
+    width = len(header.cells) if first is None else _usual_width(rows[rows.index(first) :])
+    given = [] if header is None else _header_cells(header, rows, width)
+    if options.names is not None:
+        if len(options.names) != (len(given) or width):
+            raise ValueError(
+                f"{file.name} has {len(given) or width} columns, but {len(options.names)} names "
+                "were given."
+            )
+        given = list(options.names)
+    given = given or [""] * width
+    names = [name or f"column_{position}" for position, name in enumerate(given)]
+    if header is not None and not given[0]:
+        names[0] = "Unnamed: 0"  # as pandas calls an index that it saved
+    require_distinct_names(file.name, names, "Rename them with tfsynth.CSV(path, names=[...]).")
+    unnamed = frozenset(names).difference(given)
+    skip_lines = first.before if header is None else header.through
+    return Layout(delimiter, skip_lines, tuple(names), unnamed, header is not None)
+
+
+def _first_lines(file: File, options: CSV) -> list[str]:
+    wanted, start = (options.skip_rows or 0) + 10 * _ROWS_STUDIED, b""
+    with contextlib.closing(text.blocks(file, options.encoding)) as blocks:  # type: ignore[type-var]
+        for block in blocks:
+            start += block
+            lines = start.splitlines(keepends=True)
+            if len(lines) > wanted or len(start) > 4 * text.CHUNK_BYTES:
+                lines = lines[:-1][:wanted] or lines
+                break
+    return [line.decode(errors="replace") for line in lines]
+
+
+def _rows(start: str, delimiter: str, skipped: int = 0) -> list[_Row]:
+    filled = (
+        _Row(before + skipped, through + skipped, cells)
+        for before, through, cells in text.records(start, delimiter)
+        if any(cells)
+    )
+    return list(itertools.islice(filled, _ROWS_STUDIED))
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    return Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+
+
+def _table_width(rows: list[_Row]) -> int:
+    """The width that holds most cells, so that many short title lines do not outvote a table."""
+    counts = Counter(len(row.cells) for row in rows)
+    repeated = [width for width, count in counts.items() if count > 1 or len(rows) < 3]
+    return max(repeated or counts, key=lambda width: counts[width] * min(width, 3))
+
+
+def _find_delimiter(start: str) -> str:
+    """The one that gives rows of equal width, and numbers in their cells."""
+
+    def score(delimiter: str) -> float:
+        rows = _rows(start, delimiter)
+        if not rows or (width := _table_width(rows)) == 1:
+            return 0
+        regular = [row.cells[:50] for row in rows if len(row.cells) == width]
+        cells = [cell for row in regular for cell in row if cell]
+        values = sum(map(looks_like_a_value, cells)) / max(1, len(cells))
+        if delimiter == " " and values < 0.5:
+            return 0
+        return len(regular) / len(rows) + values
+
+    best = max(
+        (delimiter for delimiter in _DELIMITERS if delimiter in start), key=score, default=","
+    )
+    return " " if not score(best) and score(" ") else best
+
+
+def _header_cells(header: _Row, rows: list[_Row], width: int) -> list[str]:
+    """The header's names, lined up with the rows below it."""
+    below = [row.cells for row in rows if row.before >= header.through and len(row.cells) == width]
+    if len(header.cells) == width - 1 and len(below) > 1:
+        # Either each row ends in a delimiter, or it starts with its name, as R writes it.
+        if not any(cells[-1] for cells in below):
+            return [*header.cells, ""]
+        names = [cells[0] for cells in below]
+        counting = names == [str(number + 1) for number in range(len(names))]
+        if counting or (len(set(names)) == len(names) and not any(map(looks_like_a_value, names))):
+            return ["", *header.cells]
+    if len(header.cells) > width and not any(header.cells[width:]):
+        return header.cells[:width]
+    return header.cells
+
+
+class _Head:
+    """Tells title lines, the header and the first row of data apart."""
+
+    def __init__(self, name: str, rows: list[_Row], options: CSV) -> None:
+        self._name, self._rows, self._options = name, rows, options
+        self._width = _table_width(rows)
+        self._empty = {"", *(options.missing_values or MISSING_WORDS)}
+        regular = [row.cells for row in rows if len(row.cells) == self._width]
+        self._columns = list(zip(*regular[len(regular) // 2 :]))
+        self._used = [at for at, cells in enumerate(self._columns) if any(cells)]
+        self._numeric = [at for at in self._used if self._share(self._columns[at]) > 0.5]
+
+    def split(self) -> tuple[Any, Any]:
+        """The header and the first row of data; either may be None."""
+        rows, declared = self._rows, self._options.header
+        if declared is None and self._options.names is not None and not self._numeric:
+            declared = False
+        above = 0
+        if self._options.skip_rows is None:
+            above = self._titles()
+        if declared is None:
+            declared = self._is_header(rows[above], rows[above + 1 :])
+            if above and not declared and self._options.names is None:
+                raise self._error(
+                    rows[above - 1],
+                    f"is either a title, or a header that does not fit the {self._width} cells of "
+                    "the rows below it",
+                    f"skip_rows={rows[above].before}, header=False",
+                    "Mend the header, name the delimiter, or, if it is a title,",
+                )
+        if not declared:
+            return None, rows[above]
+        return rows[above], next(iter(rows[above + 1 :]), None)
+
+    def _titles(self) -> int:
+        """The number of rows above the table."""
+        rows = self._rows
+        data = next((at for at, row in enumerate(rows) if self._is_data(row)), None)
+        if data is None:
+            full = (at for at, row in enumerate(rows) if self._could_be_header(row))
+            return next(full, 0)
+        headers = [at for at in range(data) if self._could_be_header(rows[at])]
+        exact = [at for at in headers if len(rows[at].cells) == self._width] or headers[-1:]
+        complete = [at for at in exact if all(rows[at].cells[1 : self._used[-1] + 1])]
+        if len(complete) > 1 and self._options.header is not False:
+            upper, lower = (rows[at] for at in complete[-2:])
+            raise self._error(
+                upper,
+                f"and line {lower.before + 1} both look like a header",
+                f"skip_rows={lower.before}",
+                "To use the second one's names (or others, with names=[...]),",
+            )
+        if exact and self._options.header is not False:
+            return (complete or exact)[0]
+        # A row with numbers in it is a damaged row, which must be reported and not skipped.
+        return next(at for at in range(data + 1) if at == data or self._is_damaged(rows[at]))
+
+    def _share(self, cells: Sequence[str]) -> float:
+        filled = [cell for cell in cells if cell not in self._empty]
+        return sum(map(looks_like_a_value, filled)) / max(1, len(filled))
+
+    def _numeric_cells(self, row: _Row) -> list[str]:
+        return [row.cells[at] for at in self._numeric if at < len(row.cells)]
+
+    def _is_data(self, row: _Row) -> bool:
+        filled = sum(map(bool, row.cells))
+        return (
+            len(row.cells) == self._width
+            and self._share(self._numeric_cells(row)) >= 0.5
+            and (filled > 2 or filled > len(self._used) / 2 or not row.cells[0].endswith(":"))
+        )
+
+    def _is_damaged(self, row: _Row) -> bool:
+        return self._share(row.cells) > 0.5 and sum(map(bool, row.cells)) > 1
+
+    def _could_be_header(self, row: _Row) -> bool:
+        filled = sum(map(bool, row.cells))
+        if abs(len(row.cells) - self._width) > 1 or self._is_damaged(row):
+            return False
+        return filled > len(self._used) / 2 or (not row.cells[0] and filled == len(self._used) - 1)
+
+    def _is_header(self, row: _Row, below: list[_Row]) -> bool:
+        if not self._numeric:
+            return True
+        cells = self._numeric_cells(row)
+        numbers = [cell for cell in cells if looks_like_a_value(cell)]
+        words = [cell for cell in cells if cell not in self._empty and cell not in numbers]
+        if not numbers:
+            return bool(words) or not self._is_data(row)
+        whole = [int(cell) for cell in numbers if re.fullmatch(r"[0-9]{1,9}", cell)]
+        steps = {b - a for a, b in itertools.pairwise(whole)} if len(whole) == len(numbers) else {}
+        fractions = any(re.search(r"\d[.,]\d", cell) for other in below for cell in other.cells)
+        if steps == {1} and fractions and (whole[0] == 0 or len(whole) > 2):
+            return True  # 0, 1, 2 as pandas numbers its columns, or years
+        if len(words) > len(numbers):
+            return True
+        if words or (steps == {1} and (whole[0] == 0 or whole[0] > 1000) and len(whole) > 2):
+            raise self._error(
+                row, "could be the header or a row of data", "header=True", "If it is the header,"
+            )
+        return False
+
+    def _error(self, row: _Row, fault: str, option: str, when: str) -> ValueError:
+        return ValueError(
+            f"{self._name}: line {row.before + 1} {fault}. {when} pass tfsynth.CSV(path, {option})."
+        )

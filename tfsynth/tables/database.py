@@ -1,0 +1,89 @@
+"""Connections to a database, and its errors as ordinary exceptions."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from tfsynth.extras import missing
+from tfsynth.tables.changes import stamp
+from tfsynth.tables.descriptions import without_password
+
+# A server that vanishes is noticed in about a minute, rather than in the system's two hours.
+_POSTGRES_PATIENCE = {
+    "connect_timeout": "20",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
+
+
+class Database:
+    """Opens a connection for each pass, so that none is held while a model trains."""
+
+    def __init__(self, url: str) -> None:
+        self.name = without_password(url)
+        try:
+            self._url = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise ValueError(f"{self.name} is not a SQLAlchemy URL.") from None
+        if self._url.drivername in ("postgres", "postgresql"):
+            self._url = self._url.set(drivername="postgresql+psycopg")
+        self.kind = self._url.get_backend_name()
+        if self._url.drivername in ("postgresql+psycopg", "postgresql+psycopg2"):
+            self._url = self._url.set(query=_POSTGRES_PATIENCE | dict(self._url.query))
+        self._file = None
+        if self.kind == "sqlite" and "uri" not in self._url.query:
+            if self._url.database in (None, "", ":memory:"):
+                raise ValueError(f"{self.name} is a new, empty database. Name a file instead.")
+            self._file = os.path.abspath(os.path.expanduser(self._url.database or ""))
+            self._url = self._url.set(database=self._file)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """A connection that commits nothing. Losing it is a ``ConnectionError``."""
+        if self._file and not os.path.isfile(self._file):  # which SQLite would create
+            raise FileNotFoundError(f"There is no database at {self.name}.")
+        connected = False
+        try:
+            with self._engine.connect() as connection:
+                connected = True
+                if self.kind == "postgresql":
+                    connection.exec_driver_sql(
+                        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+                    )
+                yield connection
+        except sa.exc.DBAPIError as error:
+            said = f"{self.name}: {str(error.orig).strip()}"
+            if not connected or error.connection_invalidated or "is locked" in said:
+                raise ConnectionError(said) from None
+            raise ValueError(said) from None
+
+    def version(self, connection: sa.Connection) -> Any:
+        """Something cheap that stays equal while nothing at all is written; None if unknown."""
+        if self.kind == "postgresql":
+            return connection.exec_driver_sql("SELECT txid_current_snapshot()::text").scalar()
+        if self._file is None:
+            return None
+        log = f"{self._file}-wal"
+        return stamp(self._file), os.path.exists(log) and os.path.getsize(log) and stamp(log)
+
+    @cached_property
+    def _engine(self) -> sa.Engine:
+        try:
+            return sa.create_engine(self._url, poolclass=sa.NullPool)
+        except sa.exc.NoSuchModuleError:
+            raise ValueError(
+                f"SQLAlchemy knows no database {self._url.drivername!r}. Check the spelling, or "
+                "install its dialect."
+            ) from None
+        except ModuleNotFoundError as error:
+            if error.name == "psycopg":
+                raise missing("psycopg", "sql", "Reading from PostgreSQL") from error
+            raise ModuleNotFoundError(f"{self.name} needs its driver, {error.name}.") from error

@@ -1,0 +1,173 @@
+"""What users write to name a table that needs options. Nothing is opened here."""
+
+import codecs
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from tfsynth.arguments import flag, integer, one_of
+from tfsynth.display import html_table
+
+_SECRET_OPTION = r"([?&;][\w-]*(?:password|passwd|pwd|secret|token|sig|key|odbc_connect)[\w-]*=)"
+
+
+def without_password(url: str) -> str:
+    """``url`` with any password or token replaced by stars.
+
+    >>> without_password("postgresql://ann:s3cret@db/shop?sslpassword=x")
+    'postgresql://ann:***@db/shop?sslpassword=***'
+    """
+    if "://" not in url:
+        return url
+    url = re.sub(_SECRET_OPTION + "[^&]*", r"\1***", url, flags=re.IGNORECASE)
+    return re.sub(r"^([\w+]+://[^:/]*):.*@", r"\1:***@", url, flags=re.DOTALL)
+
+
+class _Description:
+    def options(self) -> dict[str, Any]:
+        """The arguments that were given, without passwords."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given | {key: without_password(given[key]) for key in _PLACES if key in given}
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
+        return f"{type(self).__name__}({listed})"
+
+    def _repr_html_(self) -> str:
+        return html_table(type(self).__name__, self.options().items())
+
+    def _keep(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def _keep_texts(self, name: str) -> None:
+        """Accept one text or several, and keep a tuple."""
+        value = getattr(self, name)
+        if value is None:
+            return
+        texts = tuple(value) if isinstance(value, list | tuple) else (value,)
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError(f"{name} must be text or a list of texts, got {value!r}.")
+        self._keep(name, texts)
+
+
+_PLACES = ("path", "url", "folder")
+
+
+@dataclass(frozen=True, repr=False)
+class CSV(_Description):
+    """A CSV or TSV file, folder or glob. Whatever is left at None is detected.
+
+    ``skip_rows`` and ``skip_footer`` count lines above and below the table. ``names`` replaces
+    the header's names, or supplies them. ``missing_values`` lists the words that stand for an
+    empty cell, and ``text_columns`` the columns that are text even if they look like numbers.
+
+    >>> CSV("sales.csv", delimiter=";", decimal=",")
+    CSV(path='sales.csv', delimiter=';', decimal=',')
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    names: Sequence[str] | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    missing_values: Sequence[str] | None = None
+    text_columns: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        self._keep("path", os.fspath(self.path))
+        for name in ("names", "missing_values", "text_columns"):
+            self._keep_texts(name)
+        for name in ("skip_rows", "skip_footer"):
+            if getattr(self, name) is not None:
+                self._keep(name, integer(0, 100_000, **{name: getattr(self, name)}))
+        if self.header is not None:
+            self._keep("header", flag(header=self.header))
+        if self.delimiter in ("\\t", "tab"):
+            self._keep("delimiter", "\t")
+        if self.delimiter is not None and not (
+            isinstance(self.delimiter, str) and re.fullmatch(r"[\x01-\x09 !#-~]", self.delimiter)
+        ):
+            raise ValueError(
+                f"delimiter must be one ASCII character, such as ';'; got {self.delimiter!r}."
+            )
+        one_of([".", ",", None], decimal=self.decimal)
+        one_of([",", ".", " ", "'", None], thousands=self.thousands)
+        if self.decimal is not None and self.decimal == self.thousands:
+            raise ValueError(f"decimal and thousands cannot both be {self.decimal!r}.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"encoding cannot be {self.encoding!r}; use a name such as 'utf-8' or 'cp1252'."
+            ) from None
+
+
+@dataclass(frozen=True, repr=False)
+class SQL(_Description):
+    """A table, view or query in the database at a SQLAlchemy URL.
+
+    ``key`` names the column, or columns, that order the rows and tell them apart. A table's
+    primary key is the default.
+
+    >>> SQL("postgresql://ann:s3cret@db/shop", "orders")
+    SQL(url='postgresql://ann:***@db/shop', table_or_query='orders')
+    """
+
+    url: str
+    table_or_query: str
+    _: KW_ONLY
+    key: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        url = getattr(self.url, "url", self.url)  # of a SQLAlchemy engine
+        if hasattr(url, "render_as_string"):
+            self._keep("url", url.render_as_string(hide_password=False))
+        if not isinstance(self.url, str) or not re.match(r"[\w+]+://", self.url):
+            raise ValueError(
+                "url must be a SQLAlchemy URL, such as 'sqlite:///shop.db' or "
+                "'postgresql://user@host/shop'."
+            )
+        if not isinstance(self.table_or_query, str) or not self.table_or_query.strip():
+            raise TypeError(
+                f"table_or_query must be a table's name or a SELECT, got {self.table_or_query!r}."
+            )
+        self._keep_texts("key")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Spark(_Description):
+    """A Spark DataFrame, in the order of the column, or columns, named by ``key``.
+
+    The executors write the rows as Parquet under ``folder``, which they and the driver must all
+    reach. With a local master it defaults to a temporary folder.
+
+    >>> Spark(frame, key="id", folder="s3a://bucket/scratch")  # doctest: +SKIP
+    """
+
+    frame: Any
+    _: KW_ONLY
+    key: str | Sequence[str] | None = None
+    folder: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not is_frame_of("pyspark", self.frame):
+            raise TypeError(f"frame must be a Spark DataFrame, got {type(self.frame).__name__}.")
+        self._keep_texts("key")
+        if self.folder is not None:
+            self._keep("folder", os.fspath(self.folder))
+
+
+def is_frame_of(package: str, thing: object) -> bool:
+    """Whether ``thing`` is a frame of ``package``, found out without importing that."""
+    return any(
+        kind.__module__.partition(".")[0] == package
+        and kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch")
+        for kind in type(thing).__mro__
+    )

@@ -1,0 +1,121 @@
+"""Tells tables from other things, and opens each kind."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tfsynth.arguments import positive
+from tfsynth.extras import require
+from tfsynth.files import storage
+from tfsynth.tables.descriptions import CSV, SQL, Spark, is_frame_of, without_password
+from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, table_paths
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tfsynth.tables.table import Table
+
+_FRAME_PACKAGES = ("pandas", "polars", "pyarrow")
+_PREVIEW_BYTES = 64 << 20
+
+
+def is_table(thing: object) -> bool:
+    """Whether ``thing`` is a frame, a dict of arrays, or names CSV, Parquet or SQL rows.
+
+    A path counts by its suffix, or by the content of Parquet. This needs no extra.
+
+    >>> is_table("cars.CSV"), is_table({"x": [1, 2]}), is_table({"x": {"type": "int32"}})
+    (True, True, False)
+    """
+    if isinstance(thing, CSV | SQL | Spark):
+        return True
+    if isinstance(thing, Mapping):
+        return bool(thing) and all(map(_is_column, thing.values()))
+    if not isinstance(thing, str | os.PathLike):
+        return any(is_frame_of(package, thing) for package in (*_FRAME_PACKAGES, "pyspark"))
+    path = storage.as_text(thing)
+    if _has_table_suffix(path):
+        return True
+    if storage.is_local(path) and os.path.exists(path) and not os.path.isdir(path):
+        return os.path.isfile(path) and File(path, path, "", None).is_parquet()
+    if storage.is_folder(path) and any(map(_is_record_file, storage.list_folder(path))):
+        return False
+    first = next(table_paths(path), None)
+    return first is not None and (
+        _has_table_suffix(first) or File(first, first, "", None).is_parquet()
+    )
+
+
+def preview_table(table: Any, rows: int) -> "pa.Table":
+    """The first rows with all their columns, but for a saved row index.
+
+    >>> preview_table({"x": [0.5, 1.5, 2.5], "kind": ["a", "b", "a"]}, 2).to_pydict()
+    {'x': [0.5, 1.5], 'kind': ['a', 'b']}
+    """
+    opened = open_table(table, keep=_PREVIEW_BYTES, limit=positive(rows=rows))
+    columns = opened.data_columns()
+    opened.require_readable(columns)
+    return opened.head(rows).select(columns)
+
+
+def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table":
+    """Row access. With ``limit``, only so many rows will be asked for.
+
+    A kind that has to read its rows to open them may ``keep`` so many bytes for the first scan.
+    """
+    require("pyarrow", "tables", "Reading a table")
+    if isinstance(thing, Spark) or is_frame_of("pyspark", thing):
+        from tfsynth.tables.spark import SparkTable
+
+        return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit)
+    if isinstance(thing, SQL):
+        require("sqlalchemy", "sql", "Reading from a database")
+        from tfsynth.tables.sql import SqlTable
+
+        return SqlTable(thing)
+    if isinstance(thing, CSV | str | os.PathLike):
+        return _open_files(thing, keep, limit)
+    if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):
+        from tfsynth.tables.frames import FrameTable
+
+        return FrameTable(thing)
+    raise TypeError(
+        "table must be a pandas, Polars or Spark frame, an Arrow table, a dict of arrays such as "
+        "{'x': x, 'y': y}, the path of CSV or Parquet files, or a tfsynth.SQL; got "
+        f"{type(thing).__name__}."
+    )
+
+
+def _open_files(thing: Any, keep: int, limit: int | None) -> "Table":
+    from tfsynth.tables.csv.table import CsvTable
+    from tfsynth.tables.parquet import ParquetTable
+
+    path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
+    name = without_password(path)
+    if path.startswith(("sqlite", "postgres", "mysql", "mariadb", "mssql")) and "://" in path:
+        raise ValueError(f"{name} is a database. Pass tfsynth.SQL(url, table_or_query).")
+    files = find_files(path)
+    texts = [file for file in files if not file.is_parquet()]
+    if not texts and not isinstance(thing, CSV):
+        return ParquetTable(name, files)
+    if len(texts) < len(files):
+        raise ValueError(
+            f"{name} holds both Parquet and CSV files. Name those of one kind with a glob."
+            if texts
+            else f"{name} is Parquet, so it takes no CSV options. Pass the path alone."
+        )
+    return CsvTable(name, files, thing if isinstance(thing, CSV) else CSV(path), keep, limit)
+
+
+def _has_table_suffix(path: str) -> bool:
+    return bool(CSV_SUFFIX.search(path) or PARQUET_SUFFIX.search(path))
+
+
+def _is_record_file(name: str) -> bool:
+    return any(mark in name for mark in (".tfrecord", ".rec", ".mindrecord"))
+
+
+def _is_column(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return True
+    return hasattr(values, "__array__") and len(getattr(values, "shape", (0,))) > 0

@@ -1,0 +1,118 @@
+"""Parquet files, and folders of them."""
+
+import bisect
+import contextlib
+import itertools
+import re
+import urllib.parse
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tfsynth.files import storage
+from tfsynth.tables.frames import pandas_index
+from tfsynth.tables.paths import File
+from tfsynth.tables.table import Table, pick, require_distinct_names, rows_per_part, within
+
+
+class ParquetTable(Table):
+    """The rows of these files, one after another. Folders such as ``year=2024`` are columns."""
+
+    def __init__(self, name: str, files: Sequence[File]) -> None:
+        self._files = files
+        self._groups: list[list[int]] = []  # the lengths of each file's row groups
+        schemas = []
+        for file in files:
+            with _open(file) as reader:
+                schemas.append(reader.schema_arrow)
+                groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+                self._groups.append([group.num_rows for group in groups])
+            require_distinct_names(file.name, schemas[-1].names, "Rename them.")
+            if odd := sorted(set(schemas[0].names) ^ set(schemas[-1].names)):
+                raise ValueError(
+                    f"{files[0].name} and {file.name} are not parts of one table: only one has "
+                    f"the column {odd[0]!r}. Name the files that belong together with a glob."
+                )
+        try:
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise ValueError(f"The files of {name} differ in a column's type. {error}") from None
+        self._starts = [0, *itertools.accumulate(map(sum, self._groups))]
+        self._partitions = _partitions(files, schema.names)
+        for column, values in self._partitions.items():
+            schema = schema.append(pa.field(column, values.type))
+        super().__init__(name, schema, index_columns=pandas_index(schemas[0]))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        return self._read(None, columns)
+
+    def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[pa.Table]:
+        return self._read(rows, columns)
+
+    def where(self, row: int) -> str:
+        number = bisect.bisect_right(self._starts, row) - 1
+        return f"{self._files[number].name}: row {row - self._starts[number]:,}"
+
+    def _read(self, rows: np.ndarray | None, columns: Sequence[str]) -> Iterator[pa.Table]:
+        stored = [column for column in columns if column not in self._partitions]
+        for number, file in enumerate(self._files):
+            start = self._starts[number]
+            if rows is not None and not len(within(rows, start, self._starts[number + 1])):
+                continue
+            with _open(file) as reader:
+                for group, length in enumerate(self._groups[number]):
+                    wanted = None if rows is None else within(rows, start, start + length)
+                    start += length
+                    if not (length if wanted is None else len(wanted)):
+                        continue
+                    batches = reader.iter_batches(
+                        rows_per_part(columns), [group], stored, use_threads=False
+                    )
+                    parts = (pa.Table.from_batches([batch]) for batch in batches)
+                    for part in parts if wanted is None else pick(parts, wanted):
+                        yield self._with_partitions(part, number, columns)
+
+    def _with_partitions(self, part: pa.Table, number: int, columns: Sequence[str]) -> pa.Table:
+        values = {
+            name: pa.repeat(self._partitions[name][number], len(part))
+            if name in self._partitions
+            else part[name]
+            for name in columns
+        }
+        return pa.table(values)
+
+
+@contextlib.contextmanager
+def _open(file: File) -> Iterator[pq.ParquetFile]:
+    with file.unchanged(), _stream(file.path) as stream:
+        try:
+            # Without these two options Arrow holds a whole row group, which may be the whole file.
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+        except (pa.ArrowInvalid, OSError) as error:
+            if type(error) is not pa.ArrowInvalid and (type(error) is not OSError or error.errno):
+                raise
+            raise ValueError(f"{file.name} is not a whole Parquet file. {error}") from error
+
+
+def _stream(path: str) -> pa.NativeFile:
+    return pa.OSFile(path) if storage.is_local(path) else storage.open_read(path)
+
+
+def _partitions(files: Sequence[File], taken: Sequence[str]) -> dict[str, pa.Array]:
+    """For each column that folders' names hold, its value in each file."""
+    found = [dict(re.findall(r"([^/=]+)=([^/]*)/", file.relative)) for file in files]
+    columns = {}
+    for key in dict.fromkeys(itertools.chain.from_iterable(found)):
+        texts = [urllib.parse.unquote(values.get(key, "")) for values in found]
+        values = pa.array([None if t in ("", "__HIVE_DEFAULT_PARTITION__") else t for t in texts])
+        for kind in (pa.int64(), pa.float64(), pa.bool_()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                values = values.cast(kind)
+                break
+        columns[urllib.parse.unquote(key)] = values
+    return {name: values for name, values in columns.items() if name not in taken}

@@ -1,0 +1,297 @@
+"""Row access for tables, views and queries in a database."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from tfsynth.arguments import suggestion
+from tfsynth.files import storage
+from tfsynth.tables.changes import changed
+from tfsynth.tables.database import Database
+from tfsynth.tables.descriptions import SQL
+from tfsynth.tables.frames import odd_cell
+from tfsynth.tables.table import Table, require_distinct_names, rows_per_part
+
+_QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
+_ROWS_FOR_TYPES = 1000
+_KEYS_PER_QUERY = 900  # below the limit on parameters of every common database
+
+
+class SqlTable(Table):
+    """Rows in the order of their key. An integer key lets ``take`` fetch only the rows wanted.
+
+    Each pass ends by comparing a digest of the columns with that of the first pass, unless nothing
+    has been written to the database in between.
+    """
+
+    def __init__(self, sql: SQL) -> None:
+        self._database, self._sql = Database(sql.url), sql
+        self._digests: dict[tuple[str, ...], tuple[Any, Any]] = {}
+        self._keys: np.ndarray | range | None = None
+        storage.retried(self._describe)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        length, digest = len(self), hashlib.blake2b()
+        with self._database.connect() as connection:
+            version, start = self._database.version(connection), 0
+            for rows in self._rows(connection, self._select(columns).order_by(*self._order())):
+                if start + len(rows) > length:
+                    raise changed(self.name)
+                part = self._arrow(rows, columns, range(start, start + len(rows)))
+                start += len(rows)
+                if not self._is_postgres:
+                    _update(digest, part)
+                yield part
+            if start != length:
+                raise changed(self.name)
+            self._compare(connection, columns, version, digest)
+
+    def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[pa.Table]:
+        if not self._has_integer_key:
+            yield from super().take(rows, columns)
+            return
+        with self._database.connect() as connection:
+            version = self._database.version(connection)
+            self._compare(connection, columns, version)
+            known = self._all_keys(connection)
+            keys = rows + known.start if isinstance(known, range) else known[rows]
+            key, start = _column(self._key[0]), 0
+            step = 8 * rows_per_part(columns) if self._is_postgres else _KEYS_PER_QUERY
+            for first in range(0, len(keys), step):
+                some = keys[first : first + step].tolist()
+                query = self._select(columns).where(self._among(key, some)).order_by(key)
+                for found in self._rows(connection, query):
+                    if start + len(found) > first + len(some):
+                        raise changed(self.name)
+                    yield self._arrow(found, columns, rows[start : start + len(found)])
+                    start += len(found)
+                if start != first + len(some):
+                    raise changed(self.name)
+            # Without a snapshot, the rows may have changed during the pass.
+            if not self._is_postgres:
+                self._compare(connection, columns, self._database.version(connection))
+
+    def head(self, count: int) -> pa.Table:
+        names = self.schema.names
+        with self._database.connect() as connection:
+            rows = connection.execute(self._select(names).order_by(*self._order()).limit(count))
+            found = rows.all()
+        return self._arrow(found, names, range(count)) if found else self.schema.empty_table()
+
+    def where(self, row: int) -> str:
+        if not self._key or self._hidden_key:
+            return super().where(row)
+        query = self._select(self._key).order_by(*self._order()).offset(int(row)).limit(1)
+        with self._database.connect() as connection:
+            values = connection.execute(query).first() or ()
+        key = ", ".join(f"{name} = {value!r}" for name, value in zip(self._key, values))
+        return f"{super().where(row)} ({key})"
+
+    # What is there.
+
+    def _describe(self) -> None:
+        self._is_postgres = self._database.kind == "postgresql"
+        with self._database.connect() as connection:
+            primary, hidden = self._locate(connection)
+            names = list(connection.execute(self._from(sa.text("*")).limit(0)).keys())
+            require_distinct_names(self.name, names, "Rename them with AS.")
+            for column in self._sql.key or ():
+                if column not in names:
+                    hint = suggestion(column, names)
+                    raise ValueError(f"{self.name} has no column {column!r}.{hint}")
+            self._key = tuple(self._sql.key or primary or [n for n in hidden if n not in names])
+            self._hidden_key = not (self._sql.key or primary)
+            rows = connection.execute(self._select(names).limit(_ROWS_FOR_TYPES)).all()
+            columns = dict(zip(names, zip(*rows) if rows else [()] * len(names)))
+            types = {name: self._type(connection, name, cells) for name, cells in columns.items()}
+            if self._sql.key and set(self._key) != set(primary):
+                self._require_unique_key(connection)
+        self._has_integer_key = self._key == ("rowid",) and self._hidden_key
+        if len(self._key) == 1 and not self._hidden_key:
+            self._has_integer_key = pa.types.is_integer(types[self._key[0]])
+        super().__init__(self.name, pa.schema(types))
+
+    def _locate(self, connection: sa.Connection) -> tuple[list[str], tuple[str, ...]]:
+        """Find the table. Gives its primary key, and the system's columns that order its rows."""
+        text, inspector = self._sql.table_or_query, sa.inspect(connection)
+        self._table: tuple[str | None, str] | None = None
+        schema, _, name = text.partition(".")
+        if "\n" not in text and len(text) < 256 and inspector.has_table(text):
+            self._table = None, text
+        elif _QUERY.match(text):
+            self.name = f"The query on {self._database.name}"
+            return [], ()
+        elif schema in inspector.get_schema_names() and inspector.has_table(name, schema):
+            self._table = schema, name
+        else:
+            hint = suggestion(text, inspector.get_table_names() + inspector.get_view_names())
+            raise ValueError(f"{self._database.name} has no table {text!r}.{hint}")
+        self.name = f"The table {text!r} in {self._database.name}"
+        schema_name, name = self._table
+        views = inspector.get_view_names(schema_name)
+        if name in views or (
+            self._database.kind == "sqlite" and name.lower() in map(str.lower, views)
+        ):
+            return [], ()
+        hidden = {"sqlite": ("rowid",), "postgresql": ("tableoid", "ctid")}
+        primary = inspector.get_pk_constraint(name, schema_name)["constrained_columns"]
+        return primary, hidden.get(self._database.kind, ())
+
+    def _type(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.DataType:
+        column = _column(name)
+        if len(cells) == _ROWS_FOR_TYPES and all(cell in (None, "") for cell in cells):
+            later = self._from(column).where(column.is_not(None)).limit(_ROWS_FOR_TYPES)
+            cells = connection.execute(later).scalars().all()
+        try:
+            kind = _array(cells).type
+        except (pa.ArrowException, OverflowError):
+            # Reading this column will name the cell that does not fit the others.
+            numbers = sum(isinstance(cell, int | float) for cell in cells)
+            texts = sum(isinstance(cell, str) and cell != "" for cell in cells)
+            return pa.float64() if numbers >= texts and numbers else pa.string()
+        if self._database.kind == "sqlite" and kind == pa.int64() and len(cells) == _ROWS_FOR_TYPES:
+            # In SQLite each cell has its own type.
+            fraction = self._from(column).where(sa.func.typeof(column) == "real").limit(1)
+            return pa.float64() if connection.execute(fraction).first() else kind
+        return kind
+
+    def _require_unique_key(self, connection: sa.Connection) -> None:
+        key = self._order()
+        unfit = sa.or_(sa.func.count() > 1, *(column.is_(None) for column in key))
+        if found := connection.execute(
+            self._from(*key).group_by(*key).having(unfit).limit(1)
+        ).first():
+            raise ValueError(
+                f"{self.name}: the key must tell all rows apart, but {', '.join(self._key)} = "
+                f"{', '.join(map(repr, found))} does not. Name other columns, or more of them."
+            )
+
+    @cached_property
+    def _count(self) -> int:
+        def count() -> int:
+            with self._database.connect() as connection:
+                return connection.execute(self._from(sa.func.count())).scalar_one()
+
+        return storage.retried(count)
+
+    def _all_keys(self, connection: sa.Connection) -> np.ndarray | range:
+        if self._keys is None:
+            key = _column(self._key[0])
+            ends = (self._from(end(key)).scalar_subquery() for end in (sa.func.min, sa.func.max))
+            low, high = connection.execute(sa.select(*ends)).one()
+            if high - low + 1 == len(self):
+                self._keys = range(low, high + 1)
+            else:
+                parts = self._rows(connection, self._from(key).order_by(key))
+                self._keys = np.concatenate([np.array([r[0] for r in rows]) for rows in parts])
+        return self._keys
+
+    # Changes.
+
+    def _compare(
+        self, connection: sa.Connection, columns: Sequence[str], version: Any, digest: Any = None
+    ) -> None:
+        """Raise if these columns differ from the first pass. A scan brings its own ``digest``."""
+        first_version, first = self._digests.get(tuple(columns), (None, None))
+        if version is not None and version == first_version:
+            return
+        if self._is_postgres:
+            count, value = connection.execute(self._postgres_digest(columns)).one()
+        elif digest is not None:
+            count, value = len(self), digest.digest()
+        else:
+            for _ in self.scan(columns):
+                pass
+            return
+        if count != len(self) or first not in (None, value):
+            raise changed(self.name)
+        self._digests[tuple(columns)] = version, value
+
+    def _postgres_digest(self, columns: Sequence[str]) -> sa.Select[Any]:
+        # Not every type can be hashed, but every type can be text.
+        cells = [
+            _column(name) if pa.types.is_primitive(kind) else sa.cast(_column(name), sa.Text)
+            for name in columns
+            for kind in [self.schema.field(name).type]
+        ]
+        place = self._order() or [sa.func.row_number().over()]
+        hashed = self._from(sa.func.hash_record_extended(sa.func.row(*place, *cells), 0).label("h"))
+        return sa.select(sa.func.count(), sa.func.sum(hashed.subquery().c.h))
+
+    # Statements. Names are always quoted, and values are always parameters.
+
+    def _from(self, *columns: Any) -> sa.Select[Any]:
+        if self._table is None:
+            query = self._sql.table_or_query.rstrip("; \t\r\n").replace(":", r"\:")
+            # The line break ends a comment on the query's last line.
+            return sa.select(*columns).select_from(sa.text(f"({query}\n) tfsynth_rows"))
+        schema, name = (part and sa.quoted_name(part, True) for part in self._table)
+        return sa.select(*columns).select_from(sa.table(name, schema=schema))  # type: ignore[arg-type]
+
+    def _select(self, columns: Sequence[str]) -> sa.Select[Any]:
+        return self._from(*map(_column, columns))
+
+    def _order(self) -> list[Any]:
+        return [_column(name) for name in self._key]
+
+    def _among(self, key: Any, values: list[int]) -> Any:
+        if not self._is_postgres:
+            return key.in_(values)
+        # Text is many times quicker to send than a list.
+        listed = sa.literal("{" + ",".join(map(str, values)) + "}")
+        return key == sa.any_(sa.cast(listed, sa.ARRAY(sa.BigInteger)))
+
+    def _rows(self, connection: sa.Connection, query: sa.Select[Any]) -> Iterator[Sequence[Any]]:
+        count = rows_per_part(query.selected_columns.keys())
+        with connection.execute(query.execution_options(yield_per=count)) as result:
+            yield from result.partitions()
+
+    def _arrow(self, rows: Sequence[Any], columns: Sequence[str], positions: Any) -> pa.Table:
+        arrays = []
+        for name, cells in zip(columns, zip(*rows)):
+            kind = self.schema.field(name).type
+            try:
+                arrays.append(_array(cells, kind))
+            except (pa.ArrowException, OverflowError):
+                at, fault = odd_cell([None if cell == "" else cell for cell in cells], kind)
+                raise ValueError(
+                    f"{self.where(positions[at])}, column {name!r} {fault}. Mend it, or leave the "
+                    "column out by listing the features."
+                ) from None
+        return pa.table(arrays, names=list(columns))
+
+
+def _column(name: str) -> Any:
+    return sa.column(sa.quoted_name(name, True))
+
+
+def _array(cells: Sequence[Any], kind: pa.DataType | None = None) -> pa.Array:
+    first = next((cell for cell in cells if cell is not None), None)
+    if isinstance(first, Decimal):
+        cells = [None if cell is None else float(cell) for cell in cells]
+    elif isinstance(first, dict | uuid.UUID):
+        cells = [None if cell is None else str(cell) for cell in cells]
+    try:
+        return pa.array(cells, kind)
+    except pa.ArrowException:
+        # SQLite's .import stores an empty cell as text, also among numbers.
+        return pa.array([None if cell == "" else cell for cell in cells], kind)
+
+
+def _update(digest: Any, part: pa.Table) -> None:
+    for column in part.columns:
+        if pa.types.is_primitive(column.type) and not column.null_count:
+            digest.update(column.to_numpy().tobytes())
+        else:
+            digest.update(repr(column.to_pylist()).encode())

@@ -1,0 +1,103 @@
+"""Row access, as every kind of table provides it."""
+
+import abc
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+_CELLS_PER_PART = 1 << 18
+_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|rownames|row\.names")
+
+
+class Table(abc.ABC):
+    """Rows in a fixed order, read in parts of bounded size.
+
+    ``problems`` maps a column that cannot be read to the error for whoever wants to use it.
+    ``index_columns`` are those that the file's own metadata marks as a saved row index.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        schema: pa.Schema,
+        problems: Mapping[str, str] | None = None,
+        index_columns: Iterable[str] = (),
+    ) -> None:
+        self.name, self.schema = name, schema
+        self.problems, self.index_columns = dict(problems or {}), set(index_columns)
+
+    @abc.abstractmethod
+    def __len__(self) -> int:
+        """The number of rows."""
+
+    @abc.abstractmethod
+    def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Every row, in order. A table that has changed since it was opened raises."""
+
+    def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """The rows at these increasing positions."""
+        return pick(self.scan(columns), rows)
+
+    def head(self, count: int) -> pa.Table:
+        """The first rows, with all columns."""
+        parts, missing = [], count
+        for part in self.scan(self.schema.names):
+            parts.append(part.slice(0, missing))
+            missing -= len(parts[-1])
+            if not missing:
+                break
+        return join(parts) if parts else self.schema.empty_table()
+
+    def data_columns(self) -> list[str]:
+        """The names of the columns, without a saved row index."""
+        return [
+            field.name
+            for position, field in enumerate(self.schema)
+            if field.name not in self.index_columns
+            and not _SAVED_INDEX.fullmatch(field.name)
+            and not (position == 0 and field.name == "index" and pa.types.is_integer(field.type))
+        ]
+
+    def where(self, row: int) -> str:
+        """The place of a row, as the start of a message."""
+        return f"{self.name}: row {row:,}"
+
+    def require_readable(self, columns: Iterable[str]) -> None:
+        """Raise the first problem among these columns."""
+        for column in columns:
+            if column in self.problems:
+                raise ValueError(self.problems[column])
+
+
+def pick(parts: Iterable[pa.Table], rows: np.ndarray) -> Iterator[pa.Table]:
+    """The rows at these increasing positions of consecutive parts."""
+    start = 0
+    for part in parts:
+        if len(wanted := within(rows, start, start + len(part))):
+            yield part.take(wanted)
+        start += len(part)
+
+
+def within(rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Those of the increasing ``rows`` from ``start`` up to ``stop``, counted from ``start``."""
+    return rows[rows.searchsorted(start) : rows.searchsorted(stop)] - start
+
+
+def join(parts: Sequence[pa.Table]) -> pa.Table:
+    """One table of parts whose types may differ in width."""
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def rows_per_part(columns: Sequence[str]) -> int:
+    """Enough rows to hide the cost of a call, and few enough to stay in the CPU's cache."""
+    return max(256, _CELLS_PER_PART // max(4, len(columns)))
+
+
+def require_distinct_names(name: str, columns: Iterable[str], fix: str) -> None:
+    """Refuse a table in which a name does not tell which column is meant."""
+    for column, count in Counter(columns).items():
+        if count > 1:
+            raise ValueError(f"{name} has {count} columns named {column!r}. {fix}")
