@@ -1,0 +1,113 @@
+"""What a format must provide, so that ``tfsynth.files`` can do the rest."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfsynth.formats.columns import Block
+from tfsynth.formats.damage import Damage
+from tfsynth.formats.fields import Fields, Lists
+from tfsynth.formats.spans import Spans
+
+_SUFFIX = re.compile(r"(?:\.[a-z][a-z_-]*)?(?:\.(?:gz|gzip|zz|zlib))?$", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\D.*|)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records of one file that are found but not yet decoded."""
+
+    parts: tuple[Spans, ...]  # the payloads; MindRecord has two entries per record
+    numbers: np.ndarray
+    offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, which: Any) -> "Records":
+        parts = tuple(part[which] for part in self.parts)
+        return Records(parts, self.numbers[which], self.offsets[which])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first of the data to be written, for a format that must look before it writes."""
+
+    blocks: Sequence[Block]
+    whole: bool  # whether that is all of it
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where one shard goes."""
+
+    file: Any  # has `write`, and `seek` unless it is a pipe
+    index_path: str | None  # a local file to create
+    names: Sequence[str]  # the final names of all shards
+    number: int
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format with its options, which are the dataclass's fields."""
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    streams: ClassVar[bool]  # whether it is written front to back, knowing nothing of what follows
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        """Whether a file that starts with these bytes is of this format."""
+        raise NotImplementedError
+
+    def options(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def shard_names(self, name: str, count: int) -> list[str]:
+        if count == 1:
+            return [name]
+        cut = _SUFFIX.search(name, 1).start()  # type: ignore[union-attr]
+        return [f"{name[:cut]}-{n:05}-of-{count:05}{name[cut:]}" for n in range(count)]
+
+    def index_name(self, shard: str) -> str:
+        """The name that a shard's index has, if it has one."""
+        raise NotImplementedError
+
+    @property
+    def indexed(self) -> bool:
+        raise NotImplementedError
+
+    def plan(self, fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+        """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
+        raise NotImplementedError
+
+    def fitted(
+        self, fields: Fields, sample: Sample, records: int, names: Sequence[str]
+    ) -> "Format":
+        """This format with the options that depend on the data settled."""
+        return self
+
+    def record_bytes(self, fields: Fields, block: Block) -> np.ndarray:
+        """How many bytes of a file each of these records takes."""
+        raise NotImplementedError
+
+    def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
+        raise NotImplementedError
+
+    def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
+        """The intact records of a file, a few megabytes at a time."""
+        raise NotImplementedError
+
+    def decode(self, records: Records) -> dict[str, Lists]:
+        """The lists by key. Raises ``BadRecords``."""
+        raise NotImplementedError
+
+
+def numbered(name: str) -> tuple[str, int, int, str] | None:
+    """``(stem, number, count, suffix)`` of a name such as ``a-00001-of-00004.rec``."""
+    match = _NUMBERED.fullmatch(name)
+    return (match[1], int(match[2]), int(match[3]), match[4]) if match else None

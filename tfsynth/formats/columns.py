@@ -1,0 +1,98 @@
+"""The values of one field over a block of records."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfsynth.formats.spans import bounds
+
+
+@dataclass(frozen=True)
+class Column:
+    """An array with a row per record or, with ``splits``, the parts of a ragged tensor.
+
+    ``splits`` are row splits, outermost first. Text is an object array of ``bytes``.
+    """
+
+    values: np.ndarray
+    splits: tuple[np.ndarray, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.splits[0]) - 1 if self.splits else len(self.values)
+
+    @property
+    def nbytes(self) -> int:
+        text = sum(map(len, self.values.flat)) if self.values.dtype == object else 0
+        return text + self.values.nbytes + sum(edges.nbytes for edges in self.splits)
+
+    @classmethod
+    def from_array(cls, array: np.ndarray, ragged_rank: int) -> "Column":
+        """A rectangular array, with its first dimensions after the records' held as ragged."""
+        splits, count = [], len(array)
+        for length in array.shape[1 : ragged_rank + 1]:
+            splits.append(np.arange(count + 1) * length)
+            count *= length
+        return cls(array.reshape(count, *array.shape[ragged_rank + 1 :]), tuple(splits))
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["Column"]) -> "Column":
+        if len(columns) == 1:
+            return columns[0]
+        levels = zip(*(column.splits for column in columns))
+        splits = (bounds(np.concatenate([np.diff(edges) for edges in level])) for level in levels)
+        return cls(np.concatenate([column.values for column in columns]), tuple(splits))
+
+    def cut(self, start: int, stop: int) -> "Column":
+        """The records from ``start`` up to ``stop``."""
+        splits = []
+        for edges in self.splits:
+            edges = edges[start : stop + 1]
+            start, stop = edges[0], edges[-1]
+            splits.append(edges - start)
+        return Column(self.values[start:stop], tuple(splits))
+
+    def take(self, which: np.ndarray) -> "Column":
+        """The records at these positions."""
+        splits = []
+        for edges in self.splits:
+            lengths = edges[which + 1] - edges[which]
+            splits.append(bounds(lengths))
+            which = np.repeat(edges[which] - splits[-1][:-1], lengths) + np.arange(splits[-1][-1])
+        return Column(self.values.take(which, axis=0), tuple(splits))
+
+    def counts(self, outer: int = 0, inner: int | None = None) -> np.ndarray:
+        """How many rows of level ``inner`` (by default, of ``values``) each row of ``outer`` has."""
+        edges = self.splits[outer]
+        for deeper in self.splits[outer + 1 : inner]:
+            edges = deeper[edges]
+        return np.diff(edges)
+
+    def dimensions(self) -> tuple[int, ...]:
+        """The shape of a record, with -1 where lengths differ."""
+        lengths = (np.unique(np.diff(edges)) for edges in self.splits)
+        return *(int(each[0]) if len(each) == 1 else -1 for each in lengths), *self.values.shape[1:]
+
+
+Block = dict[str, Column]
+
+
+def block_length(block: Block) -> int:
+    return len(next(iter(block.values())))
+
+
+def block_bytes(block: Block) -> int:
+    return sum(column.nbytes for column in block.values())
+
+
+def cut_block(block: Block, start: int, stop: int) -> Block:
+    return {name: column.cut(start, stop) for name, column in block.items()}
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    return {name: Column.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def objects(items: Sequence[object]) -> np.ndarray:
+    """A flat object array. ``np.array`` would cut the trailing zeros off bytes."""
+    return np.fromiter(items, object, len(items))

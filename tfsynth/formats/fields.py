@@ -1,0 +1,218 @@
+"""How a field of any type and shape becomes the flat lists that formats store, and comes back."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfsynth.formats import images
+from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.formats.damage import refuse
+from tfsynth.formats.rows import Counts
+from tfsynth.formats.spans import Spans, as_bytes, bounds, common
+from tfsynth.schema.types import TEXT, numpy_type
+
+ENCODINGS = ("raw", "jpeg", "png")
+NO_KIND = np.empty(0, "V1")  # the values of a list that is empty and has no type
+
+
+@dataclass(frozen=True)
+class StoredField:
+    """A field, and how a file holds it."""
+
+    type: str
+    shape: tuple[int, ...] = ()  # -1 where records differ
+    encoding: str = ""  # the type in the file, or one of ENCODINGS
+    key: str = ""  # the name in the file
+    optional: bool = False  # left out of a record where it is empty
+    feature_list: bool = False  # its first dimension is the steps of a SequenceExample
+
+    @property
+    def ragged_rank(self) -> int:
+        return max((axis + 1 for axis, size in enumerate(self.shape) if size < 0), default=0)
+
+    @property
+    def varies(self) -> bool:
+        """Whether it can take many more bytes in one record than in another."""
+        return self.type in TEXT or -1 in self.shape or self.encoding in images.KINDS
+
+    @property
+    def length_keys(self) -> list[str]:
+        """The extra lists that hold row lengths, needed when several dimensions vary."""
+        if self.shape.count(-1) < 2 or self.feature_list or self.encoding in images.KINDS:
+            return []
+        return [f"{self.key}_lengths_{level}" for level in range(1, self.ragged_rank)]
+
+
+Fields = dict[str, StoredField]
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list of values per record or, with ``steps`` per record, per step."""
+
+    values: Any  # a flat array, or Spans for byte strings
+    counts: Counts
+    steps: np.ndarray | None = None
+
+    @property
+    def kind(self) -> str | None:
+        if isinstance(self.values, Spans):
+            return "bytes"
+        return None if self.values is NO_KIND else self.values.dtype.name
+
+    def each_count(self, records: int) -> np.ndarray:
+        return np.full(records, self.counts) if isinstance(self.counts, int) else self.counts
+
+
+def flatten(fields: Fields, block: Block) -> dict[str, Lists]:
+    """The lists that store a block, by key."""
+    lists = {}
+    for name, field in fields.items():
+        column = block[name]
+        lists[field.key] = _flatten(name, field, column)
+        for level, key in enumerate(field.length_keys, start=1):
+            lists[key] = Lists(np.diff(column.splits[level]), column.counts(0, level))
+    return lists
+
+
+def _flatten(name: str, field: StoredField, column: Column) -> Lists:
+    if field.encoding in images.KINDS:
+        return Lists(Spans.of(images.encode(name, column, field.encoding)), 1)
+    counts: Counts = math.prod(column.values.shape[1:])
+    steps = np.diff(column.splits[0]) if field.feature_list else None
+    if len(column.splits) > field.feature_list:
+        counts = counts * column.counts(field.feature_list)
+    values = column.values.reshape(-1)
+    if field.type in TEXT:
+        return Lists(Spans.of(values.tolist()), counts, steps)
+    if field.encoding == "raw":
+        rows = len(column) if steps is None else int(steps.sum())
+        lengths = np.zeros(rows, np.int64) + counts * values.itemsize
+        return Lists(Spans.consecutive(as_bytes(values), lengths), 1, steps)
+    stored = np.dtype(field.encoding)
+    if stored.kind == "f":
+        return Lists(values.astype(stored, copy=False), counts, steps)
+    if values.size and not np.can_cast(values.dtype, stored):
+        for extreme in (int(values.min()), int(values.max())):
+            if not np.iinfo(stored).min <= extreme <= np.iinfo(stored).max:
+                raise ValueError(
+                    f"Field {name!r} holds {extreme:,}, and this format stores it as {stored}. "
+                    f"Pass encoding={{{name!r}: 'raw'}} to store its bytes instead."
+                )
+    return Lists(values, counts, steps)
+
+
+def restore(fields: Fields, lists: dict[str, Lists], records: int) -> Block:
+    """The block that these lists store. Raises ``BadRecords`` for those that do not fit."""
+    return {name: _restore(field, lists, records) for name, field in fields.items()}
+
+
+def _restore(field: StoredField, lists: dict[str, Lists], records: int) -> Column:
+    stored = lists.get(field.key)
+    if stored is None:
+        none = np.zeros(records, np.int64)
+        stored = Lists(NO_KIND, none[:0], none) if field.feature_list else Lists(NO_KIND, none)
+    if field.feature_list != (stored.steps is not None):
+        kinds = ("a plain feature", "a feature list")[:: 1 if field.feature_list else -1]
+        problem = f"has {field.key!r} as {kinds[0]}, not {kinds[1]}."
+        refuse(None, np.ones(records, bool), problem)
+    if stored.steps is not None:
+        owners = np.repeat(np.arange(records), stored.steps)
+        inner = _restore_rows(replace(field, shape=field.shape[1:]), stored, owners, [])
+        return Column(inner.values, (bounds(stored.steps), *inner.splits))
+    lengths = [
+        _restore(StoredField("int64", (-1,), "int64", key), lists, records)
+        for key in field.length_keys
+    ]
+    return _restore_rows(field, stored, np.arange(records), lengths)
+
+
+def _restore_rows(
+    field: StoredField, stored: Lists, owners: np.ndarray, lengths: list[Column]
+) -> Column:
+    counts = stored.each_count(len(owners))
+    if field.encoding in images.KINDS:
+        _require_kind(field, stored.kind == "bytes", stored, owners, counts)
+        _require_counts(field, owners, counts, counts != 1, "1")
+        files = stored.values.to_list() if len(owners) else []
+        return images.decode(field.key, files, field.shape, field.ragged_rank, field.type, owners)
+    values, counts = _typed(field, stored, owners, counts)
+    rank, known = field.ragged_rank, math.prod(size for size in field.shape if size >= 0)
+    if not rank:
+        _require_counts(field, owners, counts, counts != known, f"{known:,}")
+        return Column(values.reshape(len(owners), *field.shape))
+    inner = field.shape[rank:]
+    if lengths:
+        splits = _nested_splits(field, lengths, counts // max(math.prod(inner), 1))
+        known = math.prod(inner)
+    uneven = counts % known != 0 if known else counts != 0
+    _require_counts(field, owners, counts, uneven, f"a multiple of {known:,}")
+    if not lengths:
+        splits, rows, varying = [], np.ones(len(owners), np.int64), counts // max(known, 1)
+        for size in field.shape[:rank]:
+            each = varying if size < 0 else np.full(len(owners), size)
+            splits.append(bounds(np.repeat(each, rows)))
+            rows = rows * each
+    return Column(values.reshape(splits[-1][-1], *inner), tuple(splits))
+
+
+def _nested_splits(field: StoredField, lengths: list[Column], rows: np.ndarray) -> list[np.ndarray]:
+    problem = f"has row lengths that do not add up for {field.key!r}."
+    for level in reversed(lengths):
+        owners = np.repeat(np.arange(len(level)), level.counts())
+        refuse(owners, (level.values < 0) | (level.values >= 1 << 31), problem)
+        refuse(None, np.diff(bounds(level.values)[level.splits[0]]) != rows, problem)
+        rows = level.counts()
+    return [lengths[0].splits[0], *(bounds(level.values) for level in lengths)]
+
+
+def _typed(
+    field: StoredField, stored: Lists, owners: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    dtype, values = numpy_type(field.type), stored.values
+    if not len(values):
+        return np.empty(0, dtype), counts
+    if field.type in TEXT:
+        _require_kind(field, stored.kind == "bytes", stored, owners, counts)
+        return objects(values.to_list()), counts
+    if stored.kind == "bytes":
+        _require_kind(field, field.encoding in ("raw", ""), stored, owners, counts)
+        sizes = (
+            values.lengths
+            if common(counts) == 1
+            else np.diff(bounds(values.lengths)[bounds(counts)])
+        )
+        refuse(
+            owners, sizes % dtype.itemsize != 0, f"has bytes in {field.key!r} that are not {dtype}."
+        )
+        data = values.joined()
+        return (data != 0 if dtype.kind == "b" else data.view(dtype)), sizes // dtype.itemsize
+    whole = dtype.kind in "biu"
+    _require_kind(field, field.encoding != "raw", stored, owners, counts)
+    if not field.encoding:
+        _require_kind(field, whole == (values.dtype.kind != "f"), stored, owners, counts)
+    with np.errstate(all="ignore"):
+        typed = values.astype(dtype, copy=False)
+    if whole and typed is not values:
+        wrong = (typed.astype(values.dtype) != values) | ((typed < 0) != (values < 0))
+        if wrong.any():
+            problem = f"has {values[wrong][0]} in {field.key!r}, which {dtype} cannot hold."
+            refuse(np.repeat(owners, counts), wrong, problem)
+    return typed, counts
+
+
+def _require_kind(
+    field: StoredField, right: bool, stored: Lists, owners: np.ndarray, counts: np.ndarray
+) -> None:
+    if not right:
+        refuse(owners, counts > 0, f"has {stored.kind} in {field.key!r}, not {field.type}.")
+
+
+def _require_counts(
+    field: StoredField, owners: np.ndarray, counts: np.ndarray, wrong: np.ndarray, expected: str
+) -> None:
+    if wrong.any():
+        found = counts[wrong][0]
+        refuse(owners, wrong, f"has {found:,} values in {field.key!r}, not {expected}.")

@@ -1,0 +1,126 @@
+"""What TFRecord and RecordIO share: a stream of payloads, each in a frame."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfsynth.arguments import MAX_RECORD_BYTES, one_of
+from tfsynth.formats.base import Destination, Format, Records, Sample
+from tfsynth.formats.columns import Block, block_length
+from tfsynth.formats.damage import BadRecords, Damage, TooManyRecords
+from tfsynth.formats.example import Example
+from tfsynth.formats.fields import Fields, Lists, flatten
+from tfsynth.formats.irheader import IRHeader
+from tfsynth.formats.payload import Payload, Raw
+from tfsynth.formats.recordio_protobuf import Protobuf
+from tfsynth.formats.rows import Rows
+from tfsynth.formats.spans import Spans
+from tfsynth.formats.streams import WINDOW_BITS, Inflater, Window
+
+PAYLOADS: dict[str, Payload] = {
+    payload.name: payload for payload in (Protobuf(), Example(), IRHeader(), Raw())
+}
+
+
+@dataclass(frozen=True)
+class Framed(Format):
+    streams = True
+    payloads: ClassVar[tuple[str, ...]]
+
+    payload: str = "example"
+    compression: str | None = None
+    index: bool = False
+
+    def __post_init__(self) -> None:
+        one_of(self.payloads, payload=self.payload)
+        one_of((None, *WINDOW_BITS), compression=self.compression)
+        if self.index and self.compression:
+            raise ValueError(
+                "index=True needs compression=None: a reader cannot seek in a compressed file."
+            )
+
+    def frame(self, payloads: Rows) -> Spans:
+        """The payloads in their frames, one after another."""
+        raise NotImplementedError
+
+    def unframe(self, window: Window, damage: Damage) -> Iterator[Records]:
+        raise NotImplementedError
+
+    def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
+        """The format of a line of the index, and its two columns."""
+        raise NotImplementedError
+
+    @property
+    def indexed(self) -> bool:
+        return self.index
+
+    def plan(self, fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+        return PAYLOADS[self.payload].plan(fields, structure)
+
+    def record_bytes(self, fields: Fields, block: Block) -> np.ndarray:
+        framed = self._framed(fields, block, 0)
+        if not self.compression:
+            return framed.lengths
+        part = framed.data[: 1 << 20]
+        return framed.lengths * (len(zlib.compress(part)) / len(part))
+
+    def _framed(self, fields: Fields, block: Block, first: int) -> Spans:
+        numbers = np.arange(first, first + block_length(block))
+        rows = PAYLOADS[self.payload].encode(fields, flatten(fields, block), numbers)
+        if (longest := np.max(rows.lengths)) > MAX_RECORD_BYTES:
+            raise ValueError(f"A record takes {longest:,} bytes, and the limit is 1 GiB. Split it.")
+        return self.frame(rows)
+
+    def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
+        squeeze = (
+            zlib.compressobj(wbits=WINDOW_BITS[self.compression]) if self.compression else None
+        )
+        records = offset = 0
+        with contextlib.ExitStack() as stack:
+            index = destination.index_path and stack.enter_context(
+                open(destination.index_path, "wb")
+            )
+            for block in blocks:
+                framed = self._framed(fields, block, records)
+                destination.file.write(squeeze.compress(framed.data) if squeeze else framed.data)
+                if index:
+                    numbers = records + np.arange(len(framed))
+                    line, *columns = self.index_columns(
+                        numbers, framed.starts + offset, framed.lengths
+                    )
+                    cells = tuple(np.stack(columns, axis=1).ravel().tolist())
+                    index.write((line * len(framed) % cells).encode())
+                records, offset = records + len(framed), offset + len(framed.data)
+        if squeeze:
+            destination.file.write(squeeze.flush())
+
+    def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
+        window = Window(Inflater(stream, self.compression) if self.compression else stream)
+        return self.unframe(window, damage)
+
+    def decode(self, records: Records) -> dict[str, Lists]:
+        return PAYLOADS[self.payload].decode(records.parts[0])
+
+    def guess_payload(self, records: Records) -> str:
+        """The kind of payload that most of these records decode as."""
+        payloads = records.parts[0][records.parts[0].lengths > 0][:9]
+        for name in PAYLOADS:
+            if name in self.payloads:
+                votes = sum(_decodes(name, payloads[n : n + 1]) for n in range(len(payloads)))
+                if votes and 2 * votes >= len(payloads):
+                    return name
+        return "raw"
+
+
+def _decodes(name: str, payload: Spans) -> bool:
+    try:
+        lists = PAYLOADS[name].decode(payload)
+    except (BadRecords, TooManyRecords):
+        return False
+    if name == "protobuf":  # An Example also parses as one, with an odd key and no tensor.
+        return any(stored.kind for key, stored in lists.items() if "/" in key)
+    return bool(lists) or (name == "example" and payload.to_list() == [b"\n\0"])

@@ -1,0 +1,120 @@
+"""Entries laid out in pages, and found there again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfsynth.formats.base import Records
+from tfsynth.formats.damage import Damage
+from tfsynth.formats.mindrecord.header import Group, Header
+from tfsynth.formats.spans import Spans, bounds, follow_lengths, windows
+from tfsynth.formats.streams import PIECE_BYTES
+
+
+class PageWriter:
+    """Fills each page as far as it goes, so the layout does not depend on how rows arrive."""
+
+    def __init__(self, file: Any, header: Header) -> None:
+        self.file, self.header = file, header
+        self.groups: list[Group] = []
+        self.page_count = 0
+
+    def add(self, blobs: Spans, raws: Spans) -> Iterator[list[Any]]:
+        """Write consecutive entries. Yields the columns of the index for each run of rows."""
+        size, done = self.header.page_size, 0
+        blob_edges, raw_edges = bounds(blobs.lengths), bounds(raws.lengths)
+        if (longest := max(blobs.lengths.max(), raws.lengths.max())) > size:
+            raise ValueError(
+                f"A record takes {longest:,} bytes, but a MindRecord page here holds {size:,}. "
+                "Pass a larger page_size=; MindSpore allows up to 256 MiB."
+            )
+        while done < len(blobs):
+            group = self._group_for(int(blobs.lengths[done]), int(raws.lengths[done]))
+            blob, raw = blob_edges[done:] - blob_edges[done], raw_edges[done:] - raw_edges[done]
+            blob, raw = blob + group.blob_bytes, raw + group.raw_stop
+            count = int(min(np.searchsorted(edges, size, "right") for edges in (blob, raw))) - 1
+            for page, start, spans, edges in (
+                (group.raw_page, group.raw_stop, raws, raw_edges),
+                (group.blob_page, group.blob_bytes, blobs, blob_edges),
+            ):
+                self.file.seek(self.header.page_start(page) + start)
+                self.file.write(spans.data[edges[done] : edges[done + count]])
+            rows = range(group.rows.start, group.rows.stop + count)
+            self.groups[-1] = replace(
+                group, rows=rows, blob_bytes=int(blob[count]), raw_stop=int(raw[count])
+            )
+            numbers = np.arange(group.rows.stop, rows.stop)
+            raw_columns = group.raw_page, raw[:count], raw[1 : count + 1]
+            blob_columns = group.blob_page, blob[:count], blob[1 : count + 1]
+            yield [numbers, *raw_columns, len(self.groups) - 1, *blob_columns]
+            done += count
+
+    def _group_for(self, blob: int, raw: int) -> Group:
+        last, size = self.groups[-1] if self.groups else None, self.header.page_size
+        if last and last.raw_stop + raw <= size:
+            if last.blob_bytes + blob <= size:
+                return last
+            raw_page, start = last.raw_page, last.raw_stop
+        else:
+            raw_page, start = self._new_page(), 0
+        row = last.rows.stop if last else 0
+        self.groups.append(Group(range(row, row), self._new_page(), 0, raw_page, start, start))
+        return self.groups[-1]
+
+    def _new_page(self) -> int:
+        self.page_count += 1
+        return self.page_count - 1
+
+    def finish(self) -> None:
+        text = replace(self.header, groups=self.groups).to_bytes()
+        if len(text) > self.header.header_size:
+            raise ValueError(
+                f"The later records are so much larger than the first that {self.page_count:,} "
+                "pages do not fit in MindRecord's header. Pass a larger page_size= or more shards=."
+            )
+        self.file.seek(0)
+        self.file.write(text.ljust(self.header.header_size, b"\0"))
+
+
+def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
+    size = stream.seek(0, 2)
+    for group in header.groups:
+        blob_start = header.page_start(group.blob_page)
+        raw_start = header.page_start(group.raw_page) + group.raw_start
+        places = (blob_start, group.blob_bytes), (raw_start, group.raw_stop - group.raw_start)
+        parts = [_entries(stream, start, length, size) for start, length in places]
+        count = len(group.rows)
+        whole = min(
+            count, *(_trusted(part, count, length) for part, (_, length) in zip(parts, places))
+        )
+        offsets = blob_start + bounds(parts[0].lengths + 8)
+        numbers = group.rows.start + np.arange(whole)
+        records = Records(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
+        step = max(1, PIECE_BYTES * count // max(sum(length for _, length in places), 1))
+        for start in range(0, whole, step):
+            yield records[start : start + step]
+        if whole < count:
+            cut = any(start + length > size for start, length in places)
+            fault = "is cut short" if cut else "has a damaged length"
+            problem = f"{fault}, which loses {count - whole:,} of its page's {count:,} records."
+            damage.report(problem, group.rows.start + whole, offsets[whole])
+
+
+def _entries(stream: Any, start: int, length: int, size: int) -> Spans:
+    stream.seek(min(start, size))
+    data = stream.read(max(min(length, size - start), 0))
+    starts = follow_lengths(data, 0, 8)[0]
+    return Spans(data, starts + 8, windows(data, "<i8")[starts])
+
+
+def _trusted(entries: Spans, count: int, length: int) -> int:
+    """How many entries come before the first that cannot be trusted."""
+    if len(entries.data) < length:
+        return len(entries)
+    if len(entries) == count and entries.lengths.sum() + 8 * count == length:
+        return count
+    # A wrong length leads into the middle of an entry, where zeros look like empty entries.
+    empty = np.flatnonzero(entries.lengths == 0)
+    return max(min(len(entries), count, *empty[:1].tolist()) - 1, 0)

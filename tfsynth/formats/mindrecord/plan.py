@@ -1,0 +1,92 @@
+"""Which of MindSpore's few types holds each field, and which names it accepts."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tfsynth.arguments import suggestion
+from tfsynth.formats.base import Sample
+from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
+from tfsynth.formats.mindrecord.entries import is_text
+from tfsynth.schema.types import TEXT
+
+_WIDENED = {"float16": "float32", "bfloat16": "float32", "uint32": "int64", "uint64": "int64"}
+_WIDENED |= dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32")
+_WIDENED |= dict.fromkeys(("complex64", "complex128"), "raw")
+_BAD_IN_FILE_NAME = re.compile(r"""[\\:*?"<>&';`|]|^ | $""")
+
+
+def plan_fields(fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+    planned = {}
+    for name, field in fields.items():
+        # The parts of a nested tuple are named x/0, x/1 and so on by us, not by the user.
+        key = name if _is_key(structure, name) else re.sub(r"/(?=\d+(/|$))", "_", name)
+        if not re.fullmatch(r"\w+", key, re.ASCII):
+            legal = re.sub(r"\W", "_", key, flags=re.ASCII) or "x"
+            raise ValueError(
+                f"MindRecord cannot hold the field name {name!r}: it allows only ASCII letters, "
+                f"digits and _. Rename it with names={{{name!r}: {legal!r}}}."
+            )
+        encoding = field.encoding or _WIDENED.get(field.type, field.type)
+        if field.type in TEXT:
+            if field.shape not in ((), (1,)):
+                raise ValueError(
+                    f"MindRecord cannot hold {name!r}, which is a list of strings: it allows one "
+                    "string per field. Join them or leave the field out, or use another format."
+                )
+            readable = encoding == "string" and all(is_text(b[name]) for b in sample().blocks)
+            encoding = "string" if readable else "bytes"
+        planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
+    return planned
+
+
+def _is_key(structure: Any, name: str) -> bool:
+    if isinstance(structure, dict):
+        return name in structure or any(_is_key(part, name) for part in structure.values())
+    return isinstance(structure, tuple) and any(_is_key(part, name) for part in structure)
+
+
+def schema_of(fields: Fields) -> dict[str, dict[str, Any]]:
+    """The schema that the file's header gives."""
+    schema = {field.key: _described(field) for field in fields.values()}
+    for field in fields.values():
+        schema |= {key: {"shape": [-1], "type": "int64"} for key in field.length_keys}
+    return schema
+
+
+def _described(field: StoredField) -> dict[str, Any]:
+    if field.encoding in ENCODINGS:
+        return {"type": "bytes"}
+    if not field.shape or field.type in TEXT:
+        return {"type": field.encoding}
+    flat = field.shape.count(-1) > 1 or 0 in field.shape
+    return {"shape": [-1] if flat else list(field.shape), "type": field.encoding}
+
+
+def check_index_fields(names: Sequence[str], schema: dict[str, dict[str, Any]]) -> None:
+    for name in names:
+        if name not in schema:
+            raise ValueError(
+                f"index_fields names {name!r}, which is no field.{suggestion(name, schema)}"
+            )
+        if "shape" in schema[name] or schema[name]["type"] == "bytes":
+            raise ValueError(
+                f"index_fields can name only single numbers and strings, not {name!r}."
+            )
+        if (
+            name[0].isdigit()
+            or name.upper() == "INC"
+            or [n.lower() for n in names].count(name.lower()) > 1
+        ):
+            raise ValueError(
+                f"MindSpore cannot index {name!r}: a name must not start with a digit, be 'inc', "
+                "or equal another but for case. Rename it with names=."
+            )
+
+
+def check_file_name(name: str) -> None:
+    if bad := _BAD_IN_FILE_NAME.search(name):
+        raise ValueError(
+            f"MindSpore cannot open {name!r}, because of the {bad[0]!r}. Choose another name."
+        )

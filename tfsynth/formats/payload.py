@@ -1,0 +1,72 @@
+"""What a record's bytes mean, for the formats that only frame them."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfsynth.formats.fields import Fields, Lists
+from tfsynth.formats.rows import Rows
+from tfsynth.formats.spans import Spans
+from tfsynth.schema.types import TEXT
+
+
+class Payload:
+    """One way to turn the lists of a record into bytes."""
+
+    name: ClassVar[str]
+
+    def plan(self, fields: Fields, structure: Any) -> Fields:
+        """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
+        raise NotImplementedError
+
+    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
+        """The payloads of the records that have these ``numbers`` in their file."""
+        raise NotImplementedError
+
+    def decode(self, payloads: Spans) -> dict[str, Lists]:
+        """The lists by key. Raises ``BadRecords``."""
+        raise NotImplementedError
+
+
+class Raw(Payload):
+    """The record is the bytes of its one field."""
+
+    name = "raw"
+
+    def plan(self, fields: Fields, structure: Any) -> Fields:
+        (name, field), *others = fields.items()
+        if others or not is_one_string(field.type, field.shape):
+            raise ValueError(
+                f'payload="raw" stores a single field that is one string or one array, but the '
+                f"data has {', '.join(f'{n!r} {list(f.shape)}' for n, f in fields.items())}."
+            )
+        encoding = field.encoding or ("bytes" if field.type in TEXT else "raw")
+        return {name: replace(field, key="payload", encoding=encoding, feature_list=False)}
+
+    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
+        return Rows(len(numbers), lists["payload"].values)
+
+    def decode(self, payloads: Spans) -> dict[str, Lists]:
+        return {"payload": Lists(payloads, 1)}
+
+
+def is_one_string(type: str, shape: tuple[int, ...]) -> bool:
+    """Whether such a field can be stored as a single byte string."""
+    return shape in ((), (1,)) if type in TEXT else shape.count(-1) < 2
+
+
+def names_in(structure: Any) -> list[str]:
+    """The field names in a structure, in order."""
+    if isinstance(structure, str):
+        return [structure]
+    parts = structure.values() if isinstance(structure, dict) else structure
+    return [name for part in parts for name in names_in(part)]
+
+
+def label_names(structure: Any) -> list[str]:
+    """The fields that are labels: those after a tuple's first part, or those named so."""
+    if isinstance(structure, tuple):
+        return names_in(structure[1:])
+    names = names_in(structure)
+    return [name for name in names if name in ("label", "labels", "y") or name[:6] == "label/"]

@@ -1,0 +1,111 @@
+"""SageMaker's RecordIO-protobuf payload: maps of features and labels to tensors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfsynth.arguments import MAX_RECORD_BYTES
+from tfsynth.formats import packed
+from tfsynth.formats.damage import TooManyRecords, refuse
+from tfsynth.formats.fields import Fields, Lists, StoredField
+from tfsynth.formats.payload import Payload, label_names
+from tfsynth.formats.rows import Rows
+from tfsynth.formats.spans import Spans, bounds
+from tfsynth.formats.wire import Nodes, delimited, map_entry
+from tfsynth.schema.types import TEXT
+
+_MAPS = {"features": 1, "label": 2}
+_TEXTS = {"uid": 3, "metadata": 4, "configuration": 5}
+_KINDS = {2: "float32", 3: "float64", 7: "int32", 9: "bytes"}  # the fields of a Value
+_VALUES, _KEYS, _SHAPE = 1, 2, 3
+_DENSE_BLOCK_BYTES = 32 << 20
+
+
+class Protobuf(Payload):
+    name = "protobuf"
+
+    def plan(self, fields: Fields, structure: Any) -> Fields:
+        labels = label_names(structure)
+        parts = structure[:2] if isinstance(structure, tuple) else ()
+        planned = {}
+        for name, field in fields.items():
+            group = "label" if name in labels else "features"
+            alone = name in parts or sum((n in labels) == (name in labels) for n in fields) == 1
+            # SageMaker's algorithms look for the key "values" in both maps.
+            key = f"{group}/{'values' if alone else name}"
+            if name.startswith(f"{group}/") or (
+                name in _TEXTS and field.type in TEXT and not field.shape
+            ):
+                key = name
+            encoding = field.encoding or _encoding(field)
+            planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
+        return planned
+
+    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
+        count, parts = len(numbers), []
+        for key, stored in sorted(lists.items()):
+            if key in _TEXTS:
+                parts.append(delimited(_TEXTS[key], count, stored.values))
+                continue
+            group, _, name = key.partition("/")
+            number = {kind: n for n, kind in _KINDS.items()}.get(stored.kind or "", 7)
+            value = delimited(number, count, packed.encode(stored, count))
+            parts.append(map_entry(_MAPS[group], name, value))
+        return Rows(count, *parts)
+
+    def decode(self, payloads: Spans) -> dict[str, Lists]:
+        count, top = len(payloads), Nodes.of(payloads).children()
+        lists = {}
+        for group, number in _MAPS.items():
+            for name, values in top.field(number).by_key():
+                lists[f"{group}/{name}"] = _tensors(f"{group}/{name}", values, count)
+        for key, number in _TEXTS.items():
+            if len(texts := top.field(number)):
+                lists[key] = Lists(texts.spans, np.bincount(texts.records, minlength=count))
+        return lists
+
+
+def _encoding(field: StoredField) -> str:
+    if field.type in TEXT:
+        return "bytes"
+    if "float" in field.type:
+        return "float64" if field.type == "float64" else "float32"
+    return "raw" if "complex" in field.type else "int32"
+
+
+def _tensors(key: str, values: Nodes, count: int) -> Lists:
+    kind, tensors = packed.choose(key, values.children().last_choice(*_KINDS), _KINDS)
+    parts = tensors.children()
+    stored = packed.decode(kind, parts, _VALUES, tensors.records, count)
+    if kind in (None, "bytes") or (parts.tags >> 3 == _VALUES).all():
+        return stored
+    keys, shapes = (
+        packed.decode("int64", parts, n, tensors.records, count) for n in (_KEYS, _SHAPE)
+    )
+    return _dense(key, stored, keys, shapes, count)
+
+
+def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> Lists:
+    """Sparse tensors, which list the positions of their values, with their zeros filled in."""
+    counts, positions, ranks = (each.each_count(count) for each in (stored, keys, shapes))
+    sparse = (positions > 0) | ((counts == 0) & (ranks > 0))
+    refuse(None, sparse & (positions != counts), f"has not one key per value in {key!r}.")
+    refuse(None, sparse & (ranks == 0), f"has keys but no shape in {key!r}.")
+    exact = np.ones(count)
+    with np.errstate(all="ignore"):
+        np.multiply.at(exact, np.repeat(np.arange(count), ranks), shapes.values.view(np.uint64))
+    exact = np.where(sparse, exact, counts)
+    fits = exact * stored.values.itemsize <= MAX_RECORD_BYTES
+    refuse(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
+    sizes, owners = exact.astype(np.int64), np.repeat(np.arange(count), counts)
+    places = np.arange(len(owners)) - bounds(counts)[owners]
+    places[sparse[owners]] = keys.values
+    refuse(
+        owners, (places < 0) | (places >= sizes[owners]), f"has a key outside the shape of {key!r}."
+    )
+    if count > 1 and sizes.sum() * stored.values.itemsize > _DENSE_BLOCK_BYTES:
+        raise TooManyRecords
+    values = np.zeros(sizes.sum(), stored.values.dtype)
+    values[bounds(sizes)[owners] + places] = stored.values
+    return Lists(values, sizes)

@@ -1,0 +1,132 @@
+"""Many byte strings held as ranges of one buffer, so that NumPy can move them all at once."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_LENGTH = struct.Struct("<Q")
+
+
+def bounds(lengths: np.ndarray) -> np.ndarray:
+    """Where each of consecutive runs starts, and where the last ends."""
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=edges[1:])
+    return edges
+
+
+def common(values: np.ndarray) -> int | None:
+    """The value that all elements share, if there is one."""
+    return int(values[0]) if len(values) and (values == values[0]).all() else None
+
+
+def windows(buffer: Any, dtype: Any) -> np.ndarray:
+    """A view with one item of ``dtype`` starting at every byte."""
+    count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray(count, dtype, buffer, strides=(1,))
+
+
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    """The little-endian bytes of an array, flat."""
+    if values.dtype.byteorder == ">":
+        values = values.astype(values.dtype.newbyteorder("<"))
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class Spans:
+    """``data[start : start + length]`` for each start and length."""
+
+    data: Any  # bytes, or a flat uint8 array
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def consecutive(cls, data: Any, lengths: np.ndarray) -> "Spans":
+        return cls(data, bounds(lengths)[:-1], lengths)
+
+    @classmethod
+    def of(cls, strings: Sequence[bytes]) -> "Spans":
+        lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+        return cls.consecutive(b"".join(strings), lengths)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, which: Any) -> "Spans":
+        return Spans(self.data, self.starts[which], self.lengths[which])
+
+    def items(self) -> np.ndarray | None:
+        """One opaque item per span, if all have the same length and it is not zero."""
+        width = common(self.lengths)
+        if not width:
+            return None
+        everywhere = windows(self.data, f"V{width}")
+        step = common(np.diff(self.starts))
+        if step and step > 0:
+            return everywhere[self.starts[0] :: step][: len(self)]
+        return everywhere[self.starts]
+
+    def to_list(self) -> list[bytes]:
+        items = self.items()
+        if items is not None:
+            return items.tolist()
+        data = bytes(self.data)
+        ends = (self.starts + self.lengths).tolist()
+        return [data[start:end] for start, end in zip(self.starts.tolist(), ends)]
+
+    def joined(self) -> np.ndarray:
+        """All the spans' bytes, one after another."""
+        items = self.items()
+        if items is not None:
+            return np.require(items, requirements="CO").view(np.uint8)
+        edges = bounds(self.lengths)
+        out = np.empty(edges[-1], np.uint8)
+        self.copy_to(out, edges[:-1])
+        return out
+
+    def copy_to(self, out: np.ndarray, places: np.ndarray) -> None:
+        """Copy each span to its place in ``out``."""
+        items = self.items()
+        if items is not None:
+            windows(out, items.dtype)[places] = items
+            return
+        order = np.argsort(self.lengths)
+        cuts = np.flatnonzero(np.diff(self.lengths[order])) + 1
+        # One NumPy call per distinct length costs about as much as twenty copies in Python.
+        if 20 * (len(cuts) + 1) < len(self):
+            for group in np.split(order, cuts):
+                if width := self.lengths[group[0]]:
+                    source = windows(self.data, f"V{width}")
+                    windows(out, source.dtype)[places[group]] = source[self.starts[group]]
+            return
+        target, data = out.data, memoryview(self.data)
+        for place, start, size in zip(places.tolist(), self.starts.tolist(), self.lengths.tolist()):
+            target[place : place + size] = data[start : start + size]
+
+
+def follow_lengths(data: bytes, position: int, overhead: int) -> tuple[np.ndarray, int]:
+    """The starts of the whole entries from ``position`` on, and the position after them.
+
+    An entry begins with a little-endian u64, and is that long plus ``overhead``.
+    """
+    size, unpack = len(data), _LENGTH.unpack_from
+    starts = np.empty(0, np.int64)
+    if position + overhead <= size:
+        # Entries are often equally long, which one comparison confirms.
+        step = unpack(data, position)[0] + overhead
+        if count := (size - position) // step:
+            same = np.ndarray(count, "<u8", data, position, (step,)) == step - overhead
+            count = count if same.all() else int(same.argmin())
+            starts = np.arange(position, position + count * step, step)
+            position += count * step
+    more, last = [], size - overhead
+    while position <= last:
+        after = position + overhead + unpack(data, position)[0]
+        if after > size:
+            break
+        more.append(position)
+        position = after
+    return np.concatenate([starts, np.array(more, np.int64)]), position

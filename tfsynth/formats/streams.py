@@ -1,0 +1,83 @@
+"""Reading a possibly compressed stream a bounded piece at a time."""
+
+import zlib
+from typing import Any, Protocol
+
+PIECE_BYTES = 2 << 20
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+_COMPRESSED_PIECE_BYTES = 1 << 16
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class BrokenStream(Exception):
+    """The compressed stream is damaged. The message continues a sentence about a record."""
+
+
+def compression_of(head: bytes) -> str | None:
+    """The compression whose header these first bytes could be."""
+    if head[:2] == b"\x1f\x8b":
+        return "gzip"
+    if len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
+        return "zlib"
+    return None
+
+
+class Inflater:
+    """Decompresses gzip or zlib, through all of several streams that were joined."""
+
+    def __init__(self, stream: Readable, compression: str) -> None:
+        self._stream, self._compression = stream, compression
+        self._member: Any = None
+        self._pending = b""
+
+    def read(self, size: int, /) -> bytes:
+        while True:
+            self._pending = self._pending or self._stream.read(_COMPRESSED_PIECE_BYTES)
+            ended = not self._pending
+            if self._member is None:
+                if ended:
+                    return b""
+                self._member = zlib.decompressobj(WINDOW_BITS[self._compression])
+            try:
+                data = self._member.decompress(self._pending, size)
+            except zlib.error as error:
+                reason = str(error).rpartition(": ")[2]
+                raise BrokenStream(
+                    f"lies in a damaged {self._compression} stream ({reason})."
+                ) from None
+            self._pending = self._member.unconsumed_tail
+            if self._member.eof:
+                self._pending, self._member = self._member.unused_data, None
+            elif ended and not data:
+                raise BrokenStream(f"is cut short: the {self._compression} stream has no end.")
+            if data:
+                return data
+
+
+class Window:
+    """The part of a stream that a parser is looking at."""
+
+    def __init__(self, stream: Readable) -> None:
+        self._stream = stream
+        self.data = b""
+        self.offset = 0  # of `data` in the stream
+        self.ended = False
+        self.fault: str | None = None  # why it ended early
+
+    def advance(self, used: int, wanted: int = 0) -> None:
+        """Drop ``used`` bytes and read on. Memory follows the bytes there are, not ``wanted``."""
+        pieces = [self.data[used:]] if used < len(self.data) else []
+        self.offset += used
+        missing = max(wanted - (len(self.data) - used), PIECE_BYTES)
+        while missing > 0 and not self.ended:
+            try:
+                piece = self._stream.read(min(missing, 8 * PIECE_BYTES))
+            except BrokenStream as error:
+                piece, self.fault = b"", str(error)
+            self.ended = not piece
+            pieces += [piece] * bool(piece)
+            missing -= len(piece)
+        self.data = b"".join(pieces)

@@ -1,0 +1,142 @@
+"""TFRecord: a length, its checksum, the payload and its checksum, for each record."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from tfsynth.arguments import MAX_RECORD_BYTES
+from tfsynth.formats.base import Records
+from tfsynth.formats.damage import Damage, cut_short
+from tfsynth.formats.framed import Framed
+from tfsynth.formats.rows import Rows, number_piece
+from tfsynth.formats.spans import Spans, follow_lengths, windows
+from tfsynth.formats.streams import Window
+
+_HEADER, _FRAME = 12, 16
+_COPY_BELOW = 2048  # shorter payloads are faster to copy than to make views of
+
+
+@dataclass(frozen=True)
+class TFRecord(Framed):
+    name = "tfrecord"
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfr")
+    payloads = ("example", "raw")
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        return len(head) >= _HEADER and bool(_sound_headers(head, np.zeros(1, int))[0])
+
+    def index_name(self, shard: str) -> str:
+        return f"{shard}.idx"
+
+    def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
+        return "%d %d\n", offsets, sizes
+
+    def frame(self, payloads: Rows) -> Spans:
+        sizes = payloads.lengths
+        header = number_piece(sizes, "<u8"), number_piece(_length_checksums(sizes), "<u4")
+        framed = Rows(payloads.count, *header, payloads, bytes(4)).build()
+        inside = Spans(framed.data, framed.starts + _HEADER, payloads.each_length())
+        windows(framed.data, "<u4")[inside.starts + inside.lengths] = _checksums(inside)
+        return framed
+
+    def unframe(self, window: Window, damage: Damage) -> Iterator[Records]:
+        number = position = wanted = 0
+        lost = False  # whether we are searching for a header after a damaged one
+        while True:
+            window.advance(position, wanted)
+            data, position, wanted = window.data, 0, 0
+            while True:
+                if lost:
+                    position, lost = _next_header(data, position)
+                if lost:
+                    break
+                starts, position = follow_lengths(data, position, _FRAME)
+                headers = np.append(starts, position) if position + _HEADER <= len(data) else starts
+                sound = _sound_headers(data, headers)
+                whole = len(starts) if sound.all() else int(sound.argmin())
+                yield from _checked(data, starts[:whole], number, window.offset, damage)
+                number += whole
+                if not sound.all():
+                    position, problem = int(headers[whole]), "has a damaged length."
+                elif (size := int.from_bytes(data[position : position + 8], "little")) > (
+                    MAX_RECORD_BYTES
+                ) and len(headers) > whole:
+                    problem = f"declares {size:,} bytes, which is over the limit of 1 GiB."
+                else:
+                    wanted = size + _FRAME if len(headers) > whole else 0
+                    break
+                damage.report(problem, number, window.offset + position)
+                number, position, lost = number + 1, position + 1, True
+            if window.ended:
+                break
+        left = len(data) - position
+        if window.fault or (left and not lost):
+            problem = "is cut short inside its header."
+            if wanted:
+                problem = cut_short(wanted, left)
+            damage.report(window.fault or problem, number, window.offset + position)
+
+
+def _checked(
+    data: bytes, starts: np.ndarray, first: int, offset: int, damage: Damage
+) -> Iterator[Records]:
+    payloads = Spans(data, starts + _HEADER, windows(data, "<i8")[starts])
+    records = Records((payloads,), first + np.arange(len(starts)), starts + offset)
+    intact = _checksums(payloads) == windows(data, "<u4")[payloads.starts + payloads.lengths]
+    done = 0
+    for bad in np.flatnonzero(~intact):
+        if bad > done:
+            yield records[done:bad]
+        damage.report("does not match its checksum.", records.numbers[bad], records.offsets[bad])
+        done = bad + 1
+    if done < len(records):
+        yield records[done:]
+
+
+def _next_header(data: bytes, position: int) -> tuple[int, bool]:
+    """The next sound header and False, or where to go on searching and True."""
+    last = len(data) - _HEADER
+    while position <= last:
+        stop = min(position + (1 << 16), last + 1)
+        places = position + np.flatnonzero(windows(data, "<u8")[position:stop] <= MAX_RECORD_BYTES)
+        if (sound := _sound_headers(data, places)).any():
+            return int(places[sound.argmax()]), False
+        position = stop
+    return position, True
+
+
+def _sound_headers(data: bytes, starts: np.ndarray) -> np.ndarray:
+    return _length_checksums(windows(data, "<u8")[starts]) == windows(data, "<u4")[starts + 8]
+
+
+def _checksums(payloads: Spans) -> np.ndarray:
+    if len(payloads) and payloads.lengths.mean() >= _COPY_BELOW:
+        array, ends = np.frombuffer(payloads.data, np.uint8), payloads.starts + payloads.lengths
+        each: Any = map(array.__getitem__, map(slice, payloads.starts.tolist(), ends.tolist()))
+    else:
+        each = payloads.to_list()
+    return _masked(np.fromiter(map(google_crc32c.value, each), np.uint32, len(payloads)))
+
+
+def _length_checksums(lengths: Any) -> np.ndarray:
+    """A CRC is affine, so that of eight bytes is the XOR of a table entry for each."""
+    octets = np.array(lengths, "<u8", ndmin=1).view(np.uint8).reshape(-1, 8)
+    crcs = np.full(len(octets), google_crc32c.value(bytes(8)), np.uint32)
+    for place in range((int(np.max(lengths, initial=0)).bit_length() + 7) // 8):
+        crcs ^= _table(place).take(octets[:, place])
+    return _masked(crcs).reshape(np.shape(lengths))
+
+
+@functools.cache
+def _table(place: int) -> np.ndarray:
+    crcs = [google_crc32c.value((byte << 8 * place).to_bytes(8, "little")) for byte in range(256)]
+    return np.array(crcs, np.uint32) ^ np.uint32(crcs[0])
+
+
+def _masked(crcs: np.ndarray) -> np.ndarray:
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(0xA282EAD8)

@@ -1,0 +1,117 @@
+"""Protobuf's variable-length integers, for whole arrays."""
+
+import numpy as np
+
+from tfsynth.formats.damage import refuse
+from tfsynth.formats.rows import Counts, Piece, per_row, piece_of
+from tfsynth.formats.spans import Spans, as_bytes, bounds, common, windows
+
+# A list's values are padded to one width when that costs at most this much. Equal widths make
+# equal records, which are several times faster to write and to read. Every parser accepts it.
+_MAX_PADDING = 1.25
+_LOW_BYTES = np.array([0, 0x7F, 0x7F7F, 0x7F7F7F, 0x7F7F7F7F], np.uint32)
+
+
+def encode_one(number: int) -> bytes:
+    out = bytearray()
+    while number > 0x7F:
+        out.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*out, number])
+
+
+def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
+    """Rows of ``counts`` integers each. A row's bytes depend on that row alone."""
+    if not values.size:
+        return b""
+    low, high = int(values.min()), int(values.max())
+    if low >= 0 and high < 0x80:
+        return piece_of(values.astype(np.uint8), counts, rows)
+    widest = 10 if low < 0 else -(-high.bit_length() // 7)
+    unsigned = values.astype(np.uint32 if widest <= 4 else np.uint64)
+    widths = np.ones(len(values), np.uint8)
+    for extra in range(1, widest):
+        widths += (unsigned >= unsigned.dtype.type(1 << 7 * extra)).view(np.uint8)
+    exact = per_row(np.add, widths, counts, np.uint32).astype(np.int64)
+    row_widths = per_row(np.maximum, widths, counts)
+    padded = row_widths.astype(np.int64) * counts
+    pad = padded <= _MAX_PADDING * exact
+    groups = _seven_bit_groups(unsigned, widest)
+    if pad.all() and (padded == widest * counts).all():
+        return piece_of(_equally_wide(groups, widest), counts * widest, rows)
+    widths = np.maximum(widths, np.repeat(row_widths * pad, counts))
+    first = np.arange(groups.shape[1]) < np.arange(widest + 1)[:, None]
+    groups |= (first.view(np.uint8) << 7).take(widths - 1, axis=0)
+    data = groups.reshape(-1).compress(first.take(widths, axis=0).reshape(-1))
+    return piece_of(data, np.where(pad, padded, exact), rows)
+
+
+def _seven_bit_groups(unsigned: np.ndarray, widest: int) -> np.ndarray:
+    """A row of bytes per value, lowest group first. ``unsigned`` is overwritten."""
+    if widest <= 4:
+        for group in range(1, widest):
+            # Doubling the bits above a group opens a gap for its continuation bit.
+            unsigned += unsigned & np.uint32(-1 << 8 * group - 1 & 0xFFFFFFFF)
+        return as_bytes(unsigned).reshape(-1, 4)
+    groups = np.empty((len(unsigned), widest), np.uint8)
+    for group in range(widest):
+        groups[:, group] = (unsigned >> np.uint64(7 * group)).astype(np.uint8) & 0x7F
+    return groups
+
+
+def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
+    if width > 4:
+        groups[:, :-1] |= 0x80
+        return groups.reshape(-1)
+    words = groups.view("<u4").reshape(-1)
+    words |= np.uint32(0x808080 >> 8 * (4 - width))
+    if width != 3:
+        return as_bytes(words.astype(f"<u{width}", copy=False))
+    out = np.empty(3 * len(words), np.uint8)
+    windows(out, "<u2")[::3] = words
+    out[2::3] = groups[:, 2]
+    return out
+
+
+def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The int64 values in all spans, and how many each holds. ``records`` numbers the spans."""
+    data = spans.joined()
+    last = data < 0x80
+    count = np.count_nonzero(last)
+    if count == len(data):
+        return data.astype(np.int64), spans.lengths
+    edges = bounds(spans.lengths)
+    refuse(records, (spans.lengths > 0) & ~last[edges[1:] - 1], "ends inside an integer.")
+    data = np.concatenate([data, np.zeros(3, np.uint8)])
+    width = len(last) // count
+    if width <= 4 and width * count == len(last) and last[width - 1 :: width].all():
+        words = windows(data, "<u4")[::width] & _LOW_BYTES[width]
+        return _close_gaps(words, width), spans.lengths // width
+    ends = np.flatnonzero(last) + 1
+    starts = np.concatenate([[0], ends[:-1]])
+    widths, counts = ends - starts, np.diff(np.searchsorted(starts, edges))
+    widest = int(widths.max())
+    if widest > 10:
+        refuse(np.repeat(records, counts), widths > 10, "holds an integer of over 64 bits.")
+    words = windows(data, "<u4").take(starts) & _LOW_BYTES.take(widths, mode="clip")
+    values = _close_gaps(words, min(widest, 4))
+    longer = np.arange(count if widest > 4 else 0)
+    for group in range(4, widest):
+        longer = longer[widths[longer] > group]
+        values[longer] |= (data[starts[longer] + group] & 0x7F).astype(np.int64) << 7 * group
+    return values, counts
+
+
+def _close_gaps(words: np.ndarray, width: int) -> np.ndarray:
+    for group in range(width - 1, 0, -1):
+        words -= (words & np.uint32(-1 << 8 * group & 0xFFFFFFFF)) >> np.uint32(1)
+    return words.astype(np.int64)
+
+
+def prefix(lengths: Counts) -> Piece:
+    """A length for each row."""
+    if isinstance(lengths, np.ndarray):
+        if (same := common(lengths)) is None:
+            return encode(lengths, 1, len(lengths))
+        lengths = same
+    return encode_one(lengths)
