@@ -1,0 +1,256 @@
+"""A set of files that is open for reading: its shards, its layout and passes over its records."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from tfsynth import arguments
+from tfsynth.errors import CorruptRecordError
+from tfsynth.files import shards, storage
+from tfsynth.files.fileset import FileSet, file_set
+from tfsynth.files.finding import Finder
+from tfsynth.files.layout import Layout, stored_field
+from tfsynth.files.output import is_stream
+from tfsynth.files.shards import Shard
+from tfsynth.files.survey import Survey
+from tfsynth.formats.base import Format, Records
+from tfsynth.formats.columns import Block
+from tfsynth.formats.damage import BadRecords, Damage, refuse
+from tfsynth.formats.fields import Lists, restore
+from tfsynth.formats.framed import Framed
+from tfsynth.formats.recordio import DIALECTS
+from tfsynth.schema import Schema
+
+T = TypeVar("T")
+
+_SURVEY_BYTES = 16 << 20
+_SURVEY_SHARDS = 8
+_REMOTE_SIZE_CHECKS = 32
+
+
+class Collection:
+    def __init__(
+        self, path: Any, dialect: str | None = None, on_error: str = "raise", once: bool = False
+    ) -> None:
+        """``once`` promises a single pass, which lets a pipe be read as it flows."""
+        self.dialect = arguments.one_of((None, *DIALECTS), dialect=dialect)
+        self.skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
+        self.layout: Layout | None = None
+        self.records: int | None = None
+        self.guessed = False  # whether the layout rests on only some of the records
+        self._payload: str | None = None
+        if is_stream(path):
+            self.shards = [self._piped(path, once)]
+            self.paths = [self.shards[0].path]
+            return
+        finder = Finder()
+        self.paths = finder.paths(path)
+        found = list(map(finder.listing, self.paths))
+        self.shards = [
+            Shard(path, *((each[0].format, each[1]) if each else ()))
+            for path, each in zip(self.paths, found)
+        ]
+        self._home = os.getcwd()
+        if all(found):
+            manifests = list({id(each[0]): each[0] for each in found if each}.values())
+            self.records = sum(each[1].records for each in found if each)
+            self._adopt([manifest.layout for manifest in manifests], manifests[0].format)
+
+    def _adopt(self, layouts: list[Layout | None], format: Format) -> None:
+        first = layouts[0]
+        for other in layouts[1:]:
+            first = first and other and _merged(first, other, self.paths)
+        if first:
+            self.layout, self._payload = first, getattr(format, "payload", None)
+
+    def _piped(self, path: Any, once: bool) -> Shard:
+        named = isinstance(path, str | os.PathLike)
+        name = os.fspath(path) if named else str(getattr(path, "name", "the stream"))
+        file = sys.stdin.buffer if name == "-" else open(path, "rb") if named else path  # noqa: SIM115
+        self._home = os.getcwd()
+        if named and name != "-":
+            weakref.finalize(self, file.close)
+        if once:
+            return Shard(name, pipe=file)
+        copy = tempfile.NamedTemporaryFile(prefix="tfsynth-stream-")  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        return Shard(copy.name)
+
+    def _placed(self, shard: Shard) -> Shard:
+        """A Dataset may be iterated after the working directory has changed."""
+        if shard.pipe or not storage.is_local(shard.path) or os.getcwd() == self._home:
+            return shard
+        return dataclasses.replace(shard, path=os.path.join(self._home, shard.path))
+
+    @functools.cached_property
+    def format(self) -> Format:
+        """That of the first file that is not empty, with its kind of payload."""
+        format = None
+        for shard in self.shards:
+            with contextlib.closing(self.scan([shard], quiet=True)) as found:
+                for format, _ in found:
+                    return format
+        with shards.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
+            return (
+                format
+                if self.layout or not isinstance(format, Framed)
+                else dataclasses.replace(format, payload="raw")
+            )
+
+    def check_sizes(self) -> None:
+        """Fail now, and not in the middle of training, if a file's length is not the listed one."""
+        local = storage.is_local(self.paths[0])
+        for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
+            if shard.listing and storage.size(shard.path) != shard.listing.bytes:
+                for _ in shards.scan(shard, self.dialect, Damage(shard.path), thorough=True):
+                    pass
+
+    def scan(self, chosen: Iterable[Shard] | None = None, quiet: bool = False) -> Any:
+        """The intact records of some or all shards, each run with the format that decodes it."""
+        return ((format, records) for format, records, _ in self.runs(chosen, quiet))
+
+    def runs(
+        self, chosen: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
+    ) -> Iterator[tuple[Format, Records, Damage]]:
+        for shard in map(self._placed, self.shards if chosen is None else chosen):
+            damage = Damage(shard.path, self.skip)
+            try:
+                for format, records in shards.scan(shard, self.dialect, damage, thorough):
+                    if isinstance(format, Framed) and not (self.layout and shard.format):
+                        self._payload = self._payload or format.guess_payload(records)
+                        if self._payload in format.payloads:
+                            format = dataclasses.replace(format, payload=self._payload)
+                    yield format, records, damage
+            finally:
+                if not quiet:
+                    damage.warn()
+
+    def decoded(
+        self, runs: Iterable[tuple[Format, Records, Damage]], decode: Callable[[Format, Records], T]
+    ) -> Iterator[tuple[Records, T]]:
+        for format, records, damage in runs:
+            yield from shards.decoded(records, functools.partial(decode, format), damage)
+
+    def survey(
+        self, whole: bool = False, records: int | None = None, thorough: bool = False
+    ) -> Layout:
+        """Infer the layout from all records, from the first ``records``, or from a sample."""
+        survey, complete = Survey(), True
+        spread = self.shards[:: -(-len(self.shards) // _SURVEY_SHARDS)]
+        small = (
+            all(storage.is_local(s.path) and not s.pipe for s in self.shards[:257])
+            and len(self.shards) < 257
+        )
+        if small and not whole and records is None:
+            whole = (
+                sum(storage.size(self._placed(shard).path) for shard in self.shards)
+                <= _SURVEY_BYTES
+            )
+        for group in [self.shards] if whole or records else [[shard] for shard in spread]:
+            budget = _SURVEY_BYTES // len(spread)
+            for run, lists in self.decoded(self.runs(group, True, thorough), survey.decode):
+                survey.add(lists, len(run))
+                budget -= sum(int(part.lengths.sum()) + 16 * len(part) for part in run.parts)
+                if not whole and (survey.records >= records if records else budget <= 0):
+                    complete = False
+                    break
+        if complete and (whole or records or len(spread) == len(self.shards)):
+            self.records = survey.records
+        else:
+            self.guessed = True
+        self.layout = survey.layout()
+        return self.layout
+
+    def use_schema(self, schema: Any) -> None:
+        """Read these fields, with these types and shapes, whatever else the files hold."""
+        stored = self.layout.fields if self.layout else {}
+        fields = {}
+        for name, field in Schema(schema).items():
+            fields[name] = stored_field(name, field)
+            if known := stored.get(name):
+                same = known.type == field.type or {known.type, field.type} <= {"string", "bytes"}
+                if not same:
+                    raise ValueError(
+                        f"{self.paths[0]} holds {name!r} as {known.type}, but the schema says {field.type}."
+                    )
+                fields[name] = dataclasses.replace(
+                    fields[name], key=known.key, encoding=known.encoding
+                )
+            elif stored:
+                raise ValueError(
+                    f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
+                )
+        self.layout = Layout.flat(fields)
+
+    def block(self, format: Format, records: Records) -> Block:
+        """Decode records by the layout."""
+        assert self.layout
+        lists = format.decode(records)
+        try:
+            if self.guessed:
+                _refuse_others(lists, self.layout, len(records))
+            return restore(self.layout.fields, lists, len(records))
+        except BadRecords as bad:
+            if self.guessed:
+                # Such records are intact, so they must not be skipped as if they were damaged.
+                raise ValueError(
+                    f"Record {records.numbers[bad.which[0]]:,} of a file {bad.problem} The schema was "
+                    "inferred from a sample; pass schema=tfsynth.inspect(path).schema, which reads all."
+                ) from None
+            raise
+
+    def described(self, records: int) -> FileSet:
+        assert self.layout
+        size = sum(
+            s.listing.bytes if s.listing else storage.size(self._placed(s).path)
+            for s in self.shards
+        )
+        format = self.shards[0].format if self._listed_format else self.format
+        assert format
+        return file_set(self.paths, format, self.layout, records, size)
+
+    @property
+    def _listed_format(self) -> bool:
+        format = self.shards[0].format
+        return bool(format) and getattr(format, "payload", None) == self._payload
+
+
+def _refuse_others(lists: dict[str, Lists], layout: Layout, records: int) -> None:
+    for key, stored in lists.items():
+        if key not in layout.fields:
+            sizes = stored.each_count(records) if stored.steps is None else stored.steps
+            refuse(None, sizes > 0, f"has the further feature {key!r}.")
+
+
+def _merged(first: Layout, other: Layout, paths: list[str]) -> Layout:
+    """The layout of two sets together, which may differ only in the length of a record."""
+    fields = {}
+    for name, field in first.fields.items():
+        theirs = other.fields.get(name, field)
+        if (
+            theirs.shape[:1] != field.shape[:1]
+            and field.shape
+            and theirs.shape
+            and not field.length_keys
+        ):
+            field, theirs = (
+                dataclasses.replace(f, shape=(-1, *f.shape[1:])) for f in (field, theirs)
+            )
+        if field == dataclasses.replace(theirs, optional=field.optional):
+            fields[name] = field
+    if first.structure != other.structure or fields.keys() != first.fields.keys():
+        raise CorruptRecordError(
+            f"and the other files belong to sets with different fields ({first.schema} and "
+            f"{other.schema}). Read the sets one by one.",
+            paths[0],
+        )
+    return Layout(first.structure, fields)

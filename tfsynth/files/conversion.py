@@ -1,0 +1,75 @@
+"""Copies records from one format to another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tfsynth.files.collection import Collection
+from tfsynth.files.feeds import StreamFeed
+from tfsynth.files.fileset import FileSet
+from tfsynth.files.intake import RAW_LAYOUT
+from tfsynth.files.layout import Layout
+from tfsynth.files.sinks import format_for, write
+from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.formats.detection import FORMATS
+from tfsynth.formats.fields import ENCODINGS
+
+
+def convert(
+    source: Any,
+    path: Any,
+    *,
+    format: str | None = None,
+    source_dialect: str | None = None,
+    on_error: str = "raise",
+    **options: Any,
+) -> FileSet:
+    """Write the records of the files at ``source`` to ``path``, as ``write`` would.
+
+    Between TFRecord and RecordIO each payload is copied byte for byte, unless ``payload``, ``names``
+    or ``encoding`` asks for a change. Images are never encoded a second time.
+
+    >>> import tfsynth
+    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
+    >>> tfsynth.convert("train.tfrecord", "train.mindrecord").records
+    10
+    """
+    format = format_for(path, format)
+    files = Collection(source, source_dialect, on_error)
+    files.check_sizes()
+    layout = files.layout or files.survey(whole=True)
+    payload = getattr(files.format, "payload", None)
+    unchanged = options.get("names") is None and options.get("encoding") is None
+    if (
+        unchanged
+        and payload in getattr(FORMATS[format], "payloads", ())
+        and options.get("payload") in (None, payload)
+    ):
+        feed = StreamFeed(RAW_LAYOUT, _payloads(files))
+        feed.payload, feed.contents = payload, layout
+    else:
+        files.layout = Layout(
+            layout.structure, {name: _undecoded(field) for name, field in layout.fields.items()}
+        )
+        fields = {
+            name: replace(
+                field, encoding=field.encoding * (field.encoding == "raw" and payload != "mxnet")
+            )
+            for name, field in files.layout.fields.items()
+        }
+        blocks = (block for _, block in files.decoded(files.runs(), files.block))
+        feed = StreamFeed(Layout(layout.structure, fields), blocks)
+    feed.records = None if files.skip else files.records
+    return write(feed, path, format=format, **options)
+
+
+def _undecoded(field: Any) -> Any:
+    """An image as the bytes of its file, since JPEG would lose more if it were encoded again."""
+    if field.encoding in ENCODINGS and field.encoding != "raw":
+        return replace(field, type="bytes", shape=(), encoding="bytes")
+    return field
+
+
+def _payloads(files: Collection) -> Iterator[Block]:
+    for records, _ in files.decoded(files.runs(), files.block):
+        yield {"payload": Column(objects(records.parts[0].to_list()))}

@@ -1,0 +1,215 @@
+"""A ``tf.data.Dataset`` as blocks. Batches are joined in the graph, so small ones cost little."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth.files import arrays
+from tfsynth.files.feeds import BLOCK_BYTES, StreamFeed, block_records
+from tfsynth.files.layout import Layout
+from tfsynth.formats.columns import Block, Column, block_length
+from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.spans import bounds
+from tfsynth.schema.structure import name_parts
+from tfsynth.schema.types import type_name
+
+
+def dataset_feed(dataset: tf.data.Dataset, batched: bool) -> StreamFeed:
+    structure, specs = name_parts(arrays.nested(dataset.element_spec))
+    _check_specs(specs, batched)
+    batches = int(dataset.cardinality())
+    sizes = {spec.shape[0] for spec in specs.values() if spec.shape.rank} if batched else {1}
+    if all(_is_fixed(spec, batched) for spec in specs.values()):
+        fields = {
+            name: StoredField(spec.dtype.name, tuple(spec.shape[batched:]))
+            for name, spec in specs.items()
+        }
+        size = sum(
+            math.prod(field.shape) * specs[name].dtype.size for name, field in fields.items()
+        )
+        blocks = _fixed_blocks(dataset, block_records(size), batched)
+        # The length of a batch that is not declared stays unknown once batches are joined.
+        first_length = max(sizes - {None}, default=None)
+    else:
+        fields, first_length, blocks = _varying_blocks(dataset, specs, batched)
+    estimate = batches * first_length if batches >= 0 and first_length else None
+    feed = StreamFeed(Layout(structure, fields), blocks, estimate)
+    feed.endless = batches == tf.data.INFINITE_CARDINALITY
+    if None not in sizes and sizes:
+        feed.records = estimate
+    dense = [name for name, spec in specs.items() if isinstance(spec, tf.TensorSpec)]
+    feed.shapes = dict.fromkeys(name for name in dense if fields[name].ragged_rank)
+    return feed
+
+
+def _check_specs(specs: dict[str, Any], batched: bool) -> None:
+    for name, spec in specs.items():
+        if isinstance(spec, tf.SparseTensorSpec):
+            raise arrays.sparse_error(name)
+        if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec):
+            raise TypeError(f"Field {name!r} is {spec}, and a sink takes only tensors.")
+        type_name(spec.dtype)
+        if batched and spec.shape.rank == 0:
+            raise ValueError(
+                f"The Dataset's elements cannot be batches, because {name!r} is a single value. "
+                f"{arrays.NOT_A_BATCH}"
+            )
+    lengths = {name: spec.shape[0] for name, spec in specs.items() if spec.shape.rank and batched}
+    if len(set(lengths.values()) - {None}) > 1:
+        raise arrays.unequal_lengths(lengths)
+
+
+def _is_fixed(spec: Any, batched: bool) -> bool:
+    numbers = isinstance(spec, tf.TensorSpec) and spec.dtype != tf.string
+    return numbers and spec.shape.rank is not None and spec.shape[batched:].is_fully_defined()
+
+
+def _leaves(element: Any) -> dict[str, Any]:
+    return name_parts(arrays.nested(element))[1]
+
+
+def _fixed_blocks(dataset: tf.data.Dataset, step: int, batched: bool) -> Iterator[Block]:
+    specs = _leaves(dataset.element_spec).values()
+    lengths = {spec.shape[0] for spec in specs} if batched else {1}
+    # Stacking equal batches is the fastest. Otherwise `rebatch` goes by the first field alone,
+    # so it is told nothing of batches whose fields differ in length.
+    if None not in lengths:
+        joined = dataset.batch(max(1, step // max(*lengths, 1)))
+    else:
+        joined = (dataset.map(_equally_long) if len(specs) > 1 else dataset).rebatch(step)
+    stacked = batched and None not in lengths
+    try:
+        for element in joined.prefetch(1).as_numpy_iterator():
+            leaves = _leaves(element)
+            if stacked:
+                leaves = {
+                    n: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]) for n, a in leaves.items()
+                }
+            yield arrays.check_lengths({name: Column(array) for name, array in leaves.items()})
+    except tf.errors.InvalidArgumentError as error:
+        _explain(error)
+        raise
+
+
+_UNEQUAL = f"The fields of a batch have different numbers of rows. {arrays.NOT_A_BATCH}"
+
+
+def _equally_long(*parts: Any) -> Any:
+    first, *others = (tf.shape(leaf)[0] for leaf in tf.nest.flatten(parts))
+    tf.raw_ops.Assert(condition=tf.reduce_all(tf.equal(first, others)), data=[_UNEQUAL])
+    return parts[0] if len(parts) == 1 else parts
+
+
+def _explain(error: tf.errors.OpError) -> None:
+    if _UNEQUAL in error.message:
+        raise ValueError(_UNEQUAL) from None
+
+
+def _varying_blocks(
+    dataset: tf.data.Dataset, specs: dict[str, Any], batched: bool
+) -> tuple[Fields, int | None, Iterator[Block]]:
+    iterator = iter(dataset)
+    element = next(iterator, None)
+    if element is None:
+        shapes = {
+            name: spec.shape[batched:] if spec.shape.rank else [] for name, spec in specs.items()
+        }
+        empty = {
+            name: StoredField(spec.dtype.name, tuple(-1 if n is None else n for n in shapes[name]))
+            for name, spec in specs.items()
+        }
+        return empty, None, iter(())
+    fields, first = {}, {}
+    for name, leaf in _leaves(element).items():
+        column, type = arrays.column_of(name, leaf if batched else tf.expand_dims(leaf, 0))
+        shape, declared = arrays.field_of(column, type).shape, specs[name].shape
+        if declared.rank is None:  # then only the first axis of a record is taken to vary
+            rank = max(len(column.splits), min(len(shape), 1))
+        else:
+            unknown = [axis + 1 for axis, size in enumerate(declared[batched:]) if size is None]
+            rank = max([len(column.splits), *unknown])
+        fields[name] = StoredField(type, (-1,) * rank + shape[rank:])
+        first[name] = arrays.conformed(name, column, type, fields[name])
+    arrays.check_lengths(first)
+    return fields, block_length(first), _pulled(iterator, fields, first, batched)
+
+
+def _pulled(iterator: Any, fields: Fields, first: Block, batched: bool) -> Iterator[Block]:
+    yield first
+    types = [
+        dtype
+        for field in fields.values()
+        for dtype in [
+            "string" if field.type == "bytes" else field.type,
+            *["int64"] * field.ragged_rank,
+        ]
+    ]
+
+    def take(going: Any, size: Any, stores: list[Any]) -> Any:
+        found = iterator.get_next_as_optional()
+
+        def add() -> Any:
+            leaves = _leaves(found.get_value())
+            each = [_parts(leaves[name], field, batched) for name, field in fields.items()]
+            _equally_long(*(parts[min(1, len(parts) - 1)] for parts in each))
+            flat = [tf.reshape(part, [-1]) for parts in each for part in parts]
+            added = [store.write(store.size(), part) for store, part in zip(stores, flat)]
+            return True, size + 64 + sum(map(_bytes, flat)), added
+
+        return tf.cond(found.has_value(), add, lambda: (False, size, stores))
+
+    @tf.function(autograph=False)
+    def pull() -> Any:
+        stores = [
+            tf.TensorArray(dtype, 0, True, infer_shape=False, element_shape=[None]).write(
+                0, tf.zeros([0], dtype)
+            )
+            for dtype in types
+        ]
+        going, _, stores = tf.while_loop(
+            lambda going, size, _: going & (size < BLOCK_BYTES),
+            take,
+            (tf.constant(True), tf.constant(0, tf.int64), stores),
+            parallel_iterations=1,
+        )
+        return going, [store.concat() for store in stores]
+
+    going = True
+    while going:
+        try:
+            with tf.device("/CPU:0"):
+                going, flat = pull()
+        except tf.errors.InvalidArgumentError as error:
+            _explain(error)
+            raise
+        found, block = (part.numpy() for part in flat), {}
+        for name, field in fields.items():
+            values, splits = next(found), [bounds(next(found)) for _ in range(field.ragged_rank)]
+            inner = field.shape[field.ragged_rank :]
+            rows = splits[-1][-1] if splits else len(values) // max(math.prod(inner), 1)
+            block[name] = Column(np.reshape(values, (rows, *inner)), tuple(splits))
+        yield block
+
+
+def _parts(leaf: Any, field: StoredField, batched: bool) -> list[Any]:
+    """The flat values, and the row lengths of each ragged level."""
+    ragged = isinstance(leaf, tf.RaggedTensor)
+    if not ragged:
+        leaf = tf.ensure_shape(leaf, [None] * (len(field.shape) + batched))
+    leaf = leaf if batched else tf.expand_dims(leaf, 0)
+    values, lengths = (leaf.flat_values, list(leaf.nested_row_lengths())) if ragged else (leaf, [])
+    extra, inner = field.ragged_rank - len(lengths), field.shape[field.ragged_rank :]
+    sizes = tf.shape(tf.ensure_shape(values, [None] * (extra + 1) + list(inner)), tf.int64)
+    lengths += [
+        tf.fill([tf.reduce_prod(sizes[: axis + 1])], sizes[axis + 1]) for axis in range(extra)
+    ]
+    return [values, *(tf.cast(each, tf.int64) for each in lengths)]
+
+
+def _bytes(flat: Any) -> Any:
+    if flat.dtype == tf.string:
+        return tf.reduce_sum(tf.cast(tf.strings.length(flat), tf.int64) + 16)
+    return tf.size(flat, tf.int64) * flat.dtype.size

@@ -1,0 +1,174 @@
+"""Data on its way to a sink, as blocks of columns."""
+
+import dataclasses
+import itertools
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tfsynth.files.layout import Layout
+from tfsynth.formats.base import Sample
+from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
+
+BLOCK_BYTES = 2 << 20
+_SAMPLE_BYTES = 32 << 20
+_MOST_BLOCK_RECORDS = 1 << 15
+
+
+def block_records(record_bytes: float) -> int:
+    """How many records to encode at once: enough to hide NumPy's overhead, yet in cache."""
+    return max(1, min(int(BLOCK_BYTES // max(record_bytes, 1)), _MOST_BLOCK_RECORDS))
+
+
+class Feed:
+    """Records that can be asked for in runs."""
+
+    layout: Layout
+    records: int | None  # None if that is not known, or the data is endless
+    endless = False
+    repeatable = True  # whether runs may be asked for in any order, again, and by several threads
+    source: Any = None  # the Source that it comes from
+    payload: str | None = None  # if set, its one field holds finished payloads of this kind
+    contents: Layout | None = None  # what those payloads hold, if that is known
+
+    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+        """Non-empty blocks of the records from ``start`` up to ``stop``, or to the end."""
+        raise NotImplementedError
+
+    def sample(self, varies: bool) -> Sample:
+        """The first records: one block or, if their size ``varies``, up to 32 MiB."""
+        raise NotImplementedError
+
+    def count(self, folder: str | None) -> int:
+        """The number of records, to within a batch. A stream may be spooled into ``folder``."""
+        assert self.records is not None
+        return self.records
+
+    def seen(self, layout: Layout) -> Layout:
+        """The layout, with what only became known while the data passed."""
+        return layout
+
+    def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Sample:
+        found, size = [], 0
+        for block in blocks:
+            found.append(block)
+            size += block_bytes(block)
+            if size >= _SAMPLE_BYTES or not varies:
+                return Sample(found, sum(map(block_length, found)) == self.records)
+        return Sample(found, True)
+
+
+class IndexedFeed(Feed):
+    """Records that ``fetch(start, stop)`` gives as often as asked."""
+
+    def __init__(
+        self, layout: Layout, records: int | None, fetch: Callable[[int, int], Block], step: int
+    ) -> None:
+        self.layout, self.records, self.endless = layout, records, records is None
+        self._fetch, self._step = fetch, step
+        self._sample: Sample | None = None
+
+    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+        stop = self.records if stop is None else stop
+        firsts = (
+            itertools.count(start, self._step) if stop is None else range(start, stop, self._step)
+        )
+        for first in firsts:
+            last = first + self._step
+            yield from regrouped([self._fetch(first, last if stop is None else min(last, stop))])
+
+    def sample(self, varies: bool) -> Sample:
+        self._sample = self._sample or self._look_ahead(self.blocks(0, None), varies)
+        return self._sample
+
+
+class StreamFeed(Feed):
+    """Records that pass once. ``estimate`` is used where the exact number would cost a pass."""
+
+    repeatable = False
+
+    def __init__(
+        self, layout: Layout, blocks: Iterable[Block], estimate: int | None = None
+    ) -> None:
+        self.layout, self.records, self._estimate = layout, None, estimate
+        self._blocks = regrouped(blocks)
+        self._sample: Sample | None = None
+        #: Dense fields that were declared to vary, and the shape that their records have shared.
+        self.shapes: dict[str, tuple[int, ...] | None] = {}
+
+    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+        self._sample = None
+        while start != stop and (block := next(self._blocks, None)):
+            if stop is not None and block_length(block) > stop - start:
+                rest = cut_block(block, stop - start, block_length(block))
+                self._put_back([rest])
+                block = cut_block(block, 0, stop - start)
+            start += block_length(block)
+            for name, before in self.shapes.items():
+                now = block[name].dimensions()
+                self.shapes[name] = tuple(a if a == b else -1 for a, b in zip(now, before or now))
+            yield block
+
+    def _put_back(self, blocks: list[Block]) -> None:
+        if not isinstance(self._blocks, _Rewound):
+            self._blocks = _Rewound(self._blocks)
+        self._blocks.front[:0] = blocks
+
+    def sample(self, varies: bool = True) -> Sample:
+        if self._sample is None:
+            self._sample = self._look_ahead(self._blocks, varies=True)
+            self._put_back(list(self._sample.blocks))
+        return self._sample
+
+    def count(self, folder: str | None) -> int:
+        if self.records is None and self.sample().whole:
+            self.records = sum(map(block_length, self.sample().blocks))
+        if self.records is None and self._estimate is not None:
+            return self._estimate
+        if self.records is None:
+            spool, self.records = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
+            for block in self._blocks:
+                pickle.dump(block, spool, pickle.HIGHEST_PROTOCOL)
+                self.records += block_length(block)
+            self._blocks = _unspooled(spool)
+        return self.records
+
+    def seen(self, layout: Layout) -> Layout:
+        fields = {
+            name: dataclasses.replace(field, shape=self.shapes.get(name) or field.shape)
+            for name, field in layout.fields.items()
+        }
+        return Layout(layout.structure, fields)
+
+
+class _Rewound(Iterator[Block]):
+    def __init__(self, rest: Iterator[Block]) -> None:
+        self.front: list[Block] = []
+        self._rest = rest
+
+    def __next__(self) -> Block:
+        return self.front.pop(0) if self.front else next(self._rest)
+
+
+def _unspooled(spool: Any) -> Iterator[Block]:
+    with spool:
+        end = spool.tell()
+        spool.seek(0)
+        while spool.tell() < end:
+            yield pickle.load(spool)
+
+
+def regrouped(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same records in non-empty blocks of about ``BLOCK_BYTES``."""
+    small: list[Block] = []
+    size = records = 0
+    for block in itertools.chain(blocks, [None]):
+        if block and block_length(block):
+            small.append(block)
+            size, records = size + block_bytes(block), records + block_length(block)
+        if small and (block is None or 2 * size >= BLOCK_BYTES or records >= _MOST_BLOCK_RECORDS):
+            joined, step = join_blocks(small), block_records(size / records)
+            step = records if records < 2 * step else step
+            small, size, count, records = [], 0, records, 0
+            yield from (cut_block(joined, first, first + step) for first in range(0, count, step))

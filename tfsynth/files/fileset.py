@@ -1,0 +1,108 @@
+"""The description of a set of files that sinks, ``inspect`` and ``validate`` return."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from tfsynth.display import html_table
+from tfsynth.files.layout import Layout
+from tfsynth.formats.base import Format
+from tfsynth.formats.example import Example
+from tfsynth.formats.fields import ENCODINGS
+from tfsynth.schema import Schema
+
+_TF_TYPES = {"float32": "float32", "int64": "int64"}
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Record files, and what they hold. Any reader takes one in place of a path.
+
+    ``payload`` is ``"example"``, ``"sequence_example"``, ``"protobuf"``, ``"mxnet"`` or ``"raw"``,
+    and None for MindRecord. ``bytes`` counts the data files, without indexes.
+
+    >>> import numpy as np, tfsynth
+    >>> files = tfsynth.write_tfrecord({"a": np.zeros((5, 2), "float32")}, "a.tfrecord")
+    >>> files.paths, files.records, files.schema["a"].shape
+    (['a.tfrecord'], 5, (2,))
+    """
+
+    paths: list[str]
+    format: str
+    records: int
+    bytes: int
+    schema: Schema
+    payload: str | None
+    compression: str | None
+    _layout: Layout = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def feature_spec(self) -> dict[str, Any]:
+        """What ``tf.io.parse_example`` takes, for these records as Examples."""
+        return _parsers(self, feature_lists=False)
+
+    @property
+    def sequence_feature_spec(self) -> dict[str, Any]:
+        """The ``sequence_features`` of ``tf.io.parse_sequence_example``."""
+        return _parsers(self, feature_lists=True)
+
+    def __repr__(self) -> str:
+        paths = (
+            repr(self.paths)
+            if len(self.paths) < 3
+            else f"[{self.paths[0]!r}, ... {len(self.paths):,} files]"
+        )
+        return (
+            f"FileSet(paths={paths}, format={self.format!r}, records={self.records}, "
+            f"bytes={self.bytes}, schema={self.schema!r})"
+        )
+
+    def _repr_html_(self) -> str:
+        return html_table("FileSet", summary(self)) + self.schema._repr_html_()
+
+
+def file_set(paths: list[str], format: Format, layout: Layout, records: int, size: int) -> FileSet:
+    payload = getattr(format, "payload", None)
+    if payload == "example" and any(field.feature_list for field in layout.fields.values()):
+        payload = "sequence_example"
+    compression = getattr(format, "compression", None)
+    return FileSet(paths, format.name, records, size, layout.schema, payload, compression, layout)
+
+
+def summary(files: FileSet) -> list[tuple[str, str]]:
+    """Labelled facts, for a notebook or a terminal."""
+    more = f" and {len(files.paths) - 1:,} more" * (len(files.paths) > 1)
+    return [
+        ("files", "".join(files.paths[:1]) + more),
+        ("format", ", ".join(filter(None, [files.format, files.payload, files.compression]))),
+        ("records", f"{files.records:,}"),
+        ("bytes", f"{files.bytes:,}"),
+    ]
+
+
+def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, ...] | None, str]]:
+    """By key, each feature's shape, or None if it varies, and the name of its TensorFlow type."""
+    fields = {
+        name: dataclasses.replace(field, encoding=field.encoding * (field.encoding in ENCODINGS))
+        for name, field in files._layout.fields.items()
+        if field.feature_list == feature_lists
+    }
+    found: dict[str, tuple[tuple[int, ...] | None, str]] = {}
+    for key, field in Example().plan(fields, None).items():
+        shape = () if field.encoding in ENCODINGS else field.shape[feature_lists:]
+        varies = -1 in shape or (field.optional and not feature_lists)
+        found[key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
+        found |= dict.fromkeys(field.length_keys, (None, "int64"))
+    return found
+
+
+def _parsers(files: FileSet, feature_lists: bool) -> dict[str, Any]:
+    import tensorflow as tf
+
+    fixed = tf.io.FixedLenSequenceFeature if feature_lists else tf.io.FixedLenFeature
+    return {
+        key: tf.io.RaggedFeature(tf.as_dtype(type))
+        if shape is None
+        else fixed(list(shape), tf.as_dtype(type))
+        for key, (shape, type) in features(files, feature_lists).items()
+    }

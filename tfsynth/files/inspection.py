@@ -1,0 +1,137 @@
+"""The public functions that describe and check files."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from tfsynth.errors import CorruptRecordError
+from tfsynth.files import storage
+from tfsynth.files.collection import Collection
+from tfsynth.files.fileset import FileSet
+from tfsynth.files.finding import MissingShardError
+from tfsynth.files.output import measure
+from tfsynth.files.shards import Shard, opened
+from tfsynth.formats.base import Format, Records
+from tfsynth.formats.columns import Column
+from tfsynth.formats.damage import refuse
+from tfsynth.formats.mindrecord import MindRecord, index
+from tfsynth.formats.mindrecord.header import Header
+from tfsynth.schema import Field, Schema
+from tfsynth.schema.types import TEXT
+
+
+def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
+    """Describe files: from their manifest at once, or else by reading all their records.
+
+    >>> import tfsynth
+    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
+    >>> tfsynth.inspect("train.tfrecord").feature_spec["x"].shape
+    [4]
+    """
+    return inspected(Collection(path, dialect))
+
+
+def inspected(files: Collection) -> FileSet:
+    files.check_sizes()
+    if not files.layout:
+        files.survey(whole=True)
+    return files.described(files.records or 0)
+
+
+def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> FileSet:
+    """Check every record and index, and raise ``CorruptRecordError`` at the first fault.
+
+    With a manifest, any changed bit is found. With ``schema``, each record must have its types and
+    shapes, and keep to the ranges, choices and lengths that it states.
+
+    >>> import tfsynth
+    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.rec")
+    >>> tfsynth.validate("train.rec").records
+    10
+    """
+    files = Collection(path, dialect)
+    wanted = Schema({} if schema is None else schema)
+    if schema is not None:
+        files.use_schema(wanted)
+    if files.layout:
+        found = files.decoded(files.runs(thorough=True), functools.partial(_check, files, wanted))
+        files.records = sum(len(records) for records, _ in found)
+    else:
+        files.survey(whole=True, thorough=True)
+    for shard in files.shards:
+        _check_index(shard)
+    return files.described(files.records or 0)
+
+
+def _check(files: Collection, schema: Schema, format: Format, records: Records) -> None:
+    block = files.block(format, records)
+    for name, field in schema.items():
+        _check_values(name, field, block[name])
+
+
+def _check_values(name: str, field: Field, column: Column) -> None:
+    owners = np.arange(len(column))
+    if column.splits:
+        lengths, owners = column.counts(0, 1), np.repeat(owners, column.counts())
+        if field.length and not field.steps:
+            least, most = field.length
+            wrong = (lengths < least) | ((lengths > most) & (most >= 0))
+            refuse(
+                None,
+                wrong & ((lengths > 0) | (field.present == 1)),
+                f"has a length outside {list(field.length)} in {name!r}.",
+            )
+    values = column.values
+    tests = {}
+    if field.type not in TEXT and field.low is not None:
+        tests[f"below {field.low}"] = values < np.array(field.low).astype(values.dtype)
+    if field.type not in TEXT and field.high is not None:
+        tests[f"that is not below {field.high}"] = ~(values < field.high)
+    if field.choices and not field.words and not isinstance(field.choices[0], tuple):
+        choices = [each.encode() if isinstance(each, str) else each for each in field.choices]
+        tests["that is not among the choices"] = ~np.isin(values, np.array(choices, values.dtype))
+    for fault, wrong in tests.items():
+        refuse(
+            owners, wrong.any(axis=tuple(range(1, wrong.ndim))), f"has a value {fault} in {name!r}."
+        )
+
+
+def _check_index(shard: Shard) -> None:
+    folder, name = storage.split(shard.path)
+    if shard.listing and (listed := shard.listing.index):
+        with _index_file(storage.join(folder, listed.name)) as file:
+            if measure(file) != (listed.bytes, listed.crc32c):
+                problem = "does not match the length and checksum in its manifest."
+                raise CorruptRecordError(problem, storage.join(folder, listed.name))
+    elif not shard.listing:
+        with opened(shard, None) as (format, stream):
+            if isinstance(format, MindRecord):
+                _check_database(shard.path, Header.read(stream, shard.path))
+
+
+def _check_database(path: str, header: Header) -> None:
+    own = header.shard_names[header.shard_number]
+    if own != storage.split(path)[1]:
+        raise CorruptRecordError(f"was renamed, and MindSpore opens it only as {own!r}.", path)
+    with contextlib.ExitStack() as stack:
+        local = shown = MindRecord().index_name(path)
+        file = stack.enter_context(_index_file(shown))
+        if not storage.is_local(path):
+            copy = stack.enter_context(tempfile.NamedTemporaryFile())
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+            local = copy.name
+        index.check(local, shown, header)
+
+
+def _index_file(path: str) -> Any:
+    try:
+        return storage.open_read(path)
+    except FileNotFoundError:
+        raise MissingShardError(
+            "is missing; it is the index of the file beside it.", path
+        ) from None

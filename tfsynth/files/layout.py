@@ -1,0 +1,63 @@
+"""The structure and fields of a set's records."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.schema import Field, Schema
+from tfsynth.schema.types import type_name
+
+
+@dataclass(frozen=True)
+class Layout:
+    structure: Any  # a field's name, or tuples and dicts of them
+    fields: Fields
+
+    @classmethod
+    def flat(cls, fields: Fields) -> "Layout":
+        return cls({name: name for name in fields}, fields)
+
+    @property
+    def schema(self) -> Schema:
+        return Schema({name: _described(field) for name, field in self.fields.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {
+            name: {
+                key: value for key, value in dataclasses.asdict(field).items() if value is not False
+            }
+            for name, field in self.fields.items()
+        }
+        return {"structure": self.structure, "fields": fields}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Layout":
+        fields = {
+            name: StoredField(
+                **keys | {"type": type_name(keys["type"]), "shape": tuple(keys["shape"])}
+            )
+            for name, keys in content["fields"].items()
+        }
+        return cls(_with_tuples(content["structure"]), fields)
+
+
+def _described(field: StoredField) -> Field:
+    if field.feature_list:
+        return Field(field.type, field.shape[1:], steps=(0, -1))
+    return Field(field.type, field.shape)
+
+
+def stored_field(name: str, field: Field) -> StoredField:
+    """How to read a schema's field from a file that does not say how it was stored."""
+    shape = field.shape
+    if field.steps or (field.present < 1 and -1 not in shape):
+        shape = (-1, *shape)
+    return StoredField(field.type, shape, key=name, feature_list=bool(field.steps))
+
+
+def _with_tuples(structure: Any) -> Any:
+    if isinstance(structure, dict):
+        return {key: _with_tuples(part) for key, part in structure.items()}
+    return tuple(map(_with_tuples, structure)) if isinstance(structure, list) else structure

@@ -1,0 +1,130 @@
+"""Files and pipes as a format's writer sees them."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+_WRITES_AHEAD = 2
+_FLUSH_BYTES = 8 << 20
+
+
+class Output:
+    """A new local file. Another thread writes and checksums while the caller encodes."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "wb")  # noqa: SIM115
+        self._thread = ThreadPoolExecutor(1, "tfsynth-output")
+        self._pending: deque[Future[None]] = deque()
+        self._position = self._flushed = 0
+        self._crc: int | None = 0  # None once the writes are out of order
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def write(self, data: Any) -> None:
+        """``data`` is bytes or a flat uint8 array, and must not change afterwards."""
+        self._pending.append(self._thread.submit(self._write, self._position, data))
+        self._position += len(data)
+        while len(self._pending) > _WRITES_AHEAD:
+            self._pending.popleft().result()
+
+    def _write(self, position: int, data: Any) -> None:
+        if position != self._file.tell():
+            self._file.seek(position)
+            self._crc = None
+        if self._crc is not None:
+            self._crc = google_crc32c.extend(self._crc, data)
+        self._file.write(data)
+        if position - self._flushed >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
+            # This starts the disk on what is written, so that the final sync has little to do.
+            os.posix_fadvise(self._file.fileno(), self._flushed, 0, os.POSIX_FADV_DONTNEED)
+            self._flushed = position
+
+    def finish(self) -> tuple[int, int]:
+        """Close the file, and return its length and checksum."""
+        while self._pending:
+            self._pending.popleft().result()
+        self._file.close()
+        if self._crc is None:
+            return measure_file(self._file.name)
+        return self._position, self._crc
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+def measure(stream: Any, size: int = 0, crc: int = 0) -> tuple[int, int]:
+    """The length and the CRC-32C of a stream, continued from those of what came before."""
+    while piece := stream.read(1 << 20):
+        size, crc = size + len(piece), google_crc32c.extend(crc, piece)
+    return size, crc
+
+
+def measure_file(path: str) -> tuple[int, int]:
+    with open(path, "rb") as file:
+        return measure(file)
+
+
+def is_stream(path: Any) -> bool:
+    """Whether this is a file object, ``-``, a FIFO or a device, rather than a file's name."""
+    if not isinstance(path, str | os.PathLike):
+        return hasattr(path, "write") or hasattr(path, "read")
+    if os.fspath(path) in ("-", "/dev/stdout", "/dev/stdin"):
+        return True
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
+
+
+class Pipe:
+    """Counts what goes to a file object, to ``-`` or to a FIFO."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.bytes = 0
+
+    @property
+    def keeps_everything(self) -> bool:
+        try:
+            return stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+        except (OSError, AttributeError):
+            return bool(getattr(self._file, "seekable", bool)())
+
+    def write(self, data: Any) -> None:
+        data = data.tobytes() if isinstance(data, np.ndarray) else data
+        while data:
+            written = self._file.write(data)
+            written = len(data) if written is None else written
+            self.bytes, data = self.bytes + written, data[written:]
+        getattr(self._file, "flush", bool)()
+
+
+@contextlib.contextmanager
+def open_pipe(path: Any) -> Iterator[Pipe]:
+    """Leaves a file object open. Ends quietly when the reader leaves."""
+    with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
+        if isinstance(path, str | os.PathLike) and os.fspath(path) != "-":
+            path = stack.enter_context(open(path, "ab", buffering=0))
+        elif isinstance(path, str | os.PathLike):
+            if sys.stdout.isatty():
+                raise ValueError(
+                    "Records are binary; send '-' to a pipe or a file, not a terminal."
+                )
+            sys.stdout.flush()
+            # Unbuffered, so that nothing is left for Python to fail on when it exits.
+            path = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+        elif hasattr(path, "encoding") and "b" not in getattr(path, "mode", ""):
+            raise TypeError("The file object takes text; open it in binary mode, with 'wb'.")
+        yield Pipe(path)

@@ -1,0 +1,39 @@
+"""Shards as Spark tasks. Only the source's recipe goes out, and only listings come back."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tfsynth.files import storage
+from tfsynth.files.intake import feed_of
+from tfsynth.files.job import Job
+from tfsynth.files.manifest import Listing
+from tfsynth.files.target import Target
+
+_PRIVATE_SCHEMES = ("memory://", "ram://")
+
+
+def check(session: Any, target: Target) -> None:
+    """Refuse what cannot work, before anything is written."""
+    if not hasattr(type(session), "sparkContext") and not hasattr(session, "parallelize"):
+        raise TypeError(f"spark must be a SparkSession, got {session!r}.")
+    if str(target).startswith(_PRIVATE_SCHEMES):
+        raise ValueError(
+            f"Spark's executors cannot reach {target}, which is this process's memory."
+        )
+
+
+def write_shards(session: Any, job: Job, source: Any, numbers: Sequence[int]) -> list[Listing]:
+    # Executors have working directories of their own.
+    job = dataclasses.replace(job, target=Target.of(storage.absolute(str(job.target))))
+    context = getattr(session, "sparkContext", session)
+
+    def task(number: int) -> Listing:
+        if not storage.exists(job.target.beside(job.target.marker_name)):
+            raise FileNotFoundError(
+                f"This executor does not see the write to {job.target}. With spark=, the path must "
+                "be a URL or a folder that all machines share."
+            )
+        return job.write(feed_of(source, batched=True), number)
+
+    return context.parallelize(numbers, len(numbers)).map(task).collect() if numbers else []

@@ -1,0 +1,119 @@
+"""The names that belong to one set of files, and the marker of a write that has not ended."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tfsynth.errors import CorruptRecordError
+from tfsynth.files import storage
+from tfsynth.files.manifest import plain_name
+from tfsynth.formats.base import numbered
+from tfsynth.formats.mindrecord import MindRecord
+from tfsynth.formats.mindrecord.header import Header
+
+
+@dataclass(frozen=True)
+class Target:
+    """The path that a sink is given."""
+
+    folder: str
+    name: str
+
+    @classmethod
+    def of(cls, path: str) -> "Target":
+        return cls(*storage.split(path))
+
+    def __str__(self) -> str:
+        return self.beside(self.name)
+
+    def beside(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    @property
+    def manifest_name(self) -> str:
+        return f"_{self.name}.json"
+
+    @property
+    def marker_name(self) -> str:
+        return f"_{self.name}.pending"
+
+    @property
+    def staging(self) -> str:
+        """The folder of locks, receipts and files that do not have their final names yet."""
+        return self.beside(f"_{self.name}.parts")
+
+    def staged(self, name: str) -> str:
+        return storage.join(self.staging, name)
+
+    def shards_among(self, names: Iterable[str]) -> list[str]:
+        """The names that are shards of this target, whatever their count and format."""
+        found, siblings = [], set()
+        for name in names:
+            if name.startswith(self.name) and re.fullmatch(r"\d{1,3}", name[len(self.name) :]):
+                # Only its header tells MindRecord's shard `a1` from a target of that name.
+                listed = [] if name in siblings else mindrecord_siblings(self.beside(name))
+                if 1 < len(listed) <= 1000 and listed == MindRecord().shard_names(
+                    self.name, len(listed)
+                ):
+                    siblings.update(listed)
+            parts = numbered(name)
+            if (
+                name == self.name
+                or name in siblings
+                or (parts and parts[0] + parts[3] == self.name)
+            ):
+                found.append(name)
+        return found
+
+
+def target_names(shard: str) -> list[str]:
+    """The names of the targets that a file of this name may belong to."""
+    parts = numbered(shard)
+    digits = min(len(shard) - len(shard.rstrip("0123456789")), 3, len(shard) - 1)
+    shorter = [parts[0] + parts[3]] if parts else [shard[:-n] for n in range(1, digits + 1)]
+    return [*shorter, shard]
+
+
+def mindrecord_siblings(path: str) -> list[str]:
+    """The names of all shards in a MindRecord file's set; none for any other file."""
+    try:
+        with storage.open_read(path) as file:
+            if MindRecord.recognises(file.read(16)):
+                return list(Header.read(file, path).shard_names)
+    except (CorruptRecordError, IsADirectoryError, FileNotFoundError):
+        pass
+    return []
+
+
+@dataclass(frozen=True)
+class Marker:
+    """The content of ``_NAME.pending``."""
+
+    id: str  # equal for writers that would write the same bytes
+    recipe: dict[str, Any] | None
+    shards: int
+    new: list[str]  # the files that the write creates
+    old: list[str]  # those that it found, and will replace or remove
+    shared: bool = False  # whether jobs write their own shards, and leave them for a later one
+    replacing: bool = False  # whether old and new files may be mixed by now
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @classmethod
+    def load(cls, target: Target) -> "Marker | None":
+        path = target.beside(target.marker_name)
+        text = storage.read_bytes(path)
+        if text is None:
+            return None
+        try:
+            marker = cls(**json.loads(text))
+            new, old = (list(map(plain_name, names)) for names in (marker.new, marker.old))
+            return dataclasses.replace(marker, new=new, old=old)
+        except (ValueError, TypeError, RecursionError):
+            # Nothing is known of the write, so all of the target's files are suspect.
+            found = target.shards_among(storage.list_folder(target.folder))
+            return cls("", None, 0, [], found, replacing=bool(found))

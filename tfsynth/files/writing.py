@@ -1,0 +1,239 @@
+"""Plans a write, runs its shards and commits them, for any format."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import numbers
+import os
+import threading
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfsynth import arguments
+from tfsynth.files import spark, storage
+from tfsynth.files.commit import Transaction
+from tfsynth.files.feeds import Feed
+from tfsynth.files.fileset import FileSet, file_set
+from tfsynth.files.job import Encoder, Job
+from tfsynth.files.layout import Layout
+from tfsynth.files.locks import Lock
+from tfsynth.files.manifest import Listing, Manifest
+from tfsynth.files.output import open_pipe
+from tfsynth.files.target import Marker, Target
+from tfsynth.formats.base import Destination, Format, Sample
+from tfsynth.progress import progress_bar
+
+_MOST_SHARDS = 1_000_000
+_USUAL_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of every sink that say where and how, rather than what."""
+
+    shards: int = 1
+    shard_size: int | str | None = None
+    overwrite: bool = False
+    manifest: bool = True
+    resume: bool = False
+    only: Iterable[int] | int | None = None
+    workers: int | None = None
+    spark: Any = None
+    progress: bool | None = None
+
+    def checked(self) -> "Settings":
+        for name in ("overwrite", "manifest", "resume"):
+            arguments.flag(**{name: getattr(self, name)})
+        shards = arguments.integer(1, _MOST_SHARDS, shards=self.shards)
+        if self.shard_size is not None and shards != 1:
+            raise ValueError("Pass shards or shard_size, not both: each decides the other.")
+        size = None if self.shard_size is None else arguments.byte_count(shard_size=self.shard_size)
+        workers = None if self.workers is None else arguments.positive(workers=self.workers)
+        only: Any = [self.only] if isinstance(self.only, numbers.Real | str) else self.only
+        if only is not None:
+            only = sorted({arguments.integer(0, only=number) for number in only})
+        return dataclasses.replace(self, shards=shards, shard_size=size, workers=workers, only=only)
+
+    def parallel_options(self) -> list[str]:
+        """Those given that need shards to be independent."""
+        given = {
+            "only": self.only is not None,
+            "resume": self.resume,
+            "spark": self.spark is not None,
+        }
+        return [name for name, used in given.items() if used]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is to be written."""
+
+    feed: Feed
+    encoder: Encoder
+    format: Format  # and `layout`, as the manifest gives them; a copy of payloads has others
+    layout: Layout
+
+    def sample(self) -> Sample:
+        sample = self.feed.sample(any(field.varies for field in self.layout.fields.values()))
+        return Sample([self.encoder.renamed(block) for block in sample.blocks], sample.whole)
+
+
+def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
+    given = settings.parallel_options() + ["shards"] * (
+        settings.shards > 1 or bool(settings.shard_size)
+    )
+    if not plan.format.streams:
+        raise ValueError("MindRecord needs a file's name, since it is two files and no stream.")
+    if given := given + ["index"] * plan.format.indexed:
+        raise ValueError(f"{given[0]} needs a file's name; a pipe or file object is one stream.")
+    counts: list[int] = [0]
+    with open_pipe(path) as pipe, _bar(settings, plan.feed.records) as bar:
+        if plan.feed.endless and pipe.keeps_everything:
+            raise _endless()
+
+        def advance(records: int) -> None:
+            counts[0] += records
+            bar.update(records)
+
+        plan.encoder.write(plan.feed.blocks(0, None), Destination(pipe, None, [], 0), advance)
+    return file_set([], plan.format, plan.feed.seen(plan.layout), counts[0], pipe.bytes)
+
+
+def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
+    feed = plan.feed
+    if feed.endless:
+        raise _endless()
+    if settings.spark is not None:
+        spark.check(settings.spark, target)
+    plan, names, records = _fit(plan, target, settings)
+    chosen = range(len(names)) if settings.only is None else list(settings.only)  # type: ignore[arg-type]
+    if chosen and chosen[-1] >= len(names):
+        raise ValueError(
+            f"only has {chosen[-1]}, but the shards are numbered 0 to {len(names) - 1}."
+        )
+    recipe, id = _identity(plan, len(names))
+    files = names + [plan.format.index_name(name) for name in names if plan.format.indexed]
+    marker = Marker(
+        id or uuid.uuid4().hex, recipe, len(names), files, [], settings.only is not None
+    )
+    transaction = Transaction(
+        target, plan.format, marker, resumable=id is not None and len(names) > 1
+    )
+    with transaction.running(settings.overwrite, settings.resume):
+        job = Job(target, marker.id, plan.encoder, names, records, bool(transaction.marker.old))
+        shards = _run(job, feed, chosen, settings)
+        layout = feed.seen(plan.layout)
+        if settings.only is None:
+            known = feed.payload is None or feed.contents is not None
+            manifest = Manifest(plan.format, layout if known else None, shards, recipe, id)
+            transaction.commit(shards, manifest if settings.manifest else None)
+    paths = [target.beside(shard.name) for shard in shards]
+    if settings.only is not None:
+        paths = [transaction.staging.place_of(shard) or path for shard, path in zip(shards, paths)]
+    totals = sum(shard.records for shard in shards), sum(shard.bytes for shard in shards)
+    return file_set(paths, plan.format, layout, *totals)
+
+
+def _endless() -> ValueError:
+    return ValueError(
+        "The data is endless, so the file would never be finished. Give the source a size, use "
+        ".take(batches) on a Dataset, or write to a pipe."
+    )
+
+
+def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str], int]:
+    """The plan with its format's sizes settled, the names of the shards, and the records."""
+    format, fields, count = plan.encoder.format, plan.encoder.fields, settings.shards
+    names = format.shard_names(target.name, count)
+    if count == 1 and settings.shard_size is None and format.streams:
+        return plan, names, plan.feed.records or 0
+    near = target.folder or "."
+    if not plan.feed.repeatable and not settings.overwrite:
+        # Counting can take the whole of a stream, which must not be spent on a refusal.
+        if storage.exists(target.beside(target.manifest_name)):
+            raise Transaction.exists(target, [target.manifest_name])
+    while storage.is_local(near) and not os.path.isdir(near):
+        near = os.path.dirname(near) or "."
+    records = plan.feed.count(near if storage.is_local(near) else None)
+    if settings.shard_size is not None and records:
+        sizes = np.concatenate(
+            [format.record_bytes(fields, block) for block in plan.sample().blocks[:4]]
+        )
+        count = min(math.ceil(sizes.mean() * records / int(settings.shard_size)), records)
+        if count > _MOST_SHARDS:
+            raise ValueError(f"shard_size would give {count:,} shards; pass a larger one.")
+        names = format.shard_names(target.name, count)
+    if not format.streams:
+        format = format.fitted(fields, plan.sample(), -(-records // count), names)
+        plan = dataclasses.replace(
+            plan, format=format, encoder=dataclasses.replace(plan.encoder, format=format)
+        )
+    return plan, names, records
+
+
+def _identity(plan: Plan, shards: int) -> tuple[dict[str, Any] | None, str | None]:
+    """A source's recipe, and a fingerprint that is equal for writes of the same bytes."""
+    source = plan.feed.source
+    if source is None:
+        return None, None
+    try:
+        recipe = what = source.get_config()
+        if not source.shard:  # then batches do not show in the files
+            unseen = dict.fromkeys(("batch_size", "drop_remainder", "fresh"))
+            what = recipe | {"options": recipe["options"] | unseen}
+    except TypeError:
+        first = next(plan.feed.blocks(0, min(plan.feed.records or 0, 1024)), {})
+        values = [repr(column.values.ravel()[:4096].tolist()) for column in first.values()]
+        recipe, what = (
+            None,
+            [type(source).__name__, source.seed, source.split, source.epoch, values],
+        )
+    how = [
+        plan.format.name,
+        plan.format.options(),
+        plan.layout.to_json(),
+        shards,
+        plan.feed.records,
+    ]
+    return recipe, hashlib.sha256(json.dumps([what, how], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _bar(settings: Settings, total: int | None) -> Any:
+    return progress_bar(settings.progress, total, "Writing", "records")
+
+
+def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> list[Listing]:
+    if settings.spark is not None:
+        return spark.write_shards(settings.spark, job, feed.source, chosen)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(settings.workers or min(cores or 1, _USUAL_WORKERS), len(chosen))
+    total = feed.records and feed.records * len(chosen) // len(job.names)
+    stopping, counting = threading.Event(), threading.Lock()
+    with _bar(settings, total) as bar:
+
+        def advance(records: int) -> None:
+            if stopping.is_set() and records > 0:
+                raise CancelledError
+            with counting:
+                bar.update(records)
+
+        def shard(number: int) -> Listing:
+            with Lock(job.target.staged(f"{number}.lock")):
+                return job.write(feed, number, advance)
+
+        if workers < 2 or not feed.repeatable:
+            return list(map(shard, chosen))
+        pool = ThreadPoolExecutor(workers, "tfsynth-shard")
+        try:
+            futures = [pool.submit(shard, number) for number in chosen]
+            done = wait(futures, return_when=FIRST_EXCEPTION).done
+            return [future.result() for future in futures if future in done]
+        finally:
+            stopping.set()
+            pool.shutdown(cancel_futures=True)
