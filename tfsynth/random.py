@@ -21,6 +21,7 @@ __all__ = ["STREAM_VERSION", "Random"]
 STREAM_VERSION = 1
 
 _GAMMA = 0x9E3779B97F4A7C15
+_MIXING = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LOW_HALF = 0xFFFFFFFF
 _FEISTEL_ROUNDS = 8
 
@@ -57,7 +58,7 @@ class Random:
     ) -> Self:
         """The stream that a source with these options gets for the records at ``index``."""
         seed = arguments.integer(0, 2**64 - 1, seed=seed)
-        return cls(_u64(0), _u64(index)).fold("records").fold(seed).fold(split).fold(epoch)
+        return cls(_key("records", seed, split), _u64(index)).fold(epoch)
 
     @classmethod
     def for_task(cls, task_seed: int = 0) -> Self:
@@ -67,7 +68,7 @@ class Random:
         TensorShape([4, 2])
         """
         task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
-        return cls(_u64(0), _u64(0)).fold("task").fold(task_seed)
+        return cls(_key("task", task_seed), _u64(0))
 
     def at(self, index: Any) -> Self:
         """The same stream at other counters: integers of any shape, such as token ids."""
@@ -75,15 +76,12 @@ class Random:
 
     def fold(self, label: Any) -> Self:
         """An independent stream for a name, an integer, or integers shaped like ``index``."""
-        if isinstance(label, str):
-            digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
-            label = int.from_bytes(digest[:8], "little")
-        return type(self)(_splitmix(self.key, _u64(label)), self.index)
+        return type(self)(_splitmix(self.key, _number(label)), self.index)
 
     def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
         """Uniform uint64 values, from which all other draws are made."""
         shape = _checked_shape(shape)
-        position = tf.reshape(_u64(tf.range(math.prod(shape), dtype=tf.int64)), shape)
+        position = tf.reshape(tf.range(math.prod(shape), dtype=tf.int64), shape) if shape else 0
         return _splitmix(self._state(name, len(shape)), position)
 
     def integers(
@@ -168,7 +166,7 @@ class Random:
         position = _u64(position)
         state = self._state(name, max(0, position.shape.rank - self.index.shape.rank))
         side = max(4, math.isqrt(size - 1) + 1)
-        keys = [_splitmix(state, _u64(turn)) for turn in range(_FEISTEL_ROUNDS)]
+        keys = [_splitmix(state, turn) for turn in range(_FEISTEL_ROUNDS)]
 
         def scramble(value: tf.Tensor) -> tf.Tensor:
             left = tf.truncatediv(value, _u64(side))
@@ -196,12 +194,34 @@ class Random:
         return state
 
 
-def _splitmix(state: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+def _splitmix(state: tf.Tensor, position: Any) -> tf.Tensor:
     """Output number ``position``, from 0, of a SplitMix64 generator that starts at ``state``."""
-    z = state + (position + _u64(1)) * _u64(_GAMMA)
-    z = tf.bitwise.bitwise_xor(z, _right(z, 30)) * _u64(0xBF58476D1CE4E5B9)
-    z = tf.bitwise.bitwise_xor(z, _right(z, 27)) * _u64(0x94D049BB133111EB)
-    return tf.bitwise.bitwise_xor(z, _right(z, 31))
+    if isinstance(position, int):
+        z = state + _u64((position + 1) * _GAMMA)
+    else:
+        gamma = _u64(_GAMMA)
+        z = state + (_u64(position) * gamma + gamma)
+    for places, factor in _MIXING:
+        z = (z ^ _right(z, places)) * _u64(factor)
+    return z ^ _right(z, 31)
+
+
+def _key(*labels: int | str) -> tf.Tensor:
+    """``_splitmix`` over constants, in Python, since each operation is slow to trace."""
+    z = 0
+    for label in labels:
+        z = (z + (_number(label) + 1) * _GAMMA) % 2**64
+        for places, factor in _MIXING:
+            z = (z ^ z >> places) * factor % 2**64
+        z ^= z >> 31
+    return _u64(z)
+
+
+def _number(label: Any) -> Any:
+    if not isinstance(label, str):
+        return label
+    digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
+    return int.from_bytes(digest[:8], "little")
 
 
 def _below(words: tf.Tensor, count: Any) -> tf.Tensor:
@@ -212,7 +232,7 @@ def _below(words: tf.Tensor, count: Any) -> tf.Tensor:
     # Scaling 64 bits to a range nearly as wide would favour some values, so 64 more follow them.
     count = _u64(count)
     fraction = words * count
-    carry = fraction + _product_high(_splitmix(words, _u64(0)), count) < fraction
+    carry = fraction + _product_high(_splitmix(words, 0), count) < fraction
     return _product_high(words, count) + tf.cast(carry & (count > _u64(2**32)), tf.uint64)
 
 

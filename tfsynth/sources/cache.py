@@ -1,6 +1,7 @@
 """Serves a Sequence's batches, in any order, out of blocks."""
 
 import threading
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.layout import Layout
 
-CACHE_BYTES = 64 << 20
+CACHE_BYTES = 128 << 20
 
 # What Python spends on each array, beside its values.
 _ARRAY_BYTES = 200
@@ -26,41 +27,49 @@ class BatchCache:
         self._together = max(1, max(least_records, kernel.block) // layout.batch_size)
         self._lock = threading.Lock()
         self._epoch = -1
-        self._waiting: dict[int, Any] = {}
+        self._waiting: OrderedDict[int, Any] = OrderedDict()
+        # For each partly read group of neighbours, one bit for each batch that was handed out.
+        self._taken: dict[int, int] = {}
 
     def take(self, epoch: int, batch: int) -> Any:
         """One batch as NumPy."""
+        group, place = divmod(batch, self._together)
         with self._lock:
             if epoch != self._epoch:
-                self._epoch, self._waiting = epoch, {}
-            if batch not in self._waiting:
-                self._fill(epoch, batch)
-            fields = self._waiting.pop(batch)
+                self._epoch, self._waiting, self._taken = epoch, OrderedDict(), {}
+            taken = self._taken.pop(group, 0)
+            if taken >> place & 1:
+                taken = 0  # Another pass has begun.
+            fields = self._waiting.pop(batch, None) or self._compute(epoch, batch, taken)
+            taken |= 1 << place
+            if taken.bit_count() < self._together:
+                self._taken[group] = taken
         if self._is_flat_tuple:
             return tuple(fields)
         return tf.nest.pack_sequence_as(self._structure, fields)
 
-    def _fill(self, epoch: int, batch: int) -> None:
+    def _compute(self, epoch: int, batch: int, taken: int) -> list[Any]:
         layout, length = self._layout, self._layout.batch_size
         first = batch - batch % self._together
         batches = range(first, min(first + self._together, layout.count))
         starts = layout.first_record(np.arange(batches.start, batches.stop))
         index = (starts[:, None] + np.arange(min(length, layout.records))).ravel()
-        records = self._kernel.as_numpy(epoch, index[index < layout.records])
+        records = self._kernel.as_numpy(epoch, index[index < layout.records], to_keep=False)
         fields = tf.nest.flatten(records)
         self._structure = tf.nest.map_structure(lambda _: None, records)
         self._is_flat_tuple = type(records) is tuple and self._structure == (None,) * len(fields)
         for at, number in enumerate(batches):
-            self._waiting[number] = [_cut(field, at * length, length) for field in fields]
+            if not taken >> at & 1:
+                self._waiting[number] = [_cut(field, at * length, length) for field in fields]
+                self._waiting.move_to_end(number)
         size = sum(getattr(field, "nbytes", 0) for field in fields) // len(batches)
         size = max(size, self._kernel.record_bytes * length) + _ARRAY_BYTES * len(fields)
-        surplus = len(self._waiting) - max(CACHE_BYTES // size, len(batches))
-        if surplus > 0:
-            for number in [old for old in self._waiting if old not in batches][:surplus]:
-                del self._waiting[number]
+        while len(self._waiting) > max(CACHE_BYTES // size, len(batches)):
+            self._waiting.popitem(last=False)
+        return self._waiting.pop(batch)
 
 
 def _cut(field: Any, first: int, length: int) -> Any:
     part = field[first : first + length]
     # A view would keep its whole block alive.
-    return part.copy() if isinstance(part, np.ndarray) and len(part) < len(field) else part
+    return part.copy() if isinstance(part, np.ndarray) else part

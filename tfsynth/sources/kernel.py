@@ -33,7 +33,8 @@ class Kernel:
         self._lock = threading.Lock()
         self._compiled: Any = None
         self._trace(1, compiled=False)
-        self.record_bytes = sum(map(_bytes, self._specs))
+        fetched = [] if source.fetch_example is None else tf.nest.flatten(source.fetch_example)
+        self.record_bytes = sum(map(_bytes, [*self._specs, *map(_spec, fetched)]))
         fitting = max(1, min(BLOCK_BYTES // max(1, self.record_bytes), MAX_BLOCK_RECORDS))
         # A power of two, since most batch sizes then divide it.
         self.block = 1 << fitting.bit_length() - 1
@@ -59,19 +60,30 @@ class Kernel:
         records = self._source.finish(blocks.head(self._pack(fields), count))
         return self._fetch_in_graph(records) if self._source.fetches else records
 
-    def as_numpy(self, epoch: int, index: np.ndarray) -> Any:
-        """The records at ``index``, in arrays that nothing else holds."""
-        drawn = self._drawn(epoch, index)
-        return self._source.fetch(drawn) if self._source.fetches else drawn
+    def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
+        """The records at ``index``. Unless they are ``to_keep``, they may be read-only views."""
+        source = self._source
+        fields = self._generated(epoch, index, to_keep or source.fetches)
+        if source.finishes:
+            with tf.device("/CPU:0"):
+                records = tf.nest.map_structure(_numpy, self._finish(*map(tf.constant, fields)))
+        else:
+            places = tf.nest.flatten(self._places)
+            separate = [
+                fields[place].copy() if to_keep and place in places[:at] else fields[place]
+                for at, place in enumerate(places)
+            ]
+            records = tf.nest.pack_sequence_as(self._places, separate)
+        return source.fetch(records) if source.fetches else records
 
     @cached_property
     def record_spec(self) -> Any:
         """The specs of a batch of any length."""
-        if self._source.fetches:
+        if not self._source.fetches:
+            example = self._finish.structured_outputs
+        elif (example := self._source.fetch_example) is None:
             with tf.init_scope():
                 example = self.as_numpy(0, np.zeros(1, np.int64))
-        else:
-            example = self._finish.structured_outputs
         return blocks.with_length(tf.nest.map_structure(_spec, example), None)
 
     def function(self) -> Any:
@@ -86,17 +98,19 @@ class Kernel:
         if self._source.compiled:
             function = self._trace(self.block, compiled=True)
             try:
+                # This stops short of machine code, which a Dataset would make again for itself.
                 with tf.device("/CPU:0"):
-                    function(tf.constant(np.int64(0)), tf.constant(np.zeros(self.block, np.int64)))
-                return function
-            except tf.errors.OpError as error:
+                    example = tf.zeros([], tf.int64), tf.zeros([self.block], tf.int64)
+                    function.experimental_get_compiler_ir(*example)("hlo")
+                return function.get_concrete_function()
+            except (ValueError, tf.errors.OpError) as error:
                 warnings.warn(
                     f"XLA cannot compile {type(self._source).__name__}.generate, so it runs "
                     "uncompiled, which is slower. Move such steps to finish(), or set compiled = "
-                    f"False in the class. XLA said: {error.message.strip().splitlines()[0][:300]}",
+                    f"False in the class. XLA said: {str(error).strip().splitlines()[0][:300]}",
                     stacklevel=2,
                 )
-        return self._trace(self.block, compiled=False)
+        return self._trace(self.block, compiled=False).get_concrete_function()
 
     def _trace(self, records: int, compiled: bool) -> Any:
         source = self._source
@@ -113,9 +127,11 @@ class Kernel:
             self._specs = [_spec(field) for field in distinct.values()]
             return [_as_stored(field) for field in distinct.values()]
 
-        function = tf.function(generate, jit_compile=compiled, autograph=False)
+        signature = [_EPOCH, tf.TensorSpec([records], tf.int64)]
+        function = tf.function(generate, signature, jit_compile=compiled, autograph=False)
         with tf.init_scope():
-            return function.get_concrete_function(_EPOCH, tf.TensorSpec([records], tf.int64))
+            function.get_concrete_function()
+        return function
 
     def _pack(self, fields: list[Any]) -> Any:
         return tf.nest.map_structure(fields.__getitem__, self._places)
@@ -129,28 +145,27 @@ class Kernel:
         with tf.init_scope():
             return finish.get_concrete_function(*specs)
 
-    def _drawn(self, epoch: int, index: np.ndarray) -> Any:
-        function, count = self.function(), len(index)
-        padded = np.zeros(max(1, -(-count // self.block)) * self.block, np.int64)
-        padded[:count] = index
-        fields = [
-            np.empty((count, *spec.shape[1:]), spec.dtype.as_numpy_dtype) for spec in self._specs
-        ]
+    def _generated(self, epoch: int, index: np.ndarray, to_keep: bool) -> list[np.ndarray]:
+        count, block = len(index), self.block
+        if count <= block and not to_keep:
+            return self._one_block(epoch, index)
+        fields = [np.empty((count, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in self._specs]
+        for first in range(0, count, block):
+            for field, rows in zip(fields, self._one_block(epoch, index[first : first + block])):
+                field[first : first + block] = rows
+        return fields
+
+    def _one_block(self, epoch: int, index: np.ndarray) -> list[np.ndarray]:
+        padded = np.zeros(self.block, np.int64)
+        padded[: len(index)] = index
         with tf.device("/CPU:0"):
-            epoch = tf.constant(np.int64(epoch))
-            for first in range(0, len(padded), self.block):
-                part = slice(first, first + self.block)
-                for field, made in zip(fields, function(epoch, tf.constant(padded[part]))):
-                    rows = np.asarray(made).view(field.dtype).reshape(self.block, *field.shape[1:])
-                    field[part] = rows[: count - first]
-            if self._source.finishes:
-                return tf.nest.map_structure(_numpy, self._finish(*map(tf.constant, fields)))
-        places = tf.nest.flatten(self._places)
-        separate = [
-            fields[place] if places.index(place) == at else fields[place].copy()
-            for at, place in enumerate(places)
+            made = self.function()(tf.constant(np.int64(epoch)), tf.constant(padded))
+        return [
+            np.asarray(field)
+            .view(spec.dtype.as_numpy_dtype)
+            .reshape(self.block, *spec.shape[1:])[: len(index)]
+            for field, spec in zip(made, self._specs)
         ]
-        return tf.nest.pack_sequence_as(self._places, separate)
 
     def _fetch_in_graph(self, drawn: Any) -> Any:
         specs = tf.nest.flatten(self.record_spec)

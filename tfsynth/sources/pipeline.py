@@ -31,6 +31,9 @@ class Pipeline:
                 break
             records = padded + kernel.block
         self._length = length
+        # `unbatch` would copy a stack of one dense batch for nothing.
+        specs = tf.nest.flatten(kernel.record_spec)
+        self._single = self._batches == 1 and all(isinstance(s, tf.TensorSpec) for s in specs)
         kernel.function()
 
     def stateless(self, epoch: int) -> Dataset:
@@ -63,26 +66,28 @@ class Pipeline:
         def make(epoch: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, Any]:
             is_last = number == stacks - 1
             first = tf.minimum(number * each, last)
-            count = tf.clip_by_value(last - first, 1, each)
+            count = 1 if each == 1 else tf.clip_by_value(last - first, 1, each)
             length = layout.static_length or tf.where(
                 is_last, tf.cast(layout.last_length, tf.int64), tf.cast(self._length, tf.int64)
             )
-            return is_last, self._stack(epoch, first, each, count, length)
+            return tf.where(is_last, epoch + 1, 0), self._stack(epoch, first, each, count, length)
 
-        def one_pass(epoch: tf.Tensor) -> Dataset:
-            def deliver(is_last: tf.Tensor, stack: Any) -> Any:
-                next_epoch = tf.where(is_last, epoch + 1, 0)
-                with tf.control_dependencies([counter.scatter_max(_only(next_epoch))]):
-                    return tf.nest.map_structure(tf.identity, stack)
+        def deliver(next_epoch: tf.Tensor, stack: Any) -> Any:
+            at_least = tf.IndexedSlices(next_epoch[None], tf.constant([0]))
+            with tf.control_dependencies([counter.scatter_max(at_least)]):
+                return tf.nest.map_structure(tf.identity, stack)
 
-            return self._ahead(Dataset.range(stacks), lambda n: make(epoch, n)).map(_plain(deliver))
-
-        passes = Dataset.range(1).map(_plain(lambda _: counter[0])).flat_map(_plain(one_pass))
-        # Either of these would read ahead of the consumer, and end the epoch early.
+        # The counter is read once a pass, when the first batch is asked for.
+        epochs = Dataset.range(1).flat_map(
+            _plain(lambda _: Dataset.from_tensors(counter[0]).repeat())
+        )
+        made = self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
+        # Each of these would read ahead of the consumer, and begin or end the epoch early.
         options = tf.data.Options()
+        options.experimental_warm_start = False
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False
-        return self._counted(passes.unbatch()).with_options(options)
+        return self._counted(self._unstack(made.map(_plain(deliver)))).with_options(options)
 
     def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:
@@ -91,7 +96,7 @@ class Pipeline:
         starts = Dataset.range(first, first + stacks * count, count)
         if self._layout.size is None:
             starts = starts.repeat()
-        return self._ahead(starts, make).unbatch()
+        return self._unstack(self._ahead(starts, make))
 
     def _ahead(self, numbers: Dataset, make: Any) -> Dataset:
         # A parallel map keeps as many results ready as it has threads, so it needs no prefetch.
@@ -110,7 +115,13 @@ class Pipeline:
             index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
         # `generate` never sees an index beyond the epoch, not even as padding.
         index = tf.minimum(index, layout.records - 1)
-        return blocks.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
+        stack = blocks.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
+        if self._single:
+            return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
+        return stack
+
+    def _unstack(self, stacks: Dataset) -> Dataset:
+        return stacks if self._single else stacks.unbatch()
 
     def _counted(self, dataset: Dataset) -> Dataset:
         if tf.executing_eagerly() and dataset.cardinality() == self._layout.count:
@@ -121,10 +132,6 @@ class Pipeline:
 def _plain(function: Any) -> Any:
     # AutoGraph takes longer to convert these functions than TensorFlow takes to trace them.
     return tf.autograph.experimental.do_not_convert(function)
-
-
-def _only(value: tf.Tensor) -> tf.IndexedSlices:
-    return tf.IndexedSlices(value[None], tf.constant([0]))
 
 
 def _host_variable(value: int) -> tf.Variable:

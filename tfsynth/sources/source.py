@@ -72,6 +72,8 @@ class Source(keras.utils.Sequence):
     compiled = True
     #: The fewest records that a Dataset or a Sequence passes to ``fetch`` at once.
     fetch_records = 1
+    #: A batch of one record as ``fetch`` gives it. Without it, record 0 is fetched for its types.
+    fetch_example: Batch = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
