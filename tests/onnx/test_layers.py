@@ -100,6 +100,7 @@ def test_masks_pass_through_the_layers_that_keras_lets_them():
     layers = [L.Dense(2), L.Dropout(0.5), L.SpatialDropout1D(0.5), L.GaussianNoise(1.0), L.ReLU()]
     layers += [L.GaussianDropout(0.5), L.AlphaDropout(0.5), L.Identity(), L.LayerNormalization()]
     layers += [L.BatchNormalization(), L.Conv1D(2, 1), L.TimeDistributed(L.Dense(2))]
+    layers += [lambda x: ops.cast(x, "float32"), lambda x: x[:], lambda x: x * 2]
     layers += [L.Reshape((-1, FEATURES)), keras.Sequential([L.Dense(2)]), chain(L.Dense(2))]
     assert_matches_keras(side_by_side(map(pooled, layers), before=L.Masking()))
 

@@ -140,6 +140,11 @@ def test_any_mask_holds_with_an_initial_state(kind, sequences, backwards, zero_o
     assert is_fused(proto) == fuse_masks
 
 
+def test_a_constant_initial_state_hides_the_mask_as_a_symbolic_one_does():
+    layer, start = L.GRU(2), keras.ops.ones((5, 2))
+    assert_matches_keras(chain(L.Masking(), lambda x: layer(x, initial_state=start), batch=5))
+
+
 def test_without_fuse_masks_an_unmasked_layer_stays_fused():
     assert is_fused(assert_matches_keras(chain(L.GRU(UNITS)), fuse_masks=False))
 

@@ -1,4 +1,11 @@
 from .builder import Value as Value
+from .conformance.case import Case as Case
+from .conformance.catalog import cases as cases
+from .conformance.checking import check_backend as check_backend
+from .conformance.layout import write_cases as write_cases
+from .conformance.pytest_file import write_pytest as write_pytest
+from .conformance.report import BackendReport as BackendReport
+from .conformance.report import CaseResult as CaseResult
 from .errors import UnsupportedLayerError as UnsupportedLayerError
 from .errors import VerificationError as VerificationError
 from .exporter import export as export

@@ -121,7 +121,7 @@ def _checked_bytes(proto: onnx.ModelProto) -> bytes:
         onnx.checker.check_model(content, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise VerificationError(
-            f"The graph is not valid ONNX, so nothing was written. Check the converter of the layer "
-            f"that onnx.checker names: {str(error).strip()}"
+            "The graph is not valid ONNX, so nothing was written. Check the converter of the "
+            f"layer that onnx.checker names: {str(error).strip()}"
         ) from error
     return content

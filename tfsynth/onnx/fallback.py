@@ -13,22 +13,10 @@ from keras import tree
 from onnx import helper, version_converter
 
 from tfsynth.extras import require
-from tfsynth.onnx.builder import Builder, Value, subgraphs
-from tfsynth.onnx.errors import UnsupportedLayerError
+from tfsynth.onnx.builder import Builder, Value, declaration, subgraphs
+from tfsynth.onnx.errors import UnsupportedLayerError, refusal, summary
 
 _HIGHEST_OPSET = 18  # that tf2onnx writes
-
-
-class NoWayOutError(UnsupportedLayerError):
-    """A refusal that names its layer, and that the layers around it pass on."""
-
-
-def refusal(layer: Any, reason: str, install: str = "") -> NoWayOutError:
-    kind = type(layer).__name__
-    return NoWayOutError(
-        f"Cannot export layer {layer.name!r} ({kind}): {reason}. Replace it with layers that have "
-        f"a converter, or write one with @tfsynth.onnx.register_converter({kind}). {install}".strip()
-    )
 
 
 def convert(
@@ -39,24 +27,30 @@ def convert(
         with _silence():
             tf2onnx = require("tf2onnx", "tf2onnx", "Converting it as it is")
     except ModuleNotFoundError as error:
-        raise refusal(layer, reason, str(error)) from None
+        refused = refusal(layer, reason)
+        raise UnsupportedLayerError(f"{refused} {error}", refused.layer) from None
+    if isinstance(layer, keras.Layer):
+        kwargs = kwargs | {"training": bool(kwargs.get("training"))}
     call = _Call(layer, args, kwargs)
     signature = [
         tf.TensorSpec(x.shape, x.dtype, f"input_{index}") for index, x in enumerate(call.inputs)
     ]
     try:
         with _silence():
-            function = tf.function(call.run, input_signature=signature, autograph=True)
+            function = tf.function(call.run, input_signature=signature)
             _refuse_state(function.get_concrete_function())
             opset = min(graph.opset, _HIGHEST_OPSET)
             model, _ = tf2onnx.convert.from_function(function, signature, opset=opset)
         _replace_erfc(model.graph)
+        for output, spec in zip(model.graph.output, function.get_concrete_function().outputs):
+            if not output.type.tensor_type.HasField("shape"):  # which the checker demands
+                output.CopyFrom(declaration(Value(output.name, spec.dtype.name, tuple(spec.shape))))
         onnx.checker.check_model(model)
         if opset != graph.opset:
             model = version_converter.convert_version(model, graph.opset)
     except Exception as error:  # tf2onnx and the user's `call` may raise anything
-        detail = " ".join(str(error).split())[:400].rstrip(".")
-        raise refusal(layer, f"{reason}, and tf2onnx cannot convert it: {detail}") from error
+        reason = f"{reason}, and tf2onnx cannot convert it: {summary(error)}"
+        raise refusal(layer, reason) from error
     return call.results(_inline(graph, model, dict(zip([s.name for s in signature], call.inputs))))
 
 
@@ -64,7 +58,7 @@ class _Carrier(keras.Layer):
     """Attaches a mask to a tensor, or reads one off it, by the public means: as a layer."""
 
     def __init__(self, mask: Any = None) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, name="mask_carrier")
         self.carried = mask
 
     def call(self, x: Any, mask: Any = None) -> Any:

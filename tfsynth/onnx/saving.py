@@ -24,7 +24,13 @@ def file_path(path: Any) -> Path:
     return target
 
 
-def save(path: Path, content: bytes) -> None:
+def refuse_to_change(path: Path, content: bytes, overwrite: bool) -> None:
+    """Protect a file that holds something other than ``content``."""
+    if not overwrite and path.is_file() and path.read_bytes() != content:
+        raise FileExistsError(f"{path} exists. Pass overwrite=True (--overwrite) to replace it.")
+
+
+def save(path: Path, content: bytes, sync: bool = True) -> None:
     """Replace ``path``. Until the new file is complete, an old one stays as it was."""
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         path.write_bytes(content)
@@ -35,8 +41,9 @@ def save(path: Path, content: bytes) -> None:
     try:
         with open(draft, "xb") as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
         os.replace(draft, path)

@@ -12,7 +12,7 @@ from keras import tree
 
 from tfsynth.extras import require
 from tfsynth.onnx.builder import Value, is_float
-from tfsynth.onnx.errors import VerificationError
+from tfsynth.onnx.errors import VerificationError, summary
 from tfsynth.onnx.walker import Graph
 
 # An error may be this share of an output's largest value, plus a hundredth of the share.
@@ -64,7 +64,7 @@ def _guarded(function: Any, *arguments: Any) -> Any:
         return function(*arguments)
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise VerificationError(
-            f"onnxruntime cannot run the graph, so nothing was written: {_summary(error)} "
+            f"onnxruntime cannot run the graph, so nothing was written: {summary(error)}. "
             "If it is meant for another backend, pass verify=False."
         ) from error
 
@@ -86,7 +86,7 @@ def _calls(model: Any, graph: Graph, inputs: Any, example: Any) -> Iterator[tupl
                 if given or length == _LENGTHS[-1]:
                     source = "the example" if given else "random inputs"
                     raise VerificationError(
-                        f"Keras cannot run the model on {source}: {_summary(error)} {_SKIP}"
+                        f"Keras cannot run the model on {source}: {summary(error)}. {_SKIP}"
                     ) from error
         yield {x.name: array for x, array in zip(flat, arrays)}, wanted
 
@@ -127,7 +127,7 @@ def _random_input(rng: Any, graph: Graph, x: Value, batch: int, length: int) -> 
         steps = np.arange(shape[1]) / shape[1]
         rows = [np.arange(shape[1]) % 3 == 1, steps < 0.3, steps > 0.6, steps < 0, steps >= 0]
         padded = np.array(rows)[np.arange(shape[0]) % len(rows)] & (shape[1] > 1)
-        array[padded] = graph.paddings.get(x.name, 0)
+        array[padded] = np.nan_to_num(graph.paddings.get(x.name, 0))
     return array.astype(x.dtype)
 
 
@@ -151,7 +151,3 @@ def _difference(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> str | 
 def _uses_half_precision(layer: Any) -> bool:
     inner = getattr(layer, "layers", ())
     return layer.compute_dtype.endswith("16") or any(map(_uses_half_precision, inner))
-
-
-def _summary(error: Exception) -> str:
-    return " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())[:500]

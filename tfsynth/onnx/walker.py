@@ -9,7 +9,7 @@ from keras import tree
 
 from tfsynth.onnx import containers, fallback
 from tfsynth.onnx.builder import Builder, Value, is_float, needed
-from tfsynth.onnx.errors import UnsupportedLayerError
+from tfsynth.onnx.errors import UnsupportedLayerError, refusal
 from tfsynth.onnx.registry import converter_for, is_built_in
 
 
@@ -47,9 +47,9 @@ class Graph(Builder):
                 return containers.convert(self, layer, *call.args, **call.kwargs)
             try:
                 return self._convert_natively(layer, args, kwargs)
-            except fallback.NoWayOutError:
-                raise
             except UnsupportedLayerError as error:
+                if error.layer is not None:
+                    raise
                 reason = str(error)
             traced = containers.trace(layer, args, kwargs)
             if traced is not None:
@@ -81,7 +81,8 @@ class Graph(Builder):
             args, kwargs = tree.map_structure(lambda x: self._autocast(layer, x), (args, kwargs))
         call = _bind(layer, args, kwargs)
         if call.arguments.pop("training", None) and _differs_in_training(layer):
-            raise fallback.refusal(layer, "it is called with training=True")
+            advice = "The graph is for inference; export a model that calls it without that."
+            raise refusal(layer, "it is called with training=True", advice)
         outputs = converter(self, layer, *call.args, **call.kwargs)
         flat = tree.flatten(outputs)
         if not all(isinstance(y, Value) for y in flat):
@@ -94,7 +95,7 @@ class Graph(Builder):
         if is_layer and _passes_mask_on(layer):
             first = tree.flatten(next(iter(call.arguments.values())))
             given = call.arguments.get("mask")
-            masks = tree.flatten(given) if given else [x.mask for x in _values(first)]
+            masks = tree.flatten(given) if given else [getattr(x, "mask", None) for x in first]
             flat[: len(masks)] = [y.with_mask(y.mask or m) for y, m in zip(flat, masks)]
         return tree.pack_sequence_as(outputs, [_with_mask_shape(y) for y in flat])
 
@@ -104,8 +105,8 @@ class Graph(Builder):
         return x
 
 
-def _values(structure: Any) -> list[Value]:
-    return [x for x in tree.flatten(structure) if isinstance(x, Value)]
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, Value) or hasattr(x, "__array__")
 
 
 def _bind(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
@@ -117,7 +118,7 @@ def _bind(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.
     if not isinstance(layer, keras.Layer):
         return call
     given = call.arguments
-    tensors = {name: x for name, x in given.items() if _values(x)}
+    tensors = {name: x for name, x in given.items() if any(map(_is_tensor, tree.flatten(x)))}
     for name, x in tensors.items():
         # Keras fills in `mask` only beside a single tensor argument, so not beside `initial_state`.
         slot = "mask" if len(tensors) == 1 else f"{name}_mask"

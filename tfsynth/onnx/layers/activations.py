@@ -15,7 +15,7 @@ from tfsynth.onnx.registry import register_converter
 from tfsynth.onnx.walker import Graph
 
 # Functions that are one operator: its name and its attributes, none left to ONNX's defaults.
-_OPERATORS: dict[str, tuple[str, dict[str, float]]] = {
+_OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
     "celu": ("Celu", {"alpha": 1.0}),
     "elu": ("Elu", {"alpha": 1.0}),
     "exponential": ("Exp", {}),
@@ -92,7 +92,7 @@ def activate(graph: Graph, function: Any, x: Value) -> Value:
     if name in _FORMULAS:
         return _FORMULAS[name](graph, x)
     operator, attributes = _OPERATORS[name]
-    return graph.op(operator, x, dtype=None, **attributes)
+    return graph.op(operator, x, **attributes)
 
 
 @register_converter(layers.Activation)

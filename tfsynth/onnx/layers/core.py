@@ -6,7 +6,7 @@ from typing import Any
 from keras import layers
 
 from tfsynth.onnx.builder import Value, is_float
-from tfsynth.onnx.fallback import refusal
+from tfsynth.onnx.errors import refusal
 from tfsynth.onnx.layers.activations import activate
 from tfsynth.onnx.registry import register_converter
 from tfsynth.onnx.walker import Graph
@@ -69,6 +69,6 @@ def _time_distributed(graph: Graph, layer: Any, x: Value, mask: Value | None = N
     states = len(graph.states)
     y = graph.convert(layer.layer, steps_as_rows(x), **options)
     if len(graph.states) != states:
-        raise refusal(layer, "it wraps a stateful layer")
+        raise refusal(layer, "it wraps a stateful layer", "Make that layer stateless.")
     shape = graph.op("Concat", graph.sizes(x, [0, 1]), graph.sizes(y, range(1, y.rank)), axis=0)
     return graph.op("Reshape", y, shape).with_shape((*x.shape[:2], *y.shape[1:]))

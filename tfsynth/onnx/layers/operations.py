@@ -99,7 +99,8 @@ def _reduction(graph: Graph, operation: Any, x: Value) -> Value:
 
 @_converts("Cast")
 def _cast(graph: Graph, operation: Any, x: Value) -> Value:
-    return graph.cast(x, operation.dtype).with_mask(None)
+    # A cast to the same type returns the very tensor, and so keeps its mask.
+    return x if x.dtype == operation.dtype else graph.cast(x, operation.dtype).with_mask(None)
 
 
 @_converts("Concatenate")

@@ -118,7 +118,7 @@ def _run(
 def _fused_over_real_steps(
     graph: Graph, cell: Cell, x: Value, states: list[Value], mask: Value
 ) -> tuple[Value, list[Value]]:
-    """``sequence_lens`` knows only padding at the end, so move each row's real steps to the front."""
+    """``sequence_lens`` knows only padding at the end, so move the real steps to the front."""
     real = graph.cast(mask, "int64")
     seen = graph.op("CumSum", real, 0)
     lengths = graph.reduce("Sum", real, [0])

@@ -1,0 +1,187 @@
+import os
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+from keras import layers as L
+
+import tfsynth
+from tests.onnx.comparison import FEATURES, assert_matches_keras, chain, session
+from tfsynth.onnx import VerificationError, export, register_converter
+
+
+def small():
+    return chain(L.SimpleRNN(2))
+
+
+def with_converter(converter):
+    class Negate(keras.Layer):
+        def call(self, x):
+            return -x
+
+    register_converter(Negate)(converter)
+    return chain(Negate(name="negate"))
+
+
+def shapes(entries):
+    return {x.name: [d.dim_value or None for d in x.type.tensor_type.shape.dim] for x in entries}
+
+
+def test_the_file_holds_the_returned_model_in_widely_loaded_versions():
+    proto = export(small(), Path("new/folder/model.onnx"))
+    assert onnx.load("new/folder/model.onnx") == proto
+    assert ([(x.domain, x.version) for x in proto.opset_import], proto.ir_version) == (
+        [("", 17)],
+        8,
+    )
+
+
+def test_exporting_twice_gives_the_same_bytes():
+    model = chain(L.Masking(), L.Bidirectional(L.GRU(2)))
+    assert export(model, verify=False) == export(model, verify=False)
+
+
+def test_dict_keys_name_inputs_and_outputs():
+    inputs = {"b/c": keras.Input((2,), dtype="int64"), "a": keras.Input((None, FEATURES))}
+    y = L.Concatenate()([L.GRU(2)(inputs["a"]), L.Dense(1)(inputs["b/c"])])
+    model = keras.Model(inputs, {"y": y, "more": {"same": y}})
+    graph = assert_matches_keras(model).graph
+    assert shapes(graph.input) == {"a": [None, None, FEATURES], "b/c": [None, 2]}
+    assert shapes(graph.output) == {"more_same": [None, 3], "y": [None, 3]}
+
+
+def test_an_input_may_be_an_output_and_a_layer_may_give_several():
+    x = keras.Input((None, FEATURES), name="x")
+    model = keras.Model(x, [x, *L.GRU(2, return_state=True, name="gru")(x)])
+    assert list(shapes(assert_matches_keras(model).graph.output)) == ["x_1", "gru", "gru_1"]
+
+
+def test_a_shared_layer_s_weights_are_stored_once():
+    pair, tower = [keras.Input((None, FEATURES)) for _ in range(2)], chain(L.GRU(7))
+    proto = assert_matches_keras(keras.Model(pair, L.Dot(1)([tower(x) for x in pair])))
+    assert [list(x.dims) for x in proto.graph.initializer].count([1, 21, 7]) == 1
+
+
+def test_a_compiled_model_with_its_own_loss_exports():
+    model = small()
+    model.compile("adam", lambda y, guess: y - guess)
+    assert_matches_keras(model)
+
+
+def test_a_sequential_model_is_not_tied_to_the_batch_that_built_it():
+    model = keras.Sequential([L.SimpleRNN(2)])
+    model(np.zeros((4, 5, FEATURES), "float32"))
+    assert list(shapes(export(model).graph.input).values()) == [[None, 5, FEATURES]]
+
+
+def test_a_signature_fixes_axes():
+    proto = export(small(), input_signature=[tf.TensorSpec((1, 9, FEATURES))])
+    assert shapes(proto.graph.input) == {"x": [1, 9, FEATURES]}
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_the_softmax_trainer_s_model_exports(as_dict):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=64)
+    x = {"a/b": rng.normal(labels[:, None, None], size=(64, 2, 2)).astype("float32"), "n": labels}
+    features = x if as_dict else rng.integers(9, size=(64, 4))
+    model = tfsynth.train_softmax((features, labels), l2=0.1).model
+    run = session(export(model))
+    feed = x if as_dict else {run.get_inputs()[0].name: features}
+    types = {entry.name: entry.type[7:-1].replace("float", "float32") for entry in run.get_inputs()}
+    (got,) = run.run(None, {name: array.astype(types[name]) for name, array in feed.items()})
+    np.testing.assert_allclose(got, model.predict_on_batch(features), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("converter", "error", "message"),
+    [
+        (lambda g, _, x: g.op("Abs", x), VerificationError, "'negate' differs from Keras by"),
+        (lambda g, _, x: g.op("Mul", x, -1.01), VerificationError, "differs from Keras"),
+        (lambda g, _, x: g.op("Log", x), VerificationError, "differs from Keras by nan"),
+        (lambda g, _, x: g.slice(x, 1, slice(1, None)), VerificationError, "has the shape"),
+        (lambda g, _, x: g.op("Negate", x), VerificationError, "not valid ONNX"),
+        (lambda g, _, x: None, TypeError, "must return the results of graph.op"),
+    ],
+)
+def test_a_wrong_graph_raises_and_leaves_the_old_file(converter, error, message):
+    Path("model.onnx").write_text("old")
+    with pytest.raises(error, match=message):
+        export(with_converter(converter), "model.onnx")
+    assert (os.listdir(), Path("model.onnx").read_text()) == (["model.onnx"], "old")
+
+
+def test_a_full_disk_leaves_the_old_file(monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    Path("model.onnx").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*model\.onnx"):
+        export(small(), "model.onnx", verify=False)
+    assert (os.listdir(), Path("model.onnx").read_text()) == (["model.onnx"], "old")
+
+
+@pytest.mark.parametrize("tokens", [False, True])
+def test_verification_notices_a_dropped_mask(tokens):
+    class Pass(keras.Layer):
+        def call(self, x):
+            return x + 0
+
+        def compute_mask(self, inputs, previous_mask):
+            return previous_mask
+
+    register_converter(Pass)(lambda graph, layer, x: x.with_mask(None))
+    first = L.Embedding(5000, 2, mask_zero=True) if tokens else L.Masking(-7.0)
+    with pytest.raises(VerificationError, match="differs"):
+        export(chain(first, Pass(), L.SimpleRNN(2), shape=(None,) if tokens else (None, 2)))
+
+
+def test_verification_uses_the_example():
+    model = with_converter(lambda g, _, x: g.op("Neg", g.op("Clip", x, -100.0, 100.0)))
+    export(model)
+    with pytest.raises(VerificationError, match="differs"):
+        export(model, example=np.full((1, 2, FEATURES), 200))
+
+
+def test_verification_finds_a_length_that_a_wide_convolution_accepts():
+    assert export(chain(L.Conv1D(1, 20), L.GlobalMaxPooling1D()), verify=True).graph.node
+
+
+def test_verification_leaves_a_model_s_state_alone():
+    model = chain(L.SimpleRNN(2, stateful=True), batch=2)
+    before = np.asarray(model(np.ones((2, 3, FEATURES), "float32")))
+    export(model, verify=True)
+    np.testing.assert_array_equal(model.layers[1].states[0], before)
+
+
+def test_onnxruntime_is_needed_only_when_verification_is_demanded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert export(small()).graph.node
+    with pytest.raises(ModuleNotFoundError, match=r"tfsynth\[onnxruntime\]"):
+        export(small(), verify=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"model": "model.keras"}, TypeError, "load_model"),
+        ({"model": keras.Sequential([L.Dense(2)])}, ValueError, "keras.Input"),
+        ({"path": "."}, IsADirectoryError, "is a folder"),
+        ({"path": "s3://bucket/model.onnx"}, ValueError, "local path"),
+        ({"path": 3}, TypeError, "path must be"),
+        ({"opset": 9}, ValueError, "at least"),
+        ({"verify": "no"}, TypeError, "True or False"),
+        ({"input_signature": (1, 2)}, TypeError, "keras.Input"),
+        ({"input_signature": keras.Input((None, 9))}, ValueError, "does not fit"),
+        ({"example": (np.zeros((1, 2, FEATURES)), np.zeros(1))}, ValueError, "no labels"),
+        ({"example": np.zeros((1, 2, 9))}, VerificationError, "Keras cannot run"),
+    ],
+)
+def test_bad_arguments_are_explained(arguments, error, message):
+    with pytest.raises(error, match=message):
+        export(**{"model": small()} | arguments)

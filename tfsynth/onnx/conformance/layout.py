@@ -1,0 +1,48 @@
+"""Writes cases in the layout of ONNX's backend tests."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnx import numpy_helper
+
+from tfsynth.arguments import flag
+from tfsynth.onnx import saving
+from tfsynth.onnx.conformance.case import Case
+from tfsynth.onnx.conformance.catalog import cases
+
+
+def write_cases(folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    """Write each case as ``test_NAME/`` in ``folder``, as ONNX's backend tests are laid out.
+
+    That is ``model.onnx``, the tolerances in ``data.json``, and ``test_data_set_0/`` with an
+    ``input_N.pb`` and ``output_N.pb`` for each tensor. Other files in ``folder`` are left alone.
+
+    >>> sorted(path.name for path in (write_cases("cases") / "test_gru_clip").iterdir())
+    ['data.json', 'model.onnx', 'test_data_set_0']
+    """
+    root, overwrite = saving.local_path(folder=folder), flag(overwrite=overwrite)
+    if root.exists() and not root.is_dir():
+        raise NotADirectoryError(f"{folder} is a file; name a folder for the cases.")
+    contents = {root / path: content for case in cases() for path, content in files(case)}
+    for path, content in contents.items():
+        saving.refuse_to_change(path, content, overwrite)
+    for path, content in contents.items():
+        saving.save(path, content, sync=False)
+    return root
+
+
+def files(case: Case) -> Iterator[tuple[str, bytes]]:
+    """The relative path and content of each file of ``case``."""
+    folder = f"test_{case.name}"
+    yield f"{folder}/model.onnx", case.model.SerializeToString()
+    yield (
+        f"{folder}/data.json",
+        json.dumps(dict.fromkeys(("rtol", "atol"), case.tolerance)).encode(),
+    )
+    outputs = zip((output.name for output in case.model.graph.output), case.expected)
+    for role, tensors in (("input", case.inputs.items()), ("output", outputs)):
+        for index, (name, array) in enumerate(tensors):
+            content = numpy_helper.from_array(array, name).SerializeToString()
+            yield f"{folder}/test_data_set_0/{role}_{index}.pb", content
