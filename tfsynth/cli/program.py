@@ -2,12 +2,13 @@
 
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 import click
 
-from tfsynth.cli.noise import hide_tensorflow_noise
+from tfsynth.cli.noise import hide_tensorflow_noise, plain_warnings
 
 # Each is a module of this package with a click command named `command`.
 COMMANDS = ("convert", "demo", "inspect", "onnx", "recordio", "train", "validate", "write")
@@ -33,10 +34,26 @@ def program() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. Exits 0, 1 for bad data or a failure, or 2 for bad usage."""
     try:
-        with hide_tensorflow_noise():
+        with hide_tensorflow_noise(), plain_warnings():
             program.main(arguments, prog_name="tfsynth")
-    except EXPECTED_ERRORS as error:
-        if os.environ.get("TFSYNTH_TRACEBACK"):
+    except Exception as error:
+        failed_op = getattr(sys.modules.get("tensorflow"), "errors", None)
+        expected = (*EXPECTED_ERRORS, failed_op.OpError) if failed_op else EXPECTED_ERRORS
+        if os.environ.get("TFSYNTH_TRACEBACK") or not isinstance(error, expected):
             raise
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {_message(error)}", err=True)
         sys.exit(1)
+
+
+def _message(error: Exception) -> str:
+    """The error, with the arguments that it advises spelt as flags."""
+    text = str(error)
+    if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
+        text = inside[1]  # It came through a Dataset, which adds a traceback.
+    for name in ("overwrite", "resume", "index"):
+        text = text.replace(f"{name}=True", f"--{name}")
+    return re.sub(r'\b(on_error|dialect|payload)="(\w+)"', _as_flag, text)
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    return f"--{match[1].replace('_', '-')} {match[2]}"

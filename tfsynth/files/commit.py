@@ -176,7 +176,8 @@ class Transaction:
                 return
             found = Marker.load(target)
             if found and (
-                found.id != self.marker.id or (not storage.is_local(target.staging) and found.shared)
+                found.id != self.marker.id
+                or (not storage.is_local(target.staging) and found.shared)
             ):
                 return
             if found and (found.replacing or (self.resumable and self.staging.holds_receipts())):

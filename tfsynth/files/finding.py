@@ -178,7 +178,8 @@ class Finder:
         if (folder.has(name) or os.path.isfile(str(target))) and not storage.is_folder(str(target)):
             siblings = mindrecord_siblings(str(target)) if name[-1].isdigit() else []
             return folder.require(siblings, "its set") if name in siblings else [str(target)]
-        return self._whole_sets(folder, target.shards_among(folder.names), "*")
+        others = (each for each in folder.names if each != name)
+        return self._whole_sets(folder, target.shards_among(others), "*")
 
     def _whole_sets(self, folder: Folder, names: list[str], pattern: str) -> list[str]:
         """These files, once each sibling that the pattern implies is known to be among them."""
@@ -204,8 +205,8 @@ class Finder:
         wanted, folders = storage.split(pattern)[1], defaultdict(list)
         for path in storage.glob(pattern):
             folder, name = storage.split(path)
-            hidden = _OURS.fullmatch(name) or (name[0] == "_" and wanted[0] != "_")
-            if not hidden and not name.endswith(_BESIDE_DATA) and not os.path.isdir(path):
+            hidden = name[0] == "_" and wanted[0] != "_"
+            if not hidden and not is_beside_data(name) and not os.path.isdir(path):
                 folders[folder].append(name)
         if not folders:
             raise FileNotFoundError(f"No record file matches {pattern}.")
@@ -247,6 +248,11 @@ class Finder:
             if names
             else self.paths(folder.join(name))
         )
+
+
+def is_beside_data(path: str) -> bool:
+    """Whether this is an index, a manifest or the like, which a wildcard is not meant to match."""
+    return path.endswith(_BESIDE_DATA) or bool(_OURS.fullmatch(storage.split(path)[1]))
 
 
 def _natural(name: str) -> list[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth import blocks
@@ -21,7 +22,7 @@ def as_batch(layout: Layout, block: Block) -> Any:
 def _joined(values: Any, splits: Any) -> Any:
     if not splits:
         return values
-    if getattr(values, "dtype", None) == object:  # noqa: E721
+    if isinstance(values, np.ndarray) and values.dtype == object:
         values = tf.constant(values, tf.string)
     return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2
+
+.PHONY: demo test test-interop check bench
+
+demo: $(VENV)/has-core
+	$(BIN)/tfsynth demo
+
+test: $(VENV)/has-dev
+	$(PYTEST) --dist loadfile --ignore tests/interop tests tfsynth
+
+# Needs Java 17, PostgreSQL and iproute2, and root for a network namespace; .ci/run sets them up.
+test-interop: $(VENV)/has-peers
+	$(PYTEST) --dist loadgroup tests/interop
+
+check: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-peers
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+
+$(VENV)/has-core: setup.cfg | $(BIN)/uv
+	$(INSTALL) -e . && touch $@
+
+$(VENV)/has-dev: setup.cfg | $(BIN)/uv
+	$(INSTALL) -e ".[dev]" && touch $@
+
+$(VENV)/has-peers: setup.cfg | $(BIN)/uv
+	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient && touch $@

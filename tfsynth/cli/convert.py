@@ -1,0 +1,29 @@
+"""``tfsynth convert SRC DST``"""
+
+from typing import Any
+
+import click
+
+import tfsynth
+from tfsynth.cli import sink_options
+from tfsynth.cli.reader_options import one_or_list
+
+
+@click.command()
+@click.argument("src", nargs=-1, required=True)
+@click.argument("dst")
+@click.option("--source-dialect", type=sink_options.DIALECT, help="The RecordIO dialect of SRC.")
+@click.option("--on-error", type=click.Choice(["raise", "skip"]), default="raise")
+def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values: Any) -> None:
+    """Copy records to another format, or to other shards."""
+    from tfsynth.formats.detection import by_name
+
+    target = values["format"] or getattr(by_name(dst), "name", None)
+    if target != "recordio":  # then a dialect can only be that of the source
+        source_dialect, values["dialect"] = source_dialect or values["dialect"], None
+    options = sink_options.take(values, dst) | values
+    files = tfsynth.convert(one_or_list(src), dst, source_dialect=source_dialect, **options)
+    sink_options.report(files, dst)
+
+
+command.params += sink_options.OPTIONS

@@ -1,0 +1,24 @@
+"""What the commands that read record files share."""
+
+from typing import Any
+
+import click
+
+from tfsynth.cli.sink_options import DIALECT
+
+paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+dialect = click.option("--dialect", type=DIALECT, help="RecordIO: how a record's parts join.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def one_or_list(paths: tuple[str, ...]) -> str | list[str]:
+    """A shell turns a glob into several paths, among which indexes and manifests are not meant."""
+    from tfsynth.files.finding import is_beside_data
+
+    return paths[0] if len(paths) == 1 else [path for path in paths if not is_beside_data(path)]
+
+
+def description(files: Any) -> dict[str, Any]:
+    """A ``FileSet`` as JSON values."""
+    keys = ("paths", "format", "payload", "compression", "records", "bytes")
+    return {key: getattr(files, key) for key in keys} | {"schema": files.schema.to_dict()}

@@ -1,0 +1,33 @@
+"""``tfsynth recordio FILE``"""
+
+import click
+
+import tfsynth
+
+_COUNT = click.IntRange(1)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--dimension", type=_COUNT, default=65536)
+@click.option("--classes", type=_COUNT, default=2)
+@click.option("--num-records", type=click.IntRange(0), default=4)
+@click.option("--data-feature-name", default="data")
+@click.option("--multipart", is_flag=True, help="Cut each record into three parts.")
+@click.option("--seed", type=click.IntRange(0), help="By default each run draws new samples.")
+@click.argument("file")
+def command(
+    file: str,
+    dimension: int,
+    classes: int,
+    num_records: int,
+    data_feature_name: str,
+    multipart: bool,
+    seed: int | None,
+) -> None:
+    """Build and validate a RecordIO file of Gaussian classes, as tfsynth.compat does."""
+    compat = tfsynth.compat
+    compat.build_record_file(
+        file, num_records, dimension, classes, data_feature_name, multipart, seed=seed
+    )
+    compat.validate_record_file(file, dimension, data_feature_name)
+    click.echo(f"Wrote and validated {num_records:,} records in {file}.")

@@ -1,0 +1,31 @@
+"""``tfsynth validate PATH``"""
+
+import json
+
+import click
+
+import tfsynth
+from tfsynth.cli import reader_options
+
+
+@click.command()
+@reader_options.paths
+@click.option("--schema", metavar="FILE", help="A JSON schema that each record must keep to.")
+@reader_options.dialect
+@reader_options.as_json
+def command(paths: tuple[str, ...], schema: str | None, dialect: str | None, as_json: bool) -> None:
+    """Check every record. Exits 1 at the first fault."""
+    try:
+        files = tfsynth.validate(reader_options.one_or_list(paths), schema=schema, dialect=dialect)
+    except (ValueError, OSError) as error:
+        if as_json:
+            where = {key: getattr(error, key, None) for key in ("path", "record", "offset")}
+            click.echo(json.dumps({"valid": False, "error": str(error), **where}))
+        raise
+    if as_json:
+        click.echo(json.dumps({"valid": True, **reader_options.description(files)}))
+    else:
+        count = (
+            f"{len(files.paths):,} {files.format} {'file' if len(files.paths) == 1 else 'files'}"
+        )
+        click.echo(f"OK: {files.records:,} records in {count}.")

@@ -1,0 +1,97 @@
+"""``tfsynth write SOURCE ... PATH``"""
+
+import copy
+import inspect
+from typing import Any
+
+import click
+
+import tfsynth
+from tfsynth.cli import sink_options, source_options
+
+
+def _sources() -> dict[str, str]:
+    """By command, the name of its class: any public class that has a function of its name."""
+    classes = {name.lower(): name for name in tfsynth.__all__ if name[0].isupper()}
+    functions = (name for name in tfsynth.__all__ if name.islower())
+    return {
+        name.replace("_", "-"): classes[name.replace("_", "")]
+        for name in functions
+        if name.replace("_", "") in classes
+    }
+
+
+class _Sources(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_sources())
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        # Their summaries would cost the import of TensorFlow.
+        with formatter.section("Sources"):
+            formatter.write_text(", ".join(self.list_commands(ctx)))
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if found := _sources().get(name.replace("_", "-")):
+            return _command(name, getattr(tfsynth, found))
+        if not ctx.resilient_parsing:
+            from tfsynth.arguments import suggestion
+
+            raise click.UsageError(f"There is no source {name!r}.{suggestion(name, _sources())}")
+        return None
+
+
+def _table_options() -> dict[str, click.Option]:
+    """By their own names. Those that a sink also has get the prefix ``--csv-``."""
+    from tfsynth.cli.table_options import OPTIONS
+
+    found, taken = {}, {option.name for option in sink_options.OPTIONS}
+    for option in OPTIONS:
+        found[option.name or ""] = renamed = copy.copy(option)
+        if option.name in taken:
+            renamed.name, renamed.opts = f"csv_{option.name}", [f"--csv-{option.name}"]
+    return found
+
+
+def _command(name: str, source: type) -> click.Command:
+    own = source_options.parameters(source)
+    reads = [parameter.name for parameter in own if isinstance(parameter, click.Argument)]
+    table = _table_options() if reads == ["table"] else {}
+    for option in own if table else []:
+        if option.name == "size" and isinstance(option, click.Option):
+            option.help = "[default: the number of rows]"
+
+    def run(path: str, **values: Any) -> None:
+        options = sink_options.take(values, path)
+        settled = {name: values.pop(option.name or "") for name, option in table.items()}
+        typed = click.get_current_context().get_parameter_source
+        given = {
+            k: v for k, v in values.items() if typed(k) == click.core.ParameterSource.COMMANDLINE
+        }
+        if table:
+            from tfsynth.cli.table_options import open_table
+
+            given["table"] = open_table(given["table"], settled)
+        try:
+            data = source(**given)
+        except (TypeError, ValueError) as error:
+            if reads:  # then the fault may be the data's
+                raise
+            raise click.UsageError(str(error)) from None
+        with sink_options.spark_session(options.pop("spark", None)) as session:
+            files = tfsynth.write(data, path, spark=session, **options)
+        sink_options.report(files, path, partial="only" in options)
+
+    parameters = [*own, *table.values(), click.Argument(["path"])]
+    parameters += sink_options.OPTIONS + sink_options.PARALLEL_OPTIONS
+    summary = (inspect.getdoc(source) or "").partition("\n\n")[0].replace("``", "")
+    return click.Command(name, callback=run, params=parameters, help=summary)
+
+
+@click.group(cls=_Sources, subcommand_metavar="SOURCE [OPTIONS] PATH")
+def command() -> None:
+    """Write a source to record files, or with the path - to a pipe.
+
+    \b
+    tfsynth write gaussian --dimension 16 --size 1e6 --shards 8 data/train.tfrecord
+    tfsynth write gaussian --help
+    """

@@ -1,0 +1,23 @@
+"""A file that is no set of records, replaced safely."""
+
+import uuid
+from typing import Any
+
+from tfsynth.files import storage
+from tfsynth.files.locks import Lock
+from tfsynth.files.staging import GATE, Staging
+from tfsynth.files.target import Target
+
+
+def save(path: Any, data: bytes) -> None:
+    """The file appears whole or not at all."""
+    target = Target.of(storage.as_text(path))
+    staging = Staging(target, uuid.uuid4().hex)
+    storage.make_folder(target.folder)
+    with Lock(target.staged(GATE)):
+        try:
+            storage.make_folder(target.staging)
+            staging.save(data, str(target))
+            storage.remove(target.beside(target.manifest_name))
+        finally:
+            staging.clear()
