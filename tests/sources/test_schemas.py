@@ -197,6 +197,24 @@ def test_a_field_does_not_depend_on_the_others(varying):
     assert_same_records([records["text"], records["boxes"]], [varying["text"], varying["boxes"]])
 
 
+def test_fields_that_are_drawn_together_get_the_values_that_they_get_alone():
+    def columns(n):
+        return {
+            f"real{n}": {"type": "float64", "low": n / 7, "high": 3 + n},
+            f"normal{n}": {"type": "float64", "mean": n / 3, "std": 0.3 + n},
+            f"single{n}": {"type": "float32", "mean": n / 3, "std": 0.3 + n},
+            f"integer{n}": {"type": "int64", "low": -n, "high": 10 ** (3 * n + 1)},
+            f"bell{n}": {"type": "int16", "mean": n, "std": 5 + n},
+            f"code{n}": {"type": "int8", "choices": range(n, 2 * n + 2), "present": 0.5 + n / 20},
+            f"kind{n}": {"type": "string", "choices": [*"abcdefg"[n:]], "weights": range(n, 7)},
+        }
+
+    together = FromSchema({k: v for n in range(5) for k, v in columns(n).items()}).records(0, 500)
+    alone = FromSchema(columns(2)).records(0, 500)
+    assert_same_records({name: together[name] for name in alone}, alone)
+    assert abs(np.corrcoef(together["real0"], together["real1"])[0, 1]) < 0.15
+
+
 def test_minus_one_is_seq_length_and_a_label_stands_apart():
     schema = {
         "ids": {"type": "int32", "shape": [-1]},

@@ -81,6 +81,7 @@ def _of_data(thing: Any, records: int, batched: bool | None) -> Likeness:
     ):
         return streams.batches_likeness([thing], records)
 
+    # Imported late, so that imitating a model loads no file or table code.
     from .. import tables
     from . import stored
 
@@ -91,7 +92,7 @@ def _of_data(thing: Any, records: int, batched: bool | None) -> Likeness:
     wrap = " Wrap a layer in a keras.Model." if isinstance(thing, keras.Layer) else ""
     raise TypeError(
         "Only a Keras model, the path of record files, a tf.data.Dataset, a Sequence, arrays or a "
-        f"table can be imitated; got a {type(thing).__name__}.{wrap}"
+        f"table can be imitated; got {type(thing).__name__}.{wrap}"
     )
 
 

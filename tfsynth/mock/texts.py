@@ -143,24 +143,26 @@ def _split_header(value: bytes) -> tuple[bytes, str, int] | None:
 def _packed_numbers(data: bytes, unit: int) -> dict[str, Any]:
     """The type that makes sense of raw bytes, so that a mock decodes to no NaN or huge id."""
     for kind in ("int64", "int32", "float32", "float64"):
-        if unit % np.dtype(kind).itemsize:
-            continue
-        numbers = np.frombuffer(data, kind)
-        if kind in types.INTEGERS:
-            plausible = bool(numbers.min() > -(1 << 23) and numbers.max() < 1 << 23)
-        else:
-            with np.errstate(invalid="ignore"):
-                sizes = np.abs(numbers[numbers != 0])
-                plausible = bool((sizes < 1e12).all() and (sizes > 1e-30).all())
-            # Round float64 numbers, read as float32, alternate with zeros.
-            plausible &= kind == "float64" or unit % 8 > 0 or bool(numbers[::2].any())
-            plausible &= not _looks_like_pixels(data)
-        if plausible and numbers.any():
-            return {"holds": kind} | describe_range(numbers, kind)
+        if unit % np.dtype(kind).itemsize == 0 and _is_plausible(data, kind, unit):
+            return {"holds": kind} | describe_range(np.frombuffer(data, kind), kind)
     octets = np.frombuffer(data, np.uint8)
     if octets.min() == 0 and octets.max() == 255:
         return {}
     return {"holds": "uint8", "low": int(octets.min()), "high": int(octets.max()) + 1}
+
+
+@np.errstate(invalid="ignore")
+def _is_plausible(data: bytes, kind: str, unit: int) -> bool:
+    numbers = np.frombuffer(data, kind)
+    sizes = np.abs(numbers[numbers != 0].astype(np.float64))
+    if not sizes.size:
+        return False
+    if kind in types.INTEGERS:
+        return bool(sizes.max() < 1 << 23)
+    # Round float64 numbers, read as float32, alternate with zeros.
+    if kind == "float32" and unit % 8 == 0 and not numbers[::2].any():
+        return False
+    return bool(((sizes > 1e-30) & (sizes < 1e12)).all()) and not _looks_like_pixels(data)
 
 
 def _looks_like_pixels(data: bytes) -> bool:

@@ -1,18 +1,28 @@
 """Draws all the fields of a schema, padded, and then cuts them to their lengths."""
 
+import contextlib
+import hashlib
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth.random import Random
 from tfsynth.schema import Field, Schema, types
-from tfsynth.sources.field_numbers import draw_numbers, draw_presence
+from tfsynth.sources.field_numbers import CHANCE_STEPS, draw_choices, draw_numbers, method
 from tfsynth.sources.field_texts import draw_sizes, draw_text, join_text
 
-# `parts` has the padded values. `lengths` has, by axis, the lengths along each axis that varies.
-Padded = dict[str, Any]
+# "parts" has each field's padded values, and "lengths" its lengths along each axis that varies.
+# "shared" and "held" have the values and the presence of several fields at once, by their names.
+Padded = dict[str, dict[Any, Any]]
+
+# Fields of up to this many values are drawn together. Larger ones are not worth the extra copy.
+_SMALL = 8
 
 
 @dataclass(frozen=True)
@@ -30,12 +40,50 @@ class Drawing:
         self._extents: dict[str, _Extent] = {}
         self._parts: dict[str, list[tf.Tensor]] = {}
 
-    def padded(self, name: str) -> Padded:
-        """One field as dense tensors, for ``cut``."""
-        try:
-            return {"parts": self._values(name), "lengths": self._extent(name).lengths}
-        except ValueError as error:
-            raise ValueError(f"Field {name!r}: {error}") from None
+    def padded(self) -> Padded:
+        """All the fields as dense tensors, for ``cut``."""
+        groups: dict[Any, tuple[str, ...]] = {}
+        for name, field in self._schema.items():
+            with _about(name):
+                shape = self._extent(name).shape
+                if math.prod(shape) <= _SMALL and _is_plain(field):
+                    key = field.type, method(field), *shape
+                    groups[key] = (*groups.get(key, ()), name)
+        padded: Padded = {"parts": {}, "lengths": {}, "shared": {}, "held": {}}
+        for names in groups.values():
+            fields, shape = [self._schema[name] for name in names], self._extent(names[0]).shape
+            draw = draw_choices if fields[0].type in types.TEXT else draw_numbers
+            padded["shared"][names] = draw(self._streams(names), fields, shape)
+        shared = _apart(padded["shared"])
+        self._parts |= {name: [values] for name, values in shared.items()}
+        for name, field in self._schema.items():
+            with _about(name):
+                if name not in shared:
+                    padded["parts"][name] = self._values(name)
+                if field.length or field.length_of or field.steps:
+                    padded["lengths"][name] = self._extent(name).lengths
+                elif field.present < 1:
+                    padded["held"] = self._presence
+        return padded
+
+    def _streams(self, names: Sequence[str]) -> Random:
+        """A stream with an axis for the names, along which each has its own key."""
+        digests = (hashlib.sha256(name.encode(errors="surrogatepass")).digest() for name in names)
+        labels = np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
+        return self._rng.at(self._rng.index[:, None]).fold(labels[None])
+
+    @cached_property
+    def _held(self) -> dict[str, tf.Tensor]:
+        return _apart(self._presence)
+
+    @cached_property
+    def _presence(self) -> dict[tuple[str, ...], tf.Tensor]:
+        """1 where an optional field is present. Tied fields share a draw, and so their absences."""
+        names = [name for name, field in self._schema.items() if field.present < 1]
+        rng = self._streams([self._leader(name) for name in names])
+        limits = [round(self._schema[name].present * CHANCE_STEPS) for name in names]
+        held = rng.integers("present", high=CHANCE_STEPS) < np.array(limits, np.int64)
+        return {tuple(names): tf.cast(held, tf.int32)}
 
     def _field(self, name: str) -> Field:
         """The field, with ``seq_length`` for -1 in its pairs."""
@@ -58,7 +106,7 @@ class Drawing:
             elif field.count_of:
                 self._parts[name] = [self._count(field, field.count_of)]
             else:
-                self._parts[name] = [draw_numbers(rng, field, shape, self._floor(field, shape))]
+                self._parts[name] = [draw_numbers(rng, [field], shape, self._floor(field, shape))]
         return self._parts[name]
 
     def _count(self, field: Field, other: str) -> tf.Tensor:
@@ -81,7 +129,7 @@ class Drawing:
         return self._extents[name]
 
     def _measure(self, name: str, field: Field) -> _Extent:
-        rng, lengths = self._rng.fold(name), {}
+        lengths = {}
         shape = [self._seq_length if size < 0 else size for size in field.shape]
         axis = field.shape.index(-1) if -1 in field.shape else 0
         if field.steps or field.present < 1:
@@ -90,11 +138,11 @@ class Drawing:
             if isinstance(field.steps, str):
                 lengths[0], most = self._tied_lengths(field.steps)
             else:
-                lengths[0], most = draw_sizes(rng, "steps", [], field.steps)
+                lengths[0], most = draw_sizes(self._rng.fold(name), "steps", [], field.steps)
             shape, axis = [most, *shape], axis + 1
             lengths[1] = self._full(shape, 1)
         if field.length:
-            each = shape[:1] if field.steps else []
+            rng, each = self._rng.fold(name), shape[:1] if field.steps else []
             sizes, shape[axis] = draw_sizes(rng, "length", each, field.length, field.multiple)
             lengths[axis] = self._spread(sizes, shape[:axis])
         elif field.length_of:
@@ -103,8 +151,7 @@ class Drawing:
             if self._extent(field.length_of).lengths:
                 lengths[axis] = self._spread(sizes * field.multiple, shape[:axis])
         if field.present < 1:
-            held = draw_presence(self._rng.fold(self._leader(name)), field.present)
-            lengths[0] = tf.where(held, lengths.get(0, shape[0]), 0)
+            lengths[0] = self._held[name] * lengths.get(0, shape[0])
         return _Extent(shape, lengths, 0 if field.steps else axis)
 
     def _tied_lengths(self, name: str) -> tuple[tf.Tensor, int]:
@@ -120,7 +167,6 @@ class Drawing:
         return sizes, most
 
     def _leader(self, name: str) -> str:
-        """Tied fields share one draw of presence, so that they are absent together."""
         field = self._schema[name]
         other = field.steps if isinstance(field.steps, str) else field.length_of
         return name if other is None else self._leader(other)
@@ -133,9 +179,39 @@ class Drawing:
         return tf.broadcast_to(sizes, [sizes.shape[0], *shape])
 
 
-def cut(field: Field, padded: Padded) -> Any:
-    """The field as it is delivered: without its padding, and with its text joined."""
-    parts, lengths = list(padded["parts"]), dict(padded["lengths"])
+def _is_plain(field: Field) -> bool:
+    """Whether the field is one draw, which needs no other field's values."""
+    if field.type not in types.TEXT:
+        return not (field.count_of or field.at_least)
+    return bool(field.choices and not field.words and not method(field).endswith("rows"))
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Field {name!r}: {error}") from None
+
+
+def _apart(groups: dict[tuple[str, ...], tf.Tensor]) -> dict[str, tf.Tensor]:
+    pairs = (zip(names, tf.unstack(tensor, axis=1)) for names, tensor in groups.items())
+    return dict(itertools.chain.from_iterable(pairs))
+
+
+def cut(schema: Schema, padded: Padded) -> dict[str, Any]:
+    """The fields as they are delivered: apart, without their padding, and with text joined."""
+    shared, held, fields = _apart(padded["shared"]), _apart(padded["held"]), {}
+    for name, field in schema.items():
+        parts = [shared[name]] if name in shared else padded["parts"][name]
+        lengths = dict(padded["lengths"].get(name, {}))
+        if name in held and not lengths:
+            lengths[0] = held[name] * parts[0].shape[1]
+        fields[name] = _cut_field(field, parts, lengths)
+    return fields
+
+
+def _cut_field(field: Field, parts: list[tf.Tensor], lengths: dict[int, tf.Tensor]) -> Any:
     levels = []
     for axis in range(max(lengths, default=-1) + 1):
         size, own = parts[0].shape[1], lengths.pop(axis, None)

@@ -34,18 +34,18 @@ def draw_text(rng: Random, field: Field, shape: Sequence[int]) -> list[tf.Tensor
         return [_pixels(rng, field, shape, *field.image_shape)]
     if field.words:
         counts, most = draw_sizes(rng, "words", shape, field.words)
-        return [draw_choices(rng, field, [*shape, most]), counts]
+        return [draw_choices(rng, [field], [*shape, most]), counts]
     if field.choices and isinstance(field.choices[0], tuple):
         width = shape[-1]
-        return [draw_choices(rng, field, shape)[..., None] * width + tf.range(width)]
+        return [draw_choices(rng, [field], shape)[..., None] * width + tf.range(width)]
     if field.choices:
-        return [draw_choices(rng, field, shape)]
+        return [draw_choices(rng, [field], shape)]
     unit = types.numpy_type(field.holds or "uint8").itemsize
     multiple = math.lcm(unit, 1 if field.length or field.length_of else field.multiple)
     sizes, most = draw_sizes(rng, "nbytes", shape, field.nbytes or _DEFAULT_BYTES, multiple)
     padded = [*shape, most // unit]
     if field.holds:
-        return [draw_numbers(rng, field, padded), sizes]
+        return [draw_numbers(rng, [field], padded), sizes]
     if field.type == "bytes" and not field.alphabet:
         return [rng.integers("values", padded, high=256, dtype=tf.uint8), sizes]
     letters = np.frombuffer((field.alphabet or string.ascii_lowercase).encode(), np.uint8)
@@ -81,7 +81,7 @@ def _pixels(
 ) -> tf.Tensor:
     """A patchwork of colours, which encodes faster and smaller than noise does."""
     rows, columns = min(height, _IMAGE_CELLS), min(width, _IMAGE_CELLS)
-    cells = draw_numbers(rng, field, [*shape, rows, columns, channels])
+    cells = draw_numbers(rng, [field], [*shape, rows, columns, channels])
     strips = tf.gather(cells, np.arange(width) * columns // width, axis=len(shape) + 2)
     return tf.gather(strips, np.arange(height) * rows // height, axis=len(shape) + 1)
 

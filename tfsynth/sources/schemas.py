@@ -13,6 +13,9 @@ from tfsynth.sources.field_plans import Drawing, cut
 from tfsynth.sources.options import Options
 from tfsynth.sources.source import Batch, Source
 
+# To separate fields that were drawn together, XLA compiles their draw again for each of them.
+_MOST_COMPILED_APART = 3
+
 
 class FromSchema(Source):
     """Random records with the fields of a schema: a dict, or ``(the others, label)``.
@@ -44,8 +47,7 @@ class FromSchema(Source):
         self._structure: Any = others if label is None else (others, self.label)
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
-        drawing = Drawing(self.schema, self.seq_length, rng)
-        padded = {name: drawing.padded(name) for name in self.schema}
+        padded = Drawing(self.schema, self.seq_length, rng).padded()
         return padded if self.finishes else self._arranged(padded)
 
     def finish(self, block: Batch) -> Batch:
@@ -53,7 +55,8 @@ class FromSchema(Source):
 
     @property
     def finishes(self) -> bool:
-        return any(field.ragged or field.type in types.TEXT for field in self.schema.values())
+        is_dense = not any(f.ragged or f.type in types.TEXT for f in self.schema.values())
+        return not is_dense or len(self.schema) > _MOST_COMPILED_APART
 
     def own_arguments(self) -> dict[str, Any]:
         # The schema itself, and not its file, which may have changed since.
@@ -63,8 +66,7 @@ class FromSchema(Source):
         return self.own_arguments() | {"schema": self.schema.to_dict()}
 
     def _arranged(self, padded: Batch) -> Batch:
-        fields = {name: cut(field, padded[name]) for name, field in self.schema.items()}
-        return arrange(self._structure, fields)
+        return arrange(self._structure, cut(self.schema, padded))
 
     def _label_name(self, label: Any) -> str:
         names = list(self.schema)
