@@ -1,0 +1,105 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from matplotlib import pyplot
+
+import tfsynth
+from tfsynth.channels import ErrorRates
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def panels(thing, **options):
+    """The axes by title, of a figure that has been rendered."""
+    figure = tfsynth.plot(thing, **options)
+    figure.savefig(io.BytesIO(), format="raw", dpi=30)
+    return {axes.get_title(): axes for axes in figure.axes if axes.get_label() != "<colorbar>"}
+
+
+def bars(axes):
+    return {round(bar.get_center()[0]): bar.get_height() for bar in axes.patches}
+
+
+def test_labelled_vectors_are_the_same_scatter_from_a_source_a_dataset_and_files():
+    source = tfsynth.Gaussian(4, 3, size=100)
+    x, y = source.records(0, 70)
+    files = tfsynth.write(source, "train.tfrecord", shards=2)
+    for thing in [source, source.dataset(), files, "train.tfrecord", (x, y)]:
+        drawn = panels(thing, records=70)
+        for label, points in enumerate(drawn["x"].collections):
+            np.testing.assert_array_equal(points.get_offsets(), x[y == label, :2])
+        assert bars(drawn["y"]) == dict(enumerate(np.bincount(y)))
+    assert source.epoch == 0
+
+
+def test_images_are_shown_with_their_labels_also_when_encoded():
+    x, y = tfsynth.Images((8, 12, 3), size=5)[0]
+    encoded = tf.stack([tf.io.encode_png(image) for image in x])
+    for batch in [(x, y), {"x": encoded, "label": y}]:
+        axes = panels([batch])["x"]
+        np.testing.assert_allclose([image.get_array() for image in axes.images], x / 255)
+        assert [text.get_text() for text in axes.texts] == list(map(str, y))
+
+
+def test_each_kind_of_field_gets_its_panel():
+    steps = np.arange(18).reshape(3, 3, 2)
+    batch = {
+        "ids": tf.ragged.constant([[1, 2], [], [3, 4]]),
+        "optional": tf.ragged.constant([[7], [], [7]]),
+        "nested": tf.ragged.constant([[[1], [2, 3]], [], [[4]]]),
+        "steps": steps,
+        "bits": np.eye(3, dtype=bool),
+        "score": tf.constant([0.5, np.nan, np.inf], tf.bfloat16),
+        "huge": np.array([0, 2**64 - 1, 5], np.uint64),
+        r"$\bad{$": np.array([rb"$\worse{$", b"\xff\xd8\xff broken", rb"$\worse{$"], object),
+    }
+    drawn = panels([batch])
+    assert bars(drawn["ids"]) == {0: 1, 2: 2} and bars(drawn["optional"]) == {7: 2}
+    assert bars(drawn["nested"]) == {0: 1, 1: 1, 3: 1}
+    np.testing.assert_array_equal(drawn["steps"].images[0].get_array(), steps[0].T)
+    np.testing.assert_array_equal(drawn["bits"].images[0].get_array(), np.eye(3))
+    assert drawn["score"].get_xlabel() == "value (2 not finite)"
+    assert sum(bar.get_height() for bar in drawn["huge"].patches) == 3
+    assert [bar.get_width() for bar in drawn[r"\$\bad{\$"].patches] == [2, 1]
+
+
+def test_endless_data_and_many_fields_are_cut_short():
+    fields = tf.data.Dataset.from_tensors({f"f{number}": [1] * 7 for number in range(13)})
+    figure = tfsynth.plot(fields.repeat(), records=20)
+    assert figure.get_suptitle() == "The first 12 of 13 fields"
+    assert [bars(axes) for axes in figure.axes] == [{1: 20}] * 12
+
+
+def test_a_training_result_shows_its_loss_and_confusion():
+    result = tfsynth.train_softmax(([[0.0], [1], [2], [3], [4]], [0, 0, 1, 0, 1]))
+    loss, confusion = panels(result).values()
+    assert list(loss.lines[0].get_ydata()) == result.history["loss"]
+    assert [int(text.get_text()) for text in confusion.texts] == list(result.confusion.flat)
+
+
+def test_error_rates_are_curves_and_no_errors_is_an_upper_bound():
+    rates = ErrorRates(np.array([4.0, 0.0, 8.0]), np.array([10, 100, 0]), blocks=1000)
+    (axes,) = panels({"ours": rates}).values()
+    curve, bound = (line.get_xydata().tolist() for line in axes.lines)
+    assert curve == [[0, 0.1], [4, 0.01]] and bound == [[8, rates.high[2]]]
+    assert axes.get_yscale() == "log" and axes.get_legend().texts[0].get_text() == "ours"
+    assert panels(rates)[""].get_legend() is None
+
+
+def test_what_cannot_be_drawn_is_named(monkeypatch):
+    with pytest.raises(TypeError, match="Cannot plot a int"):
+        tfsynth.plot(3)
+    with pytest.raises(ValueError, match="Batch it first"):
+        tfsynth.plot(tf.data.Dataset.range(5))
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tfsynth.plot("absent.tfrecord")
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ModuleNotFoundError, match=r"tfsynth\[plot\]"):
+        tfsynth.plot(3)

@@ -1,0 +1,63 @@
+"""Panels for a training result and for error rates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfsynth.channels import ErrorRates
+from tfsynth.plotting.panels import Panel, label, whole_ticks
+from tfsynth.softmax import SoftmaxResult
+
+_MOST_NAMED_CLASSES = 10
+
+
+def softmax_panels(result: SoftmaxResult) -> list[Panel]:
+    """The training loss, and the confusion table."""
+
+    def loss(axes: Any) -> None:
+        axes.plot(result.history["step"], result.history["loss"], label="while training")
+        axes.axhline(result.loss, color="0.4", ls="--", label=f"final, {result.evaluated_on} data")
+        axes.set(title="Loss", xlabel="step", ylabel="nats", ylim=(0, None))
+        whole_ticks(axes.xaxis)
+        axes.legend()
+
+    def confusion(axes: Any) -> None:
+        counts = result.confusion
+        image = axes.imshow(counts, cmap="Blues", vmin=0)
+        title = f"Accuracy {result.accuracy:.1%} (majority {result.majority:.1%})"
+        axes.set(title=title, xlabel="predicted", ylabel="true")
+        if len(counts) > _MOST_NAMED_CLASSES:
+            axes.figure.colorbar(image, label="records")
+            whole_ticks(axes.xaxis, axes.yaxis)
+            return
+        names = [label(name) for name in result.class_names]
+        slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > 24 else {}
+        axes.set_xticks(range(len(names)), names, **slant)
+        axes.set_yticks(range(len(names)), names)
+        size = 10 if len(counts) <= 4 else 6
+        for (row, column), count in np.ndenumerate(counts):
+            color = "white" if count > counts.max() / 2 else "black"
+            axes.text(column, row, count, ha="center", va="center", color=color, size=size)
+
+    return [loss, confusion]
+
+
+def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
+    """One curve each, in its confidence band. A point with no errors shows its upper bound."""
+
+    def draw(axes: Any) -> None:
+        for name, rates in curves.items():
+            order = np.argsort(rates.ebno_db)
+            seen, clean = order[rates.errors[order] > 0], order[rates.errors[order] == 0]
+            levels = rates.ebno_db[seen]
+            (line,) = axes.plot(levels, rates.rate[seen], "o-", markersize=4, label=label(name))
+            color = line.get_color()
+            axes.fill_between(levels, rates.low[seen], rates.high[seen], color=color, alpha=0.2)
+            axes.plot(rates.ebno_db[clean], rates.high[clean], "v", color=color, fillstyle="none")
+        axes.set(xlabel="Eb/N0 (dB)", ylabel="block error rate", yscale="log")
+        axes.grid(alpha=0.3)
+        if axes.get_legend_handles_labels()[1]:
+            axes.legend()
+
+    return [draw]
