@@ -17,7 +17,8 @@ from benchmarks.harness import Row, race
 
 PEER = '`model.export(format="onnx")`'
 UNITS, STEPS, FEATURES = 128, 100, 64
-# The layers of each model, and the target for its latency at batch 1.
+# The layers of each model, and the target for its latency at batch 1. The peer fuses a plain
+# LSTM too, so the target there is to be level: the same node, within the noise of timing.
 MODELS = {
     "LSTM": (lambda: [layers.LSTM(UNITS)], 0.9),
     "GRU": (lambda: [layers.GRU(UNITS)], 3),

@@ -127,18 +127,15 @@ def test_a_full_disk_leaves_the_old_file(monkeypatch):
 
 
 @pytest.mark.parametrize("tokens", [False, True])
-def test_verification_notices_a_dropped_mask(tokens):
-    class Pass(keras.Layer):
-        def call(self, x):
-            return x + 0
+def test_verification_notices_an_ignored_mask(tokens):
+    class FillPadding(keras.Layer):
+        def call(self, x, mask=None):
+            return x if mask is None else keras.ops.where(mask[..., None], x, 1.0)
 
-        def compute_mask(self, inputs, previous_mask):
-            return previous_mask
-
-    register_converter(Pass)(lambda graph, layer, x: x.with_mask(None))
+    register_converter(FillPadding)(lambda graph, layer, x, mask: x)
     first = L.Embedding(5000, 2, mask_zero=True) if tokens else L.Masking(-7.0)
     with pytest.raises(VerificationError, match="differs"):
-        export(chain(first, Pass(), L.SimpleRNN(2), shape=(None,) if tokens else (None, 2)))
+        export(chain(first, FillPadding(), shape=(None,) if tokens else (None, 2)))
 
 
 def test_verification_uses_the_example():

@@ -70,7 +70,7 @@ def test_other_layers_go_through_tf2onnx_and_the_rest_stays_fused(name):
     assert is_fused(assert_matches_keras(chain(*AROUND_FUSED[name]())))
 
 
-@pytest.mark.parametrize("opset", [17, 21])
+@pytest.mark.parametrize("opset", [17, 19])
 def test_a_custom_cell_becomes_a_loop(opset):
     model = chain(L.Masking(), L.RNN(DoubledCell(2), return_sequences=True), L.GRU(2))
     assert {"Loop", "GRU"} <= set(operators(assert_matches_keras(model, opset=opset)))

@@ -66,6 +66,7 @@ def test_convolution_and_pooling_pad_as_keras_does(steps):
     assert_matches_keras(side_by_side(layers, (steps, FEATURES)), sizes=((2, 7), (1, 8), (2, 9)))
 
 
+@pytest.mark.skipif(tf.__version__ < "2.17", reason="Keras cannot run these on a CPU there")
 def test_channels_may_come_first():
     first = {"data_format": "channels_first"}
     layers = [
@@ -100,14 +101,15 @@ def test_masks_pass_through_the_layers_that_keras_lets_them():
     layers = [L.Dense(2), L.Dropout(0.5), L.SpatialDropout1D(0.5), L.GaussianNoise(1.0), L.ReLU()]
     layers += [L.GaussianDropout(0.5), L.AlphaDropout(0.5), L.Identity(), L.LayerNormalization()]
     layers += [L.BatchNormalization(), L.Conv1D(2, 1), L.TimeDistributed(L.Dense(2))]
-    layers += [lambda x: ops.cast(x, "float32"), lambda x: x[:], lambda x: x * 2]
+    layers += [lambda x: ops.cast(x, "float32"), lambda x: x[:, :], lambda x: x * 2]
     layers += [L.Reshape((-1, FEATURES)), keras.Sequential([L.Dense(2)]), chain(L.Dense(2))]
     assert_matches_keras(side_by_side(map(pooled, layers), before=L.Masking()))
 
 
 @pytest.mark.parametrize("masks", ["none", "first", "second", "both"])
 def test_merges_treat_masks_as_keras_does(masks):
-    x = keras.Input((None, FEATURES))
+    size = 5 if keras.__version__.startswith("3.5.") else None  # it cannot join dynamic masks
+    x = keras.Input(batch_shape=(size, size, FEATURES))
     pair = [x, x[:, ::-1]]
     for index, name in enumerate(["first", "second"]):
         masked = L.Masking()(pair[index]) if masks in (name, "both") else pair[index]

@@ -73,4 +73,4 @@ def architecture(seed):
 @pytest.mark.usefixtures("without_tf2onnx")
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_architecture_matches_keras(seed):
-    assert_matches_keras(architecture(seed), fuse_masks=seed % 4 > 0, opset=(17, 15, 21)[seed % 3])
+    assert_matches_keras(architecture(seed), fuse_masks=seed % 4 > 0, opset=(17, 15, 19)[seed % 3])

@@ -16,7 +16,8 @@ def test_onnx_s_loader_reads_the_folder():
     assert len(found) == len(cases())
     for case in cases():
         test = found[f"test_{case.name}"]
-        assert (test.rtol, test.atol) == (case.tolerance, case.tolerance)
+        if onnx.__version__ >= "1.24":  # older loaders may keep their own tolerances
+            assert (test.rtol, test.atol) == (case.tolerance, case.tolerance)
         assert onnx.load(Path(test.model_dir, "model.onnx")) == case.model
         for role, arrays in (("input", case.inputs.values()), ("output", case.expected)):
             for index, array in enumerate(arrays):

@@ -100,7 +100,8 @@ def _reduction(graph: Graph, operation: Any, x: Value) -> Value:
 @_converts("Cast")
 def _cast(graph: Graph, operation: Any, x: Value) -> Value:
     # A cast to the same type returns the very tensor, and so keeps its mask.
-    return x if x.dtype == operation.dtype else graph.cast(x, operation.dtype).with_mask(None)
+    dtype = "float32" if operation.dtype == "bfloat16" else operation.dtype
+    return x if x.dtype == dtype else graph.cast(x, dtype).with_mask(None)
 
 
 @_converts("Concatenate")
