@@ -62,7 +62,7 @@ def test_lookups_get_their_vocabularies():
         ("listed_losses", {"y/0": Field("int64", (), 0, 5), "y/1": Field("float32", (1,))}),
         (
             "named_losses",
-            {"y/0": Field("float32", (5,), one_hot=True), "y/1": Field("float32", (1,))},
+            {"y/0": Field("float32", (1,)), "y/1": Field("float32", (5,), one_hot=True)},
         ),
     ],
 )

@@ -119,7 +119,7 @@ def lookups():
 @model
 def text():
     words = layers.TextVectorization(vocabulary=["the", "cat", "sat"], output_sequence_length=6)
-    parts = layers.Embedding(5, 2), layers.Flatten(), layers.Dense(1)
+    parts = layers.Embedding(5, 2), layers.GlobalMaxPooling1D(), layers.Dense(1)
     return stack((), words, *parts, dtype="string"), losses.BinaryCrossentropy(from_logits=True)
 
 
@@ -143,7 +143,7 @@ def listed_losses():
 @model
 def named_losses():
     x, kind, age = _two_heads()
-    return keras.Model(x, [kind, age]), {"age": "mse", "kind": "categorical_crossentropy"}
+    return keras.Model(x, [age, kind]), {"kind": "categorical_crossentropy", "age": "mse"}
 
 
 @model

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -17,40 +17,50 @@ from . import streams
 from .likeness import Likeness
 from .models import model_likeness
 
-SAMPLE_RECORDS = 1000
+Dialect = Literal["sagemaker", "dmlc"]
+_PATH = str | os.PathLike
+_ARRAYS = Mapping | tuple | list | np.ndarray | tf.Tensor | tf.RaggedTensor
 
 
 def infer_schema(
-    thing: Any, *, seq_length: int = 128, records: int = SAMPLE_RECORDS, batched: bool | None = None
+    thing: Any,
+    *,
+    seq_length: int = 128,
+    records: int = streams.SAMPLE_RECORDS,
+    batched: bool | None = None,
+    dialect: Dialect | None = None,
 ) -> Schema:
     """The schema of a Keras model, record files, a Dataset, a Sequence, arrays or a table.
 
-    Data is judged by its first ``records`` records, or fewer if they come to over 32 MiB. Free
+    Data is judged by its first ``records`` records, or fewer if they are large. Free
     text, identifiers and images are not copied, but ranges and small sets of recurring values are,
     so this is no privacy guarantee. ``seq_length`` is the length at which a model is tried.
     ``batched`` says whether a Dataset holds batches, which by default it does if it could.
+    ``dialect`` is as for ``read``.
 
     >>> infer_schema({"size": np.array([3, 9, 4, 5]), "kind": np.array(["a", "b", "a", "b"])})
     Schema({'size': {'type': 'int64', 'low': 3, 'high': 10},
             'kind': {'type': 'string', 'choices': ['a', 'b']}})
     """
-    return likeness_of(thing, seq_length, records, batched, None).schema
+    return likeness_of(thing, None, seq_length, records, batched, dialect).schema
 
 
 def likeness_of(
-    thing: Any, seq_length: int, records: int, batched: bool | None, fields: Any
+    thing: Any, fields: Any, seq_length: int, records: int, batched: bool | None, dialect: Any
 ) -> Likeness:
     """What is inferred about ``thing``, with ``fields`` in place of those of the same names."""
     seq_length = arguments.positive(seq_length=seq_length)
     records = arguments.positive(records=records)
     batched = None if batched is None else arguments.flag(batched=batched)
     given = fields if isinstance(fields, Mapping) else Schema({} if fields is None else fields)
-    if isinstance(thing, str | os.PathLike) and os.fspath(thing).endswith(".keras"):
+    if _has_suffix(thing, ".keras"):
+        if not os.path.exists(thing) and "://" not in os.fspath(thing):
+            raise FileNotFoundError(f"There is no model file {os.fspath(thing)!r}.")
         thing = keras.saving.load_model(os.fspath(thing))
     if isinstance(thing, keras.Model):
         found = model_likeness(thing, seq_length, Schema(given))
     else:
-        found = _of_data(thing, records, batched)
+        found = _in_memory(thing, records, batched) or _stored(thing, records, dialect)
     for name in given:
         if name not in found.schema:
             near = arguments.suggestion(name, found.schema)
@@ -58,7 +68,7 @@ def likeness_of(
     return dataclasses.replace(found, schema=found.schema | given) if given else found
 
 
-def _of_data(thing: Any, records: int, batched: bool | None) -> Likeness:
+def _in_memory(thing: Any, records: int, batched: bool | None) -> Likeness | None:
     if isinstance(thing, Likeness):
         return thing
     if isinstance(thing, tf.data.Dataset):
@@ -67,28 +77,25 @@ def _of_data(thing: Any, records: int, batched: bool | None) -> Likeness:
         return _with_payload(streams.batches_likeness(streams.runs(thing), records), thing)
     if isinstance(thing, keras.utils.Sequence):
         return streams.batches_likeness(streams.sequence_batches(thing), records)
-    if _is_schema(thing):
-        nested = isinstance(thing, tuple | list | tf.TypeSpec) and _are_all(thing, tf.TypeSpec)
-        layout = (
-            name_parts(tuple(thing) if isinstance(thing, list) else thing)[0] if nested else None
-        )
+    if _are_all(thing, tf.TypeSpec):
+        layout = name_parts(tuple(thing) if isinstance(thing, list) else thing)[0]
         return Likeness(Schema(thing), layout)
-    is_path = _are_all(thing, str | os.PathLike) and isinstance(
-        thing, str | os.PathLike | list | tuple
-    )
-    if not is_path and isinstance(
-        thing, Mapping | tuple | list | np.ndarray | tf.Tensor | tf.RaggedTensor
-    ):
+    if _has_suffix(thing, ".json") or _is_schema(thing):
+        return Likeness(Schema(thing))
+    if isinstance(thing, _ARRAYS) and not _is_path(thing):
         return streams.batches_likeness([thing], records)
+    return None
 
+
+def _stored(thing: Any, records: int, dialect: Any) -> Likeness:
     # Imported late, so that imitating a model loads no file or table code.
-    from .. import tables
+    from .. import files, tables
     from . import stored
 
     if tables.is_table(thing):
         return stored.table_likeness(thing, records)
-    if is_path:
-        return stored.files_likeness(thing, records)
+    if _is_path(thing) or isinstance(thing, files.FileSet):
+        return stored.files_likeness(thing, records, dialect)
     wrap = " Wrap a layer in a keras.Model." if isinstance(thing, keras.Layer) else ""
     raise TypeError(
         "Only a Keras model, the path of record files, a tf.data.Dataset, a Sequence, arrays or a "
@@ -100,16 +107,21 @@ def _with_payload(likeness: Likeness, data: Any) -> Likeness:
     return dataclasses.replace(likeness, payload=getattr(data, "payload", None))
 
 
+def _has_suffix(thing: Any, suffix: str) -> bool:
+    return isinstance(thing, _PATH) and os.fspath(thing).lower().endswith(suffix)
+
+
+def _is_path(thing: Any) -> bool:
+    return not isinstance(thing, Mapping) and _are_all(thing, _PATH)
+
+
 def _is_schema(thing: Any) -> bool:
-    if isinstance(thing, str | os.PathLike):
-        return os.fspath(thing).lower().endswith(".json")
-    if isinstance(thing, Mapping) and thing:
-        first = next(iter(thing.values()))
-        is_entry = isinstance(first, Mapping) and isinstance(first.get("type"), str)
-        is_feature = isinstance(first, tuple) and hasattr(first, "dtype")
-        if is_entry or is_feature or isinstance(first, Field | str):
-            return True
-    return _are_all(thing, tf.TypeSpec)
+    if not isinstance(thing, Mapping) or not thing:
+        return False
+    first = next(iter(thing.values()))
+    is_entry = isinstance(first, Mapping) and isinstance(first.get("type"), str)
+    is_feature = isinstance(first, tuple) and hasattr(first, "dtype")
+    return is_entry or is_feature or isinstance(first, Field | str)
 
 
 def _are_all(nest: Any, kind: Any) -> bool:

@@ -24,7 +24,7 @@ def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likene
 
     The ``given`` fields are taken on trust, in place of those of the same names.
     """
-    specs, typed = _input_specs(model)
+    specs, typed = _input_specs(model, given)
     layout, leaves = name_parts((specs,))
     batch_size = _demanded_batch_size(model, leaves)
     trial = _Trial(model, layout[0], batch_size or _TRIAL_BATCH, seq_length)
@@ -53,7 +53,7 @@ def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likene
             )
         fields[name] = field if name in given else _with_open_lengths(field, symbol, seq_length)
     if isinstance(model.loss, Mapping) and isinstance(layout[1], tuple):
-        # Older Keras pairs a dict of losses only with a dict of labels.
+        # A dict of losses may leave outputs out, so the labels go by the same keys.
         keys = getattr(model, "output_names", None) or model.loss
         layout = layout[0], {key: name for key, name in zip(keys, names) if key in model.loss}
     used = tf.nest.flatten(layout)
@@ -79,6 +79,8 @@ class _Trial:
         model = self.model
         inputs = self._arranged({name: self._filled(field) for name, field in fields.items()})
         try:
+            if not model.built:
+                model(inputs)
             weights = model.trainable_variables, model.non_trainable_variables
             values = ([variable.value for variable in group] for group in weights)
             return model.stateless_call(*values, inputs)[0]
@@ -123,7 +125,7 @@ class _Trial:
         return tf.broadcast_to(constant, self._shape(field))
 
 
-def _input_specs(model: keras.Model) -> tuple[Any, bool]:
+def _input_specs(model: keras.Model, given: Schema) -> tuple[Any, bool]:
     """The inputs as specs of batches, and whether their dtypes are known rather than guessed."""
     sequential = isinstance(model, keras.Sequential)
     if sequential and not model.built and model.layers:
@@ -142,10 +144,12 @@ def _input_specs(model: keras.Model) -> tuple[Any, bool]:
             lambda x: tf.TensorSpec(x.shape, x.dtype), as_tuples(inputs)
         ), True
     shapes = (model.get_build_config() or {}).get("input_shape")
+    if not shapes and "x" in given:
+        shapes = (None,)  # which only says that there is one input; the given field replaces it
     if not shapes:
         raise ValueError(
             f"The model {model.name!r} does not know its input shape yet. Start it with "
-            "keras.Input(shape), or call it once on a batch, and then pass it again."
+            "keras.Input(shape), or call it once on a batch. " + _advice("x")
         )
     return _specs_of_shapes(shapes), False
 

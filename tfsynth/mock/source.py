@@ -5,8 +5,9 @@ from typing import Any, Self, Unpack
 
 from ..schema import Schema
 from ..sources import FromSchema, Options, dataset_function
-from .inference import SAMPLE_RECORDS, likeness_of
+from .inference import Dialect, likeness_of
 from .likeness import Likeness
+from .streams import SAMPLE_RECORDS
 
 
 class Like(FromSchema):
@@ -14,8 +15,8 @@ class Like(FromSchema):
 
     This is ``from_schema(infer_schema(thing))`` in the thing's own structure. For a compiled model
     that is ``(inputs, labels)``, and for another the inputs alone. ``schema`` holds fields that
-    replace the inferred ones of the same names; ``records`` and ``batched`` are as for
-    ``infer_schema``. It is no privacy guarantee.
+    replace the inferred ones of the same names; ``records``, ``batched`` and ``dialect`` are as
+    for ``infer_schema``. It is no privacy guarantee.
 
     >>> import keras
     >>> model = keras.Sequential([keras.Input([None], dtype="int32"), keras.layers.Embedding(9, 4)])
@@ -34,15 +35,20 @@ class Like(FromSchema):
         schema: Any = None,
         records: int = SAMPLE_RECORDS,
         batched: bool | None = None,
+        dialect: Dialect | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._likeness = likeness = likeness_of(thing, seq_length, records, batched, schema)
+        self._likeness = likeness = likeness_of(
+            thing, schema, seq_length, records, batched, dialect
+        )
         if likeness.batch_size:
             options = Options(batch_size=likeness.batch_size, drop_remainder=True) | options
         super().__init__(likeness.schema, seq_length=seq_length, label=label, **options)
         self.payload = likeness.payload
-        if label is None and likeness.layout is not None:
-            self._structure = likeness.layout
+        layout = likeness.layout
+        has_label = isinstance(layout, tuple | list) and list(layout[1:]) == [self.label]
+        if layout is not None and (label is None or has_label):
+            self._structure = layout
 
     def own_arguments(self) -> dict[str, Any]:
         # What was inferred, and not the thing, which may be huge, gone or different by then.

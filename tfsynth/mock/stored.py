@@ -12,21 +12,21 @@ from ..tables import preview_table
 from .columns import Column
 from .likeness import Likeness
 from .records import describe_records
-from .streams import SAMPLE_BYTES
+from .streams import sample_bytes
 
 _GLANCE = 16
 
 
-def files_likeness(path: Any, records: int) -> Likeness:
+def files_likeness(path: Any, records: int, dialect: str | None) -> Likeness:
     """Describes the first ``records`` records, or fewer if they are large."""
     wanted = min(records, _GLANCE)
-    files, layout, columns = _read_columns(path, wanted)
+    files, layout, columns = _read_columns(path, wanted, dialect)
     if not any(len(column.counts) for column in columns.values()):
         raise ValueError(f"{path} holds no records, or none with a field, to imitate.")
     held = sum(column.nbytes for column in columns.values())
-    affordable = min(records, SAMPLE_BYTES * wanted // max(held, 1))
+    affordable = min(records, sample_bytes(records) * wanted // max(held, 1))
     if affordable > wanted:
-        files, layout, columns = _read_columns(path, affordable)
+        files, layout, columns = _read_columns(path, affordable, dialect)
     # An Example does not tell text from bytes, but the readers of MindRecord do.
     schema = describe_records(columns, keep_types=files.format == "mindrecord")
     return Likeness(schema, layout, files.payload)
@@ -42,14 +42,16 @@ def table_likeness(table: Any, records: int) -> Likeness:
         column = _column_of_cells(cells.combine_chunks())
         if column is None or name in columns:
             why = f"the type {cells.type}" if column is None else "the name of an earlier one"
-            warnings.warn(f"The column {name!r} is left out: it has {why}.", stacklevel=5)
+            warnings.warn(f"The column {name!r} is left out: it has {why}.", stacklevel=2)
         else:
             columns[name] = column
     return Likeness(describe_records(columns, keep_types=True))
 
 
-def _read_columns(path: Any, records: int) -> tuple[Any, Any, dict[str, Column]]:
-    files, data = preview(path, records=records)
+def _read_columns(
+    path: Any, records: int, dialect: str | None
+) -> tuple[Any, Any, dict[str, Column]]:
+    files, data = preview(path, records=records, dialect=dialect)
     layout, leaves = name_parts(data)
     columns = {name: Column.of(leaf) for name, leaf in leaves.items()}
     for name in columns.keys() & files.schema.keys():

@@ -13,7 +13,13 @@ from .columns import Column
 from .likeness import Likeness
 from .records import describe_records
 
-SAMPLE_BYTES = 32 << 20
+SAMPLE_RECORDS = 1000
+_SAMPLE_BYTES = 32 << 20
+
+
+def sample_bytes(records: int) -> int:
+    """The most that a sample may hold. Whoever asks for more records gets more bytes too."""
+    return _SAMPLE_BYTES * max(records, SAMPLE_RECORDS) // SAMPLE_RECORDS
 
 
 def dataset_likeness(dataset: tf.data.Dataset, records: int, batched: bool | None) -> Likeness:
@@ -74,7 +80,7 @@ def batches_likeness(batches: Iterable[Any], records: int) -> Likeness:
             parts.setdefault(name, []).append(column)
             held += column.nbytes
         count += length
-        if count >= records or held >= SAMPLE_BYTES:
+        if count >= records or held >= sample_bytes(records):
             break
     if not count:
         raise ValueError("There are no records to imitate: the data is empty.")
