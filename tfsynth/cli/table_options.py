@@ -1,6 +1,8 @@
 """The options that settle how a table is read, for every command that takes one."""
 
-from collections.abc import Mapping
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -57,3 +59,23 @@ def open_table(path: str, values: Mapping[str, Any]) -> str | CSV | SQL:
         return CSV(path, **given) if given else path
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+
+
+@contextlib.contextmanager
+def errors_in_flags() -> Iterator[None]:
+    """Make errors that advise ``tfsynth.CSV(path, decimal=',')`` say ``--decimal ','``."""
+    try:
+        yield
+    except ValueError as error:
+        advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", str(error))
+        advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", r"\1", advice)
+        advice = advice.replace("header=True", "--header").replace(", header=False", " --no-header")
+        names = "|".join([*(option.name or "" for option in OPTIONS), "label", "missing"])
+        advice = re.sub(rf"(?<= )({names})=(?!None)(?:\[('.*?'|\.\.\.)\])?", _as_flag, advice)
+        if advice == str(error):
+            raise
+        raise ValueError(re.sub(r"(--[a-z-]+) (?=[.,] | |[.,]$)", r"\1", advice)) from error
+
+
+def _as_flag(option: re.Match[str]) -> str:
+    return f"--{option[1].replace('_', '-')} {option[2] or ''}"

@@ -73,7 +73,8 @@ def command(path: str, as_json: bool, **values: Any) -> None:
         raise click.UsageError("Give --holdout or --validation, not both.")
     table = table_options.open_table(path, values)
     if is_table(table) or _is_plain_text(path):
-        data, validation, facts = _from_table(table, values)
+        with table_options.errors_in_flags():
+            data, validation, facts = _from_table(table, values)
     else:
         data, validation, facts = _from_records(path, values)
     options = {name: values[name] for name in _TRAINER}

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfsynth.random import Random
 
-_DOUBLE_ROUNDS = 3
+_DOUBLE_ROUNDS = 4
 _LEAST_SIDE_BITS = 3  # A network with fewer states mixes poorly.
 _GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _WORD, _WORDS = tf.TensorSpec([], tf.uint64), tf.TensorSpec([None], tf.uint64)

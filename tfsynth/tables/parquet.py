@@ -73,11 +73,12 @@ class ParquetTable(Table):
                     batches = reader.iter_batches(
                         rows_per_part(columns), [group], stored, use_threads=False
                     )
-                    parts = (pa.Table.from_batches([batch]) for batch in batches)
-                    for part in parts if wanted is None else pick(parts, wanted):
-                        yield self._with_partitions(part, number, columns)
+                    parts = (self._with_partitions(batch, number, columns) for batch in batches)
+                    yield from parts if wanted is None else pick(parts, wanted)
 
-    def _with_partitions(self, part: pa.Table, number: int, columns: Sequence[str]) -> pa.Table:
+    def _with_partitions(
+        self, part: pa.RecordBatch, number: int, columns: Sequence[str]
+    ) -> pa.Table:
         values = {
             name: pa.repeat(self._partitions[name][number], len(part))
             if name in self._partitions

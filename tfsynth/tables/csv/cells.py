@@ -108,7 +108,6 @@ def survey(cells: pa.Array, options: CSV) -> tuple[Tally, pa.Array | None]:
     values = None if options.missing_values else _plain_numbers(cells, ".", tally)
     if values is not None:
         return tally, values
-    tally.counts["filled"] = len(cells) - _cleaned(cells, ()).null_count
     cells = _cleaned(cells, _missing_words(options))
     values = _plain_numbers(cells, ".", tally)
     if values is not None or _plain_numbers(cells, ",", tally) is not None:
@@ -133,6 +132,8 @@ def decide(
     kinds = {name: "text" if name in texts else _kind(tally) for name, tally in tallies.items()}
     numeric = [tallies[name] for name, kind in kinds.items() if kind == "number"]
     proven = {mark for tally in numeric for mark in _proven_marks(tally)}
+    grouping = {m for m in ".," for tally in numeric if tally.counts[f"thousands {m}"]}
+    grouping.add(options.thousands or "")
     readings, problems = {}, {}
     for name, kind in kinds.items():
         tally = tallies[name]
@@ -140,11 +141,13 @@ def decide(
         if kind in ("empty", "text"):
             continue
         mark = _decimal_mark(tally, proven, options, delimiter)
-        allowed = {"boolean"} if kind == "boolean" else _allowed(tally, mark, options)
+        allowed = {"boolean"} if kind == "boolean" else _allowed(mark, grouping)
         strays = [(*first, form) for form, first in tally.first.items() if form not in allowed]
         if strays:
             row, cell, form = min(strays)
             fault = _fault(name, kind, cell, form, mark)
+            if row == 0 and form == "word":
+                fault += " If that line holds units, pass skip_rows= to skip it, and names=."
             problems[name] = f"{where(row)}, column {name!r}: {cell[:60]!r} {fault}"
         elif kind == "boolean":
             readings[name] = Reading(pa.bool_())
@@ -177,12 +180,12 @@ def _decimal_mark(tally: Tally, in_file: set[str], options: CSV, delimiter: str)
     return None if in_file or delimiter == ";" else "."
 
 
-def _allowed(tally: Tally, mark: str | None, options: CSV) -> set[str]:
+def _allowed(mark: str | None, grouping: set[str]) -> set[str]:
     if mark is None:
         return {"whole", "power"}
     other = _OTHER[mark]
     forms = {"whole", "power", f"decimal {mark}", f"unclear {mark}", f"thousands {other}"}
-    if options.thousands == other or tally.counts[f"thousands {other}"]:
+    if other in grouping:
         forms.add(f"unclear {other}")
     return forms
 

@@ -15,7 +15,7 @@ from tfsynth.tables.paths import File
 from tfsynth.tables.table import require_distinct_names
 
 _DELIMITERS = "\t;|,"  # a tie goes to the first, since commas also occur within numbers
-_ROWS_STUDIED = 100
+_ROWS_STUDIED, _BYTES_STUDIED = 100, 1 << 21
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def find_layout(file: File, options: CSV) -> Layout:
     given = given or [""] * width
     names = [name or f"column_{position}" for position, name in enumerate(given)]
     if header is not None and not given[0]:
-        names[0] = "Unnamed: 0"  # as pandas calls an index that it saved
+        # These are pandas' names for an index that it saved.
+        spare = (f"Unnamed: 0{f'.{copy}' * bool(copy)}" for copy in itertools.count())
+        names[0] = next(name for name in spare if name not in given)
     require_distinct_names(file.name, names, "Rename them with tfsynth.CSV(path, names=[...]).")
     unnamed = frozenset(names).difference(given)
     skip_lines = first.before if header is None else header.through
@@ -72,7 +74,7 @@ def _first_lines(file: File, options: CSV) -> list[str]:
         for block in blocks:
             start += block
             lines = start.splitlines(keepends=True)
-            if len(lines) > wanted or len(start) > 4 * text.CHUNK_BYTES:
+            if len(lines) > wanted or len(start) > _BYTES_STUDIED:
                 lines = lines[:-1][:wanted] or lines
                 break
     return [line.decode(errors="replace") for line in lines]

@@ -135,22 +135,17 @@ class CsvTable(Table):
     def _serves(self, array: pa.Array, name: str) -> bool:
         """Whether what the survey kept is right for the type that the column turned out to have."""
         reading = self._readings[name]
-        if array.type == pa.string() or array.null_count == len(array) == 0:
-            return True
-        numeric = reading.type in (pa.int64(), pa.float64())
-        return numeric and (array.type == pa.int64() or reading.decimal == ".")
+        if array.type == pa.float64():
+            return reading == cells.Reading(pa.float64(), ".")
+        return array.type == pa.string() or reading.type not in (pa.string(), pa.null())
 
     def _convert(self, part: dict[str, pa.Array], columns: Sequence[str]) -> pa.Table:
-        return pa.table(
-            {
-                name: self._readings[name].convert(part[name], self._options)
-                if part[name].type == pa.string()
-                else part[name].cast(self._readings[name].type, safe=False)
-                if self._readings[name].type != pa.int64()
-                else part[name]
-                for name in columns
-            }
-        )
+        def values(array: pa.Array, reading: cells.Reading) -> pa.Array:
+            if array.type == pa.string():
+                return reading.convert(array, self._options)
+            return array.cast(reading.type, safe=False)
+
+        return pa.table({name: values(part[name], self._readings[name]) for name in columns})
 
     def _chunks(self) -> Iterator[_Chunk]:
         numbers, options = itertools.count(), self._options

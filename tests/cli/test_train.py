@@ -1,0 +1,112 @@
+import contextlib
+import json
+import sqlite3
+from pathlib import Path
+
+import keras
+import numpy as np
+import onnxruntime
+import pytest
+from sklearn import datasets
+
+import tfsynth
+
+
+@pytest.fixture
+def iris():
+    data = datasets.load_iris(as_frame=True)
+    frame = data.data.set_axis(["a", "b", "c", "d"], axis=1)
+    frame = frame.assign(note="seen", kind=data.target_names[data.target])
+    frame.to_csv("iris.csv", index=False)
+    return frame
+
+
+@pytest.fixture
+def train(cli):
+    def run(*arguments):
+        status, out, err = cli("train", *arguments, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return run
+
+
+def test_it_prints_the_scores_and_saves_models_that_take_raw_features(cli, iris):
+    status, out, _ = cli("train", "iris.csv", "--save", "out/m.keras", "--onnx", "out/m.onnx")
+    assert status == 0
+    assert all(text in out for text in ("note (text)", "accuracy", "33.33%", "virginica"))
+    x = iris.iloc[:, :4].to_numpy("float32")
+    chances = keras.saving.load_model("out/m.keras")(x).numpy()
+    assert (np.unique(iris.kind)[chances.argmax(axis=1)] == iris.kind).mean() > 0.97
+    session = onnxruntime.InferenceSession("out/m.onnx")
+    (exported,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(exported, chances, atol=1e-4)
+
+
+def test_a_holdout_is_scored_alike_from_csv_and_sql(train, iris):
+    options = ["--label", "kind", "--features", "c,d", "--holdout", 0.2]
+    result = train("iris.csv", *options)
+    assert (result["records"], result["evaluated_on"]) == (30, "validation")
+    assert result["features"] == ["c", "d"] and result["accuracy"] > 0.85
+    assert np.trace(result["confusion"]) / 30 == pytest.approx(result["accuracy"])
+    with contextlib.closing(sqlite3.connect("iris.db")) as connection:
+        iris.to_sql("flowers", connection, index=False)
+    assert train("iris.db", "--sql", "flowers", *options) == result
+
+
+def test_draws_with_replacement_are_scored_on_each_row_once(train, iris):
+    result = train("iris.csv", "--replacement", "--steps", 50, "--learning-rate", 0.5)
+    assert np.sum(result["confusion"], axis=1).tolist() == [50, 50, 50]
+    assert result["evaluated_on"] == "training"
+
+
+def test_another_table_validates_if_it_has_the_same_classes(cli, train, iris):
+    iris[::10].iloc[:, ::-1].to_parquet("some.parquet")
+    assert train("iris.csv", "--validation", "some.parquet")["accuracy"] > 0.9
+    iris[60:].to_parquet("two.parquet")
+    status, _, err = cli("train", "iris.csv", "--validation", "two.parquet")
+    assert status == 1 and "has the classes ['versicolor', 'virginica']" in err
+
+
+def test_an_unclear_file_names_the_flag_that_settles_it(cli, train):
+    Path("t.txt").write_text("x;y\n1,234;4\n2,345;4\n?;6\n7,123;6\n")
+    status, _, err = cli("train", "t.txt")
+    assert status == 1 and "Pass --decimal ',' or --thousands ','." in err
+    assert "--missing-values '?'" in cli("train", "t.txt", "--decimal", ",")[2]
+    settled = ["t.txt", "--decimal", ",", "--missing-values", "?"]
+    assert "line 4, column 'x' has no value. Pass --missing 'drop'" in cli("train", *settled)[2]
+    assert train(*settled, "--missing", "drop")["class_names"] == [4, 6]
+
+
+def test_record_files_are_trained_on(cli, train):
+    source = tfsynth.Gaussian(4, 3, separation=2, size=600)
+    tfsynth.write_tfrecord(source, "train.tfrecord", shards=2)
+    tfsynth.write_recordio(source.replace(split="test", size=300), "test.rec")
+    result = train("train.tfrecord", "--validation", "test.rec")
+    assert result["records"] == 300
+    assert result["accuracy"] == pytest.approx(source.baseline.best, abs=0.04)
+    x, y = source.records(0, 600)
+    tfsynth.write_tfrecord({"x": x, "id": np.arange(600), "c": y}, "bare.tfrecord", manifest=False)
+    status, _, err = cli("train", "bare.tfrecord")
+    assert status == 2 and "--label" in err
+    result = train("bare.tfrecord", "--label", "c", "--features", "x")
+    assert result["features"] == ["x"] and result["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected", "message"),
+    [
+        (["iris.csv", "--label", "knid"], 1, "Did you mean 'kind'?"),
+        (["iris.csv", "--label", "a"], 1, "fractions"),
+        (["iris.csv", "--label", "note"], 1, "1 different value"),
+        (["iirs.csv"], 1, "Did you mean 'iris.csv'?"),
+        (["iris.csv", "--save", "m.h5"], 2, "must end in .keras"),
+        (["iris.csv", "--missing", "skip"], 2, "raise, drop or a number"),
+        (["iris.csv", "--key", "a"], 2, "--key goes with --sql"),
+        (["iris.csv", "--delimiter", "ab"], 2, "one ASCII character"),
+        (["a.tfrecord", "--holdout", "0.2"], 2, "--validation"),
+    ],
+)
+def test_mistakes_are_messages(cli, iris, arguments, expected, message):
+    status, out, err = cli("train", *arguments)
+    assert (status, out) == (expected, "") and message in err

@@ -1,0 +1,271 @@
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tfsynth import CSV
+from tfsynth.tables import preview_table
+from tfsynth.tables.csv import text
+from tfsynth.tables.kinds import open_table
+
+CLEAN = (
+    "größe,count,ok,kind\n1234.5,1200,true,é\n-2.25,3,false,b\n3.125,45000,true,b\n7,12,false,a\n"
+)
+VALUES = {
+    "größe": [1234.5, -2.25, 3.125, 7.0],
+    "count": [1200, 3, 45000, 12],
+    "ok": [True, False, True, False],
+    "kind": ["é", "b", "b", "a"],
+}
+LINES = CLEAN.splitlines()
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def read(content, **options):
+    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return preview_table(CSV("t.csv", **options), 10**6).to_pydict()
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in LINES)
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).replace("b\n", "b\r", 1),
+    "no last line end": CLEAN.strip(),
+    "semicolons and decimal commas": GERMAN,
+    "quoted decimal commas": each_line(lambda line: re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', line)),
+    "tabs": CLEAN.replace(",", "\t"),
+    "excel's unicode text": GERMAN.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "bars": CLEAN.replace(",", "|"),
+    "aligned by spaces": CLEAN.replace(",", "   "),
+    "sep line": "sep=;\n" + GERMAN,
+    "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "spaces before quotes": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
+    "titles": "Parts\nExported today, by the lab\n\n" + CLEAN,
+    "padded titles": "Parts,,,\nYear:,2024,,\n,,,\n" + CLEAN,
+    "many titles": "# a note\n" * 12 + CLEAN,
+    "titles with commas over semicolons": "Teile, Maße, Preise\n\n" + GERMAN,
+    "group names": "Size,,Other,\n" + CLEAN,
+    "empty rows": "\n\n".join(LINES) + "\n,,,\n , , , \n   \n,\n",
+    "delimiter at line ends": each_line(lambda line: line + ","),
+    "delimiter after data only": LINES[0] + "\n" + ",\n".join(LINES[1:]) + ",\n",
+    "pandas index": pd.DataFrame(VALUES).to_csv(),
+    "pandas index saved twice": pd.DataFrame({"Unnamed: 0": range(4)} | VALUES).to_csv(),
+    "row names of R": "\n".join([LINES[0], *(f"{n},{LINES[n]}" for n in range(1, 5))]),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1200", '"1,200"'),
+    "thousands points": GERMAN.replace("1234,5", "1.234,5").replace("45000", "45.000"),
+    "thousands spaces": GERMAN.replace("1234,5", "1\xa0234,5").replace("45000", "45 000"),
+    "signs and powers": CLEAN.replace("-2.25", "\N{MINUS SIGN}225e-2").replace(",3,", ",+3,"),
+    "capital truth values": CLEAN.replace("true", "TRUE").replace("false", "False"),
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("chunk_bytes", [text.CHUNK_BYTES, 16])
+def test_a_file_as_people_save_it_reads_like_the_clean_one(name, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+    found = read(VARIANTS[name])
+    assert found == VALUES
+    assert [type(cells[0]) for cells in found.values()] == [float, int, bool, str]
+
+
+def test_a_zip_of_one_file_and_any_suffix_are_read():
+    with zipfile.ZipFile("T.CSV.ZIP", "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+    Path("t.data").write_text(CLEAN, "utf-8")
+    assert preview_table("T.CSV.ZIP", 9).to_pydict() == preview_table("t.data", 9).to_pydict()
+
+
+def test_a_missing_header_is_recognised_or_declared():
+    body = CLEAN.partition("\n")[2]
+    assert list(read(body).values()) == list(VALUES.values())
+    assert read(body, names=list(VALUES)) == read(CLEAN, names=list(VALUES)) == VALUES
+    assert read("a,b\nc,d\n", header=False) == {"column_0": ["a", "c"], "column_1": ["b", "d"]}
+    assert read("5,7\n1,2\n", header=True) == {"5": [1], "7": [2]}
+
+
+def test_numbered_columns_and_years_are_a_header():
+    assert read("0,1,2\n0.5,1.5,1\n2.5,3.5,0\n")["0"] == [0.5, 2.5]
+    assert list(read("land,2020,2021,2022\nA,0.5,1.5,1\nB,2.5,3.5,0\n"))[:2] == ["land", "2020"]
+
+
+def test_tables_of_one_column_one_row_or_only_text_keep_their_header():
+    assert read("x\n1\n2\n") == {"x": [1, 2]}
+    assert read("x,y\n1,2\n") == {"x": [1], "y": [2]}
+    assert read("Title\n\nx,y\nred,round\nblue,flat\n") == {
+        "x": ["red", "blue"],
+        "y": ["round", "flat"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "first_column"),
+    [
+        (
+            'a,b\n5,1\n"1,234",2\n',
+            r"line 3, column 'a': '1,234' could be 1\.234 or 1234",
+            {"thousands": ","},
+            [5, 1234],
+        ),
+        ("a;b\n1,234;2\n5;1\n", "line 2, column 'a'.*decimal=','", {"decimal": ","}, [1.234, 5]),
+        ("a;b\n1.234;2\n5;1\n", "line 2, column 'a'.*thousands='.'", {"thousands": "."}, [1234, 5]),
+        (
+            "T\n\na,b\n1,2\n\n?,3\n4,5\n",
+            r"line 6, column 'a': '\?' is not a number",
+            {"missing_values": "?"},
+            [1, None, 4],
+        ),
+        (
+            "a,b\nfour,2\n5,3\n6,4\n7,1\n",
+            "line 2, column 'a': 'four'",
+            {"text_columns": "a"},
+            ["four", "5", "6", "7"],
+        ),
+        ("a,b\n5%,2\n6%,3\n", "'5%' is not a plain number", {"text_columns": "a"}, ["5%", "6%"]),
+        ("a,b\nx,2\ny,3\nTotal,5\n", "line 4 starts with 'Total'", {"skip_footer": 1}, ["x", "y"]),
+        ("a,b\n1,2\n3,4\n\nSource: us\n\n", "line 5 has 1 cell", {"skip_footer": 1}, [1, 3]),
+        (
+            "a,b\nkg,m\n1,2\n3,4\n",
+            "line 1 and line 2 both look like a header",
+            {"skip_rows": 2, "names": ["a", "b"]},
+            [1, 3],
+        ),
+        ("a,a\n1,2\n", "2 columns named 'a'", {"names": ["a", "b"]}, [1]),
+        ("x\n1,5\n2,5\n", "line 1 is either a title", {"delimiter": ";"}, [1.5, 2.5]),
+        ("a,5\n1,2\n3,4\n", "line 1 could be the header", {"header": True}, [1, 3]),
+        (
+            "a,b\nПривет,1\n".encode("cp1251"),
+            "Name its encoding",
+            {"encoding": "cp1251"},
+            ["Привет"],
+        ),
+    ],
+)
+def test_what_is_unclear_is_an_error_that_an_option_settles(
+    content, message, options, first_column
+):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    assert next(iter(read(content, **options).values())) == first_column
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells, but the table has 2 columns: '5' comes"),
+        ("a,b,c\n1,2\n3,4,5\n6,7,8\n", "line 2 has 2 cells.*before column 'c'"),
+        ("1,2\n3,4,5\n6,7,8\n", "line 1 has 2 cells"),
+        ('a,b\n"two\nlines",1\nx,2\ny,oops\nz,3\n', "line 5, column 'b': 'oops'"),
+        ('a,b\n1,x\n2,"open\n3,y\n', "line 3 opens a quote"),
+        ("a;b\n1,5;1\n2,5;1\n3.5;1\n", "line 4, column 'a': '3.5' does not fit the decimal mark"),
+        ("a,b\n1,true\n2,false\n3,maybe\n", "line 4, column 'b': 'maybe' is not true or false"),
+        ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4, column 'a'"),
+        ("a,b\né,1\n".encode() + b"\xe9,2\n", "is not utf-8 at byte 9"),
+        (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
+        (bytes(range(256)), "is not text"),
+        ("", "is empty"),
+        ("\n ,\n", "is empty"),
+    ],
+)
+@pytest.mark.parametrize("chunk_bytes", [text.CHUNK_BYTES, 32])
+def test_a_fault_is_named_with_its_place(content, message, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_words_for_no_value_count_among_numbers_but_not_in_text():
+    found = read("a,land\n1,NA\nNA,\nn/a,DE\n4,FR\n")
+    assert found == {"a": [1, None, None, 4], "land": ["NA", None, "DE", "FR"]}
+
+
+@pytest.mark.parametrize(("last", "value"), [("0.5,é", 0.5), ("0,5;é", 0.5)])
+def test_what_first_shows_after_400_000_rows_still_counts(last, value):
+    delimiter = last[3]
+    rows = f"a{delimiter}b\n" + f"12345{delimiter}x\n" * 400_000
+    Path("t.csv").write_bytes((rows + last).encode("cp1252"))
+    for keep in (0, 10**9):
+        table = pa.concat_tables(open_table("t.csv", keep=keep).scan(["a", "b"]))
+        assert (len(table), table["a"][0].as_py()) == (400_001, 12345)
+        assert table.slice(400_000).to_pylist() == [{"a": value, "b": "é"}]
+
+
+def test_a_late_stray_word_gets_its_line():
+    Path("t.csv").write_text("a,b\r\n" + "12345,1\r\n" * 400_000 + "oops,1\r\n", newline="")
+    assert "line 400,002, column 'a': 'oops'" in open_table("t.csv").problems["a"]
+
+
+def test_early_numbers_are_read_again_when_the_column_turns_out_to_be_text(monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 64)
+    codes = ["007"] * 30 + ["A7"] * 70
+    assert read("n,code\n" + "".join(f"1,{code}\n" for code in codes))["code"] == codes
+
+
+def test_a_folder_of_files_is_one_table_in_counting_order():
+    Path("parts").mkdir()
+    Path("parts/part-10.csv").write_text("b;a\n6;5,5\n")
+    Path("parts/part-2.csv").write_text("a;b\n1;2\n3;4\n")
+    Path("parts/README.md").write_text("notes")
+    expected = {"a": [1, 3, 5.5], "b": [2, 4, 6]}
+    assert preview_table("parts", 9).to_pydict() == expected
+    assert preview_table("parts/*.csv", 9).to_pydict() == expected
+    Path("parts/other.csv").write_text("a,c\n1,2\n")
+    with pytest.raises(ValueError, match="not parts of one table"):
+        preview_table("parts", 9)
+
+
+WORDS = st.text('ab",;\n é', min_size=0, max_size=5).map(lambda middle: f"w{middle}w")
+
+
+@given(
+    st.lists(st.tuples(st.integers(-(2**63), 2**63 - 1), st.floats(-1e9, 1e9), WORDS), min_size=1),
+    st.sampled_from([(",", "."), (";", ","), ("\t", "."), ("\t", ",")]),
+    st.sampled_from([32, 1000]),
+)
+def test_what_pandas_writes_reads_back_exactly(rows, marks, chunk_bytes):
+    frame = pd.DataFrame([(1, 0.5, "w"), *rows], columns=["n", "x", "word"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "CHUNK_BYTES", chunk_bytes)
+        found = read(frame.to_csv(index=False, sep=marks[0], decimal=marks[1]))
+        assert found == frame.to_dict("list")
+        wanted = np.arange(0, len(frame), 2)
+        taken = pa.concat_tables(open_table("t.csv").take(wanted, ["word", "n"]))
+    assert taken.to_pydict() == frame.iloc[wanted][["word", "n"]].to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delimiter": "::"}, "one ASCII character"),
+        ({"decimal": ",", "thousands": ","}, "cannot both"),
+        ({"encoding": "utf-9"}, "encoding cannot be"),
+        ({"names": ["a"]}, "4 columns, but 1 names"),
+        ({"text_columns": ["knid"]}, "Did you mean 'kind'"),
+        ({"skip_rows": 50}, "empty below line 50"),
+    ],
+)
+def test_wrong_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        read(CLEAN, **options)

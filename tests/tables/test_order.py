@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from tfsynth.random import Random
+from tfsynth.tables.order import Order
+
+
+def rows(count, index, total=None, first=0, replacement=False, task_seed=0, **stream):
+    index = tf.constant(np.asarray(index, np.int64))
+    order = Order(total or count, first, count, replacement, task_seed)
+    return order.rows(Random.for_records(index, **stream), index).numpy()
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 63, 64, 65, 1000, 4097, 100_003])
+def test_each_round_is_a_permutation(count):
+    rounds = rows(count, np.arange(2 * count)).reshape(2, count)
+    assert (np.sort(rounds) == np.arange(count)).all()
+    assert count < 5 or (rounds[0] != rounds[1]).any()
+
+
+@pytest.mark.parametrize("count", [10**12 + 39, 2**62])
+def test_a_huge_table_needs_no_memory_and_is_covered_evenly(count):
+    drawn = rows(count, np.arange(count - 50_000, count))
+    assert len(set(drawn)) == 50_000 and drawn.min() >= 0 and drawn.max() < count
+    assert stats.kstest(drawn / count, "uniform").pvalue > 1e-3
+
+
+def test_all_orders_of_a_few_rows_are_equally_likely():
+    orders = rows(4, np.arange(4 * 24_000)).reshape(-1, 4)
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 24 and stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("other", [1, 8])
+def test_where_two_rows_go_is_independent(other):
+    starts = np.arange(200_000) * 64
+    pairs = rows(64, starts) * 64 + rows(64, starts + other)
+    counts = np.bincount(pairs, minlength=64 * 64).reshape(64, 64)[~np.eye(64, dtype=bool)]
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_a_batch_of_a_sorted_table_is_mixed_like_a_true_shuffle():
+    count, batch = 1 << 18, 256
+    upper = (rows(count, np.arange(count)) >= count // 2).reshape(-1, batch).sum(axis=1)
+    assert upper.var() == pytest.approx(batch / 4, rel=0.15)
+
+
+def test_draws_with_replacement_are_uniform_and_independent():
+    drawn = rows(10, np.arange(40_000), replacement=True)
+    assert stats.chisquare(np.bincount(drawn[::2] * 10 + drawn[1::2])).pvalue > 1e-3
+
+
+def test_the_order_is_the_one_that_the_manual_defines():
+    def mix(value):
+        value = value * 0xBF58476D1CE4E5B9 % 2**64
+        return (value ^ value >> 32) * 0x94D049BB133111EB % 2**64
+
+    def permute(value, size, key):
+        bits = max(3, -(-(size - 1).bit_length() // 2))
+        side = max(8, -(-size // 2**bits))
+        while True:
+            high, low = divmod(value, 2**bits)
+            keys = [(key + turn * 0x9E3779B97F4A7C15) % 2**64 for turn in range(1, 9)]
+            for first, second in zip(keys[::2], keys[1::2]):
+                low ^= mix(high ^ first) >> 64 - bits
+                high = (high + ((mix(low ^ second) >> 32) * side >> 32)) % side
+            if (value := high * 2**bits + low) < size:
+                return value
+
+    index = np.arange(0, 2000, 37)
+    keys = Random.for_records(index // 800, seed=5).words("order").numpy().tolist()
+    task = int(Random.for_task(3).words("holdout"))
+    expected = [
+        permute(200 + permute(i % 800, 800, key), 1000, task)
+        for i, key in zip(index.tolist(), keys)
+    ]
+    assert rows(800, index, total=1000, first=200, task_seed=3, seed=5).tolist() == expected
