@@ -5,6 +5,7 @@ made or parsed a block at a time. A *stack* is a block with a new first axis tha
 ``Dataset.unbatch`` then hands these out without calling any function.
 """
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -37,7 +38,7 @@ def batches(
             length = tf.where(is_last, tf.maximum(records, 1), tf.cast(batch_size, tf.int64))
         count = records // length
         left = tf.nest.map_structure(lambda field: field[count * length :], block)
-        return _components(left), stack(block, count, length)
+        return _components(left), stack(head(block, count * length), count, length)
 
     nothing = tf.nest.map_structure(_empty, spec)
     marked = tf.data.Dataset.zip((blocks, tf.data.Dataset.from_tensors(False).repeat()))
@@ -46,27 +47,35 @@ def batches(
 
 
 def stack(block: Any, count: Any, length: Any) -> Any:
-    """The first ``count * length`` records as ``count`` batches; Python ints give static axes."""
+    """A block of ``count * length`` records as ``count`` batches; Python ints give static axes."""
+    outer = tf.stack([tf.cast(count, tf.int64), tf.cast(length, tf.int64)])
+
+    # Tracing an operation takes a millisecond, which adds up over hundreds of fields.
+    @functools.cache
+    def shape(*inner: int) -> tf.Tensor:
+        return tf.concat([outer, tf.constant(inner, tf.int64)], 0)
 
     def split(field: Any) -> Any:
         if isinstance(field, tf.RaggedTensor):
-            as_index = field.row_splits.dtype
-            rows, total = (tf.cast(number, as_index) for number in (length, count))
+            rows, total = (tf.cast(number, field.row_splits.dtype) for number in (length, count))
             return tf.RaggedTensor.from_uniform_row_length(field, rows, total, validate=False)
-        sizes = tf.unstack(tf.shape(field, tf.int64))[1:]
-        inner = [size if axis is None else axis for axis, size in zip(field.shape[1:], sizes)]
-        return tf.reshape(field, [tf.cast(axis, tf.int64) for axis in (count, length, *inner)])
+        if field.shape[1:].is_fully_defined():
+            return tf.reshape(field, shape(*field.shape[1:]))
+        return tf.reshape(field, tf.concat([outer, tf.shape(field, tf.int64)[1:]], 0))
 
-    return tf.nest.map_structure(split, head(block, count * length))
+    return tf.nest.map_structure(split, block)
 
 
 def head(block: Any, records: Any) -> Any:
-    """The first records of a block. A field that stands twice is still one tensor."""
-    done: dict[int, Any] = {}
-    for field in tf.nest.flatten(block):
-        if id(field) not in done:
-            done[id(field)] = field[:records]
-    return tf.nest.map_structure(lambda field: done[id(field)], block)
+    """The first records of a block."""
+    span = [tf.stack([tf.cast(number, tf.int64)]) for number in (0, records, 1)]
+
+    def cut(field: Any) -> Any:
+        if isinstance(field, tf.RaggedTensor):
+            return field[:records]
+        return tf.strided_slice(field, *span)
+
+    return tf.nest.map_structure(cut, block)
 
 
 def concatenate(blocks: list[Any]) -> Any:

@@ -50,14 +50,8 @@ class Kernel:
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
-        fields = [
-            tf.reshape(
-                tf.bitcast(field, spec.dtype) if field.dtype != spec.dtype else field,
-                [index.shape[0], *spec.shape[1:]],
-            )
-            for field, spec in zip(fields, self._specs)
-        ]
-        records = self._source.finish(blocks.head(self._pack(fields), count))
+        fields = [_viewed(field, spec, index.shape[0]) for field, spec in zip(fields, self._specs)]
+        records = self._source.finish(self._pack(blocks.head(fields, count)))
         return self._fetch_in_graph(records) if self._source.fetches else records
 
     def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
@@ -195,6 +189,12 @@ def _as_stored(field: tf.Tensor) -> tf.Tensor:
     ):
         return field.op.inputs[0].op.inputs[0]
     return field
+
+
+def _viewed(stored: tf.Tensor, spec: tf.TensorSpec, records: int) -> tf.Tensor:
+    field = stored if stored.dtype == spec.dtype else tf.bitcast(stored, spec.dtype)
+    shape = [records, *spec.shape[1:]]
+    return field if field.shape == shape else tf.reshape(field, shape)
 
 
 def _spec(field: Any) -> Any:

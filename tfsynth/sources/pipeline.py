@@ -82,12 +82,13 @@ class Pipeline:
             _plain(lambda _: Dataset.from_tensors(counter[0]).repeat())
         )
         made = self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
-        # Each of these would read ahead of the consumer, and begin or end the epoch early.
+        # Behind a flat_map nothing starts, or is even optimised, for an iterator that is not read.
+        made = Dataset.from_tensors(made.map(_plain(deliver))).flat_map(_plain(lambda lazy: lazy))
+        # Each of these would read ahead of the consumer, and end the epoch early.
         options = tf.data.Options()
-        options.experimental_warm_start = False
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False
-        return self._counted(self._unstack(made.map(_plain(deliver)))).with_options(options)
+        return self._counted(self._unstack(made)).with_options(options)
 
     def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:

@@ -283,11 +283,11 @@ class Source(keras.utils.Sequence):
         return html_table(repr(self), rows) + (baseline._repr_html_() if baseline else "")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        given = vars(self).get("_given")
-        if name != "epoch" and "_kernel" in vars(self) and (name in DEFAULTS or name in given):  # type: ignore[operator]
+        if name in IGNORED:
+            return
+        if name != "epoch" and "_kernel" in vars(self) and name in DEFAULTS | self._given:
             raise AttributeError(f"A source does not change; use source.replace({name}=...).")
-        if name not in IGNORED:
-            super().__setattr__(name, value)
+        super().__setattr__(name, value)
 
     def _constructed(self, given: dict[str, Any]) -> None:
         if "_layout" not in vars(self):
