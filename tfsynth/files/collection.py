@@ -45,6 +45,7 @@ class Collection:
         self.layout: Layout | None = None
         self.records: int | None = None
         self.guessed = False  # whether the layout rests on only some of the records
+        self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
         if is_stream(path):
             self.shards = [self._piped(path, once)]
@@ -61,14 +62,14 @@ class Collection:
         if all(found):
             manifests = list({id(each[0]): each[0] for each in found if each}.values())
             self.records = sum(each[1].records for each in found if each)
-            self._adopt([manifest.layout for manifest in manifests], manifests[0].format)
+            self._adopt([manifest.layout for manifest in manifests])
 
-    def _adopt(self, layouts: list[Layout | None], format: Format) -> None:
+    def _adopt(self, layouts: list[Layout | None]) -> None:
         first = layouts[0]
         for other in layouts[1:]:
             first = first and other and _merged(first, other, self.paths)
         if first:
-            self.layout, self._payload = first, getattr(format, "payload", None)
+            self.layout, self._listed = first, True
 
     def _piped(self, path: Any, once: bool) -> Shard:
         named = isinstance(path, str | os.PathLike)
@@ -125,7 +126,7 @@ class Collection:
             damage = Damage(shard.path, self.skip)
             try:
                 for format, records in shards.scan(shard, self.dialect, damage, thorough):
-                    if isinstance(format, Framed) and not (self.layout and shard.format):
+                    if isinstance(format, Framed) and not self._listed:
                         self._payload = self._payload or format.guess_payload(records)
                         if self._payload in format.payloads:
                             format = dataclasses.replace(format, payload=self._payload)
@@ -214,14 +215,9 @@ class Collection:
             s.listing.bytes if s.listing else storage.size(self._placed(s).path)
             for s in self.shards
         )
-        format = self.shards[0].format if self._listed_format else self.format
+        format = self.shards[0].format if self._listed else self.format
         assert format
         return file_set(self.paths, format, self.layout, records, size)
-
-    @property
-    def _listed_format(self) -> bool:
-        format = self.shards[0].format
-        return bool(format) and getattr(format, "payload", None) == self._payload
 
 
 def _refuse_others(lists: dict[str, Lists], layout: Layout, records: int) -> None:

@@ -9,6 +9,7 @@ from tfsynth.arguments import suggestion
 from tfsynth.formats.base import Sample
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.mindrecord.entries import is_text
+from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import TEXT
 
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "uint32": "int64", "uint64": "int64"}
@@ -18,10 +19,11 @@ _BAD_IN_FILE_NAME = re.compile(r"""[\\:*?"<>&';`|]|^ | $""")
 
 
 def plan_fields(fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
-    planned = {}
+    planned, paths = {}, name_parts(structure)[1]
     for name, field in fields.items():
-        # The parts of a nested tuple are named x/0, x/1 and so on by us, not by the user.
-        key = name if _is_key(structure, name) else re.sub(r"/(?=\d+(/|$))", "_", name)
+        # In the name of a nested part, such as x/0, the slash is ours and not the user's.
+        ours = paths.get(name) == name and not _is_key(structure, name)
+        key = name.replace("/", "_") if ours else name
         if not re.fullmatch(r"\w+", key, re.ASCII):
             legal = re.sub(r"\W", "_", key, flags=re.ASCII) or "x"
             raise ValueError(
