@@ -95,6 +95,8 @@ class Random:
     ) -> tf.Tensor:
         """Uniform integers from ``low`` up to but not including ``high``, for any 64-bit range."""
         dtype, words = tf.as_dtype(dtype), self.words(name, shape)
+        if not dtype.is_integer:
+            raise ValueError(f"dtype must be an integer type; use tf.cast for {dtype.name}.")
         if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
             low, high = int(low), int(high)
             if not int(dtype.min) <= low < high <= int(dtype.max) + 1:

@@ -29,13 +29,19 @@ def recipe_name(cls: type) -> str:
     return cls.__name__ if ours else f"{cls.__module__}.{cls.__qualname__}"
 
 
-def recording(init: Callable[..., None], done: Callable[[Any, dict[str, Any]], None]) -> Any:
+def recording(init: Any, inherited: Any, done: Callable[[Any, dict[str, Any]], None]) -> Any:
     """``init``, which then passes its arguments by name to ``done``, if it is the outermost one."""
     signature = inspect.signature(init)
     named = [p for p in signature.parameters.values() if p.kind is not Parameter.VAR_KEYWORD]
+    if [p.kind for p in named[1:]] == [Parameter.VAR_POSITIONAL]:
+        # `(self, *args, **kwargs)` hands everything to the base class, which has the names.
+        theirs = inspect.signature(inherited).parameters.values()
+        named = [
+            p for p in theirs if p.kind is not Parameter.VAR_KEYWORD and p.name not in DEFAULTS
+        ]
     if any(p.kind in (Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY) for p in named[1:]):
-        raise TypeError(f"{init.__qualname__} must take its arguments by name, and not as *args.")
-    takes_options = len(named) < len(signature.parameters)
+        raise TypeError(f"{init.__qualname__} must name its arguments, so that it can be copied.")
+    takes_options = any(p.kind is Parameter.VAR_KEYWORD for p in signature.parameters.values())
     names = [p.name for p in named[1:]]
 
     @functools.wraps(init)
@@ -43,7 +49,13 @@ def recording(init: Callable[..., None], done: Callable[[Any, dict[str, Any]], N
         outermost = "_given" not in vars(self)
         if outermost:
             self._given = {}
-        init(self, *args, **kwargs)
+        try:
+            init(self, *args, **kwargs)
+        except TypeError:
+            # Python reports a misspelled argument as a missing one.
+            if any(p.default is p.empty and p.name not in kwargs for p in named[1 + len(args) :]):
+                check_keywords(type(self), kwargs)
+            raise
         if outermost:
             defaults = {p.name: p.default for p in named[1:]}
             done(self, defaults | dict(zip(names, args)) | kwargs)
@@ -76,7 +88,7 @@ def dataset_function(cls: Callable[P, "Source"], name: str) -> Callable[P, tf.da
 def check_keywords(cls: type, given: Mapping[str, Any]) -> None:
     """Refuse what is neither an option nor an argument of ``cls``."""
     strange = [name for name in given if name not in DEFAULTS and name not in IGNORED]
-    own = [name for name in inspect.signature(cls).parameters if name not in strange]
+    own = inspect.signature(cls).parameters
     arguments.known_keywords(cls.__name__, strange, [*own, *DEFAULTS])
 
 

@@ -58,8 +58,9 @@ class Bits(Source):
         self, width: int = 2, *, dtype: str = "float32", **options: Unpack[Options]
     ) -> None:
         super().__init__(**options)
-        self.width = arguments.integer(1, arguments.MAX_RECORD_BYTES, width=width)
+        self.width = arguments.positive(width=width)
         self.dtype = checked_dtype(dtype, ["bool", *INTEGER_TYPES, *FLOAT_TYPES])
+        self.check_record_bytes(self.width * tf.as_dtype(self.dtype).size, "a smaller width")
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         x = rng.bits("bits", [self.width], dtype=self.dtype)

@@ -75,13 +75,16 @@ class Source(keras.utils.Sequence):
     #: A batch of one record as ``fetch`` gives it. Without it, record 0 is fetched for its types.
     fetch_example: Batch = None
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
         if "__init__" in vars(cls) or cls.__init__ is Source.__init__:
-            cls.__init__ = construction.recording(cls.__init__, Source._constructed)  # type: ignore[method-assign]
+            inherited = super(cls, cls).__init__  # type: ignore[misc]
+            cls.__init__ = construction.recording(cls.__init__, inherited, Source._constructed)  # type: ignore[method-assign]
         construction.defined_classes[construction.recipe_name(cls)] = cls
 
     def __init__(self, **options: Unpack[Options]) -> None:
+        if type(self) is Source:
+            raise TypeError("Source has no records; subclass it and write generate(rng, index).")
         super().__init__()
         construction.check_keywords(type(self), options)
         self._passed, self._options = set(options), checked(options)
@@ -160,7 +163,7 @@ class Source(keras.utils.Sequence):
         ``batch_size`` is that of the global batch, which is the same for any number of replicas.
         A short last batch is left out, so that all replicas take the same steps.
         """
-        if not isinstance(strategy, tf.distribute.Strategy) and not hasattr(strategy, "extended"):
+        if not hasattr(strategy, "distribute_datasets_from_function"):
             raise TypeError(f"strategy must be a tf.distribute.Strategy, got {strategy!r}.")
         replicas = strategy.num_replicas_in_sync
         if self.batch_size % replicas:

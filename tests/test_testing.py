@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfsynth
+from tfsynth.testing import assert_same_records, check_source
+
+
+class Stateful(tfsynth.Source):
+    def generate(self, rng, index):
+        return tf.random.uniform(index.shape)
+
+
+class Centred(tfsynth.Source):
+    def generate(self, rng, index):
+        return index - index[0]
+
+
+class Sized(tfsynth.Source):
+    def generate(self, rng, index):
+        return index % self.batch_size
+
+
+class Forgetful(tfsynth.Source):
+    def __init__(self, offset=0, **options):
+        super().__init__(**options)
+        self.offset = offset
+
+    def generate(self, rng, index):
+        return index + self.offset
+
+    def recipe_arguments(self):
+        return {}
+
+
+@pytest.mark.parametrize(
+    "make, contract",
+    [
+        (Stateful, "Asking again"),
+        (Centred, "no other record"),
+        (Sized, "must not depend on size, batch_size"),
+        (lambda: Forgetful(1), "A recipe must"),
+    ],
+)
+def test_check_source_names_the_broken_contract(make, contract):
+    with pytest.raises(AssertionError, match=contract):
+        check_source(make())
+
+
+def test_check_source_wants_an_instance():
+    with pytest.raises(TypeError, match="instance"):
+        check_source(tfsynth.Bits)
+
+
+@pytest.mark.parametrize(
+    "a, b",
+    [
+        (np.zeros(2), np.zeros(2, "int64")),
+        (np.zeros(2), np.zeros((2, 1))),
+        (np.zeros(2), -np.zeros(2)),
+        ({"x": np.zeros(2)}, {"y": np.zeros(2)}),
+        (np.array([b"a"], object), np.array([b"b"], object)),
+        (tf.ragged.constant([[1], [2, 3]]), tf.ragged.constant([[1, 2], [3]])),
+    ],
+)
+def test_records_differ_by_type_shape_bits_names_and_row_lengths(a, b):
+    assert_same_records(a, a)
+    with pytest.raises(AssertionError, match="differ"):
+        assert_same_records(a, b)
