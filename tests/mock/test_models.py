@@ -47,7 +47,7 @@ def test_an_id_with_an_offset_stays_inside_its_table():
 def test_lookups_get_their_vocabularies():
     schema = infer_schema(zoo.compiled("lookups"))
     assert (schema["x/0"].choices, schema["x/1"].choices) == (("red", "grün", "blue"), (404, 7, -3))
-    sentences = Like(zoo.compiled("text"))[0][0]
+    sentences = Like(zoo.compiled("text")).records(0, 9)[0]
     assert set(b" ".join(sentences).split()) == {b"the", b"cat", b"sat"}
 
 
@@ -69,6 +69,11 @@ def test_lookups_get_their_vocabularies():
 def test_each_output_gets_the_labels_of_its_loss(name, labels):
     schema = infer_schema(zoo.compiled(name))
     assert {key: schema[key] for key in schema if key != "x"} == labels
+
+
+def test_the_class_form_feeds_text_to_keras_too():
+    model = zoo.compiled("text")
+    assert math.isfinite(model.evaluate(Like(model, size=4), verbose=0))
 
 
 def test_an_uncompiled_model_gets_inputs_that_predict_takes():
@@ -98,6 +103,8 @@ def test_a_model_without_an_input_shape_is_told_how_to_get_one():
     for model in (keras.Sequential([layers.Dense(2)]), zoo.Tagger()):
         with pytest.raises(ValueError, match=r"keras.Input\(shape\), or call it once"):
             Like(model)
+    given = {"x": {"type": "int32", "shape": [3], "high": 40}}
+    assert Like(zoo.Tagger(), schema=given).element_spec.shape == (32, 3)
 
 
 def test_a_length_that_the_model_cannot_take_is_named():

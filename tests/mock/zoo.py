@@ -118,8 +118,10 @@ def lookups():
 
 @model
 def text():
-    words = layers.TextVectorization(vocabulary=["the", "cat", "sat"], output_sequence_length=6)
-    parts = layers.Embedding(5, 2), layers.GlobalMaxPooling1D(), layers.Dense(1)
+    words = layers.TextVectorization(
+        vocabulary=["the", "cat", "sat"],
+    )
+    parts = layers.Embedding(5, 2), layers.Dense(1)
     return stack((), words, *parts, dtype="string"), losses.BinaryCrossentropy(from_logits=True)
 
 

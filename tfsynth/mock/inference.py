@@ -82,7 +82,7 @@ def _in_memory(thing: Any, records: int, batched: bool | None) -> Likeness | Non
         return Likeness(Schema(thing), layout)
     if _has_suffix(thing, ".json") or _is_schema(thing):
         return Likeness(Schema(thing))
-    if isinstance(thing, _ARRAYS) and not _is_path(thing):
+    if isinstance(thing, _ARRAYS) and not _is_path(thing) and not _has_loose_cells(thing):
         return streams.batches_likeness([thing], records)
     return None
 
@@ -113,6 +113,16 @@ def _has_suffix(thing: Any, suffix: str) -> bool:
 
 def _is_path(thing: Any) -> bool:
     return not isinstance(thing, Mapping) and _are_all(thing, _PATH)
+
+
+def _has_loose_cells(thing: Any) -> bool:
+    """Whether it is a dict of columns that may hold gaps or dates, which only tables know."""
+    return isinstance(thing, Mapping) and any(
+        (isinstance(part, list) and not any(hasattr(cell, "shape") for cell in part[:1]))
+        or hasattr(part, "isna")
+        or (isinstance(part, np.ndarray) and part.dtype.kind in "Mm")
+        for part in thing.values()
+    )
 
 
 def _is_schema(thing: Any) -> bool:

@@ -18,3 +18,4 @@ class Likeness:
     layout: Any = None
     payload: str | None = None
     batch_size: int | None = None
+    for_model: bool = False

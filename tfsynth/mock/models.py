@@ -16,7 +16,6 @@ from .losses import label_field, losses_of_outputs
 from .streams import as_tuples
 
 _TRIAL_BATCH = 2
-_WORDS = (4, 16)
 
 
 def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likeness:
@@ -33,7 +32,7 @@ def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likene
     if getattr(model, "loss", None) is None:
         # Keras would take a bare tuple of inputs for (x, y).
         layout = layout if isinstance(layout[0], tuple) else layout[0]
-        return Likeness(Schema(fields), layout, batch_size=batch_size)
+        return Likeness(Schema(fields), layout, batch_size=batch_size, for_model=True)
 
     layout = name_parts((specs, as_tuples(outputs)))[0]
     names, arrays = tf.nest.flatten(layout[1]), tf.nest.flatten(outputs)
@@ -57,7 +56,8 @@ def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likene
         keys = getattr(model, "output_names", None) or model.loss
         layout = layout[0], {key: name for key, name in zip(keys, names) if key in model.loss}
     used = tf.nest.flatten(layout)
-    return Likeness(Schema({n: fields[n] for n in fields if n in used}), layout, None, batch_size)
+    schema = Schema({name: field for name, field in fields.items() if name in used})
+    return Likeness(schema, layout, batch_size=batch_size, for_model=True)
 
 
 class _Trial:
@@ -110,7 +110,10 @@ class _Trial:
     def _filled(self, field: Field) -> tf.Tensor:
         """The likeliest value to be refused: for an id, the greatest."""
         value: Any = 1
-        if field.choices:
+        if field.choices and field.words:
+            count = self.seq_length if field.words[1] < 0 else field.words[1]
+            value = tf.strings.join([field.choices[-1]] * max(count, 1), " ")
+        elif field.choices:
             value = field.choices[-1]
         elif field.image:
             encode = tf.io.encode_png if field.image == "png" else tf.io.encode_jpeg
@@ -194,7 +197,11 @@ def _valid_values(model: keras.Model, name: str, field: Field, uses: Uses, spec:
     if uses.vocabulary:
         if field.type == "string" and not all(map(_is_utf8, uses.vocabulary)):
             field = field.replace(type="bytes")
-        return field.replace(choices=uses.vocabulary, words=_WORDS if uses.is_split else None)
+        if not uses.is_split:
+            return field.replace(choices=uses.vocabulary)
+        # No n-grams, so that every text has `seq_length` words, as labels for each word need.
+        words = [word for word in uses.vocabulary if b" " not in word]
+        return field.replace(choices=words or uses.vocabulary, words=-1)
     if field.type == "string":
         return field
     highs = uses.highs

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
+import tensorflow as tf
+
 from ..schema import Schema
-from ..sources import FromSchema, Options, dataset_function
+from ..sources import Batch, FromSchema, Options, dataset_function
 from .inference import Dialect, likeness_of
 from .likeness import Likeness
 from .streams import SAMPLE_RECORDS
@@ -49,6 +51,15 @@ class Like(FromSchema):
         has_label = isinstance(layout, tuple | list) and list(layout[1:]) == [self.label]
         if layout is not None and (label is None or has_label):
             self._structure = layout
+
+    def __getitem__(self, index: int) -> Batch:
+        batch = super().__getitem__(index)
+        if not self._likeness.for_model:
+            return batch
+        # Keras refuses text in a NumPy array.
+        return tf.nest.map_structure(
+            lambda x: tf.constant(x) if x.dtype.name == "object" else x, batch
+        )
 
     def own_arguments(self) -> dict[str, Any]:
         # What was inferred, and not the thing, which may be huge, gone or different by then.

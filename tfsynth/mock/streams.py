@@ -68,7 +68,7 @@ def batches_likeness(batches: Iterable[Any], records: int) -> Likeness:
     layout, count, held = None, 0, 0
     for batch in batches:
         layout, leaves = name_parts(as_tuples(batch))
-        length = _batch_length(leaves.values())
+        length = _batch_length(leaves.values()) if leaves else 0
         if length is None:
             shapes = {name: tuple(leaf.shape) for name, leaf in leaves.items()}
             raise ValueError(

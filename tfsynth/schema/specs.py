@@ -48,7 +48,7 @@ def field_of_tensor(spec: Any) -> Field:
     if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
         raise TypeError(
             'expected a description such as {"type": "float32", "shape": [3]}, a tf.TensorSpec '
-            f"or a tf.io feature, got {spec!r:.80}."
+            f"or a tf.io feature, got {spec!r:.80}. To imitate a model or data, use like()."
         )
     if spec.shape.rank is None:
         raise ValueError(f"{spec} has no known rank; give it a shape.")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.random import Random
 from tfsynth.schema import Field, types
 from tfsynth.sources.field_numbers import draw_choices, draw_numbers
@@ -31,7 +32,7 @@ def draw_sizes(
 def draw_text(rng: Random, field: Field, shape: Sequence[int]) -> list[tf.Tensor]:
     """The numbers from which ``join_text`` makes strings of that shape."""
     if field.image_shape:
-        return [_pixels(rng, field, shape, *field.image_shape)]
+        return [_strips(rng, field, shape, *field.image_shape)]
     if field.words:
         counts, most = draw_sizes(rng, "words", shape, field.words)
         return [draw_choices(rng, [field], [*shape, most]), counts]
@@ -57,8 +58,11 @@ def join_text(field: Field, parts: Sequence[tf.Tensor]) -> tf.Tensor:
     """The strings that some rows of what ``draw_text`` gave stand for."""
     if field.image_shape:
         encode = tf.io.encode_jpeg if field.image == "jpeg" else tf.io.encode_png
-        pixels = tf.reshape(parts[0], [-1, *field.image_shape])
-        images = tf.map_fn(encode, pixels, fn_output_signature=tf.string)
+        strips, height = tf.reshape(parts[0], [-1, *parts[0].shape[-3:]]), field.image_shape[0]
+        rows = np.arange(height) * strips.shape[1] // height
+        images = tf.map_fn(
+            lambda x: encode(tf.gather(x, rows)), strips, fn_output_signature=tf.string
+        )
         return _shaped(images, parts[0], parts[0].shape.rank - 3)
     if field.choices:
         table = tf.constant(tf.nest.flatten(field.choices), tf.string)
@@ -70,20 +74,21 @@ def join_text(field: Field, parts: Sequence[tf.Tensor]) -> tf.Tensor:
             tf.strings.reduce_join(spaced, -1), tf.minimum(parts[1], 1), 0 * parts[1] - 1
         )
     values, sizes = parts
-    rows = _rows_as_bytes(values, tf.size(sizes, tf.int64))
+    padded = _rows_as_bytes(values, tf.size(sizes, tf.int64))
     flat = tf.reshape(sizes, [-1])
-    texts = _shaped(tf.strings.substr(rows, tf.zeros_like(flat), flat), sizes, sizes.shape.rank)
+    texts = _shaped(tf.strings.substr(padded, tf.zeros_like(flat), flat), sizes, sizes.shape.rank)
     return field.header + texts if field.header else texts
 
 
-def _pixels(
+def _strips(
     rng: Random, field: Field, shape: Sequence[int], height: int, width: int, channels: int
 ) -> tf.Tensor:
-    """A patchwork of colours, which encodes faster and smaller than noise does."""
+    """The distinct rows of a patchwork of colours, which encodes faster and smaller than noise."""
+    if height * width * channels > MAX_RECORD_BYTES:
+        raise ValueError(f"an image of {height:,} x {width:,} pixels takes more than 1 GiB.")
     rows, columns = min(height, _IMAGE_CELLS), min(width, _IMAGE_CELLS)
     cells = draw_numbers(rng, [field], [*shape, rows, columns, channels])
-    strips = tf.gather(cells, np.arange(width) * columns // width, axis=len(shape) + 2)
-    return tf.gather(strips, np.arange(height) * rows // height, axis=len(shape) + 1)
+    return tf.gather(cells, np.arange(width) * columns // width, axis=len(shape) + 2)
 
 
 def _rows_as_bytes(values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,96 @@
+"""The cost of inferring a schema, and the speed of generating from one."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+import tfsynth
+from benchmarks.harness import Row, peak_memory, race
+
+BATCH = 256
+TOKENS = {name: {"type": "int32", "shape": [128]} for name in ("ids", "mask", "segments")}
+MIXED = {
+    "vector": {"type": "float32", "shape": [64]},
+    "label": {"type": "int64", "choices": [1, 18, 90], "weights": [7, 2, 1]},
+    "ids": {"type": "int64", "length": [1, 40]},
+    "title": {"type": "string", "nbytes": [10, 60]},
+}
+rng = np.random.default_rng(0)
+
+
+def numpy_tokens() -> dict:
+    return {name: rng.integers(1024, size=(BATCH, 128), dtype=np.int32) for name in TOKENS}
+
+
+def numpy_mixed() -> dict:
+    lengths = rng.integers(1, 41, BATCH)
+    letters = rng.integers(97, 123, (BATCH, 60), np.uint8)
+    letters *= np.arange(60) < rng.integers(10, 61, (BATCH, 1))
+    return {
+        "vector": rng.random((BATCH, 64), np.float32),
+        "label": rng.choice([1, 18, 90], BATCH, p=[0.7, 0.2, 0.1]),
+        "ids": (rng.integers(1024, size=lengths.sum()), lengths),
+        "title": letters.view("S60")[:, 0].astype(object),
+    }
+
+
+def behind_generator(batch: Callable[[], dict], batches: int) -> tf.data.Dataset:
+    """The ragged field is assembled in the graph, which is far faster than yielding one."""
+
+    def spec(array: np.ndarray) -> tf.TensorSpec:
+        return tf.TensorSpec([None, *array.shape[1:]], array.dtype)
+
+    def assemble(fields: dict) -> dict:
+        return {
+            name: tf.RaggedTensor.from_row_lengths(*field, validate=False)
+            if isinstance(field, tuple)
+            else field
+            for name, field in fields.items()
+        }
+
+    signature = tf.nest.map_structure(spec, batch())
+    made = tf.data.Dataset.from_generator(
+        lambda: (batch() for _ in range(batches)), output_signature=signature
+    )
+    return made.map(assemble).prefetch(tf.data.AUTOTUNE)
+
+
+def drain(dataset: tf.data.Dataset) -> Callable[[], object]:
+    return tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))
+
+
+def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 400) -> Row:
+    ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
+    seconds = race(ours=drain(ours), peer=drain(behind_generator(peer, batches)))
+    return Row(
+        f"`from_schema`, {work}",
+        "vectorised NumPy behind `from_generator`",
+        seconds["peer"] / seconds["ours"],
+        note=f"{batches * BATCH / seconds['ours']:,.0f} records/s",
+    )
+
+
+def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]:
+    paths = [f"{folder}/{name}{suffix}" for name in ("small", "large")]
+    for path, size in zip(paths, (20_000, 200_000)):
+        tfsynth.write(source.records(0, size), path, manifest=False, progress=False)
+    small, large = (lambda path=path: tfsynth.infer_schema(path) for path in paths)
+    seconds = race(9, small=small, large=large)
+    peaks = [peak_memory(f"import tfsynth; tfsynth.infer_schema({path!r})") for path in paths]
+    for cost, ratio, note in [
+        ("time", seconds["large"] / seconds["small"], f"{seconds['large'] * 1e3:.0f} ms"),
+        ("memory", peaks[1] / peaks[0], f"{peaks[1] / 1e6:.0f} MB"),
+    ]:
+        work = f"`infer_schema`, {cost} for 200,000 records in `{suffix}`"
+        yield Row(work, "20,000 records", ratio, target=1.15, at_most=True, note=note)
+
+
+def rows() -> Iterator[Row]:
+    yield streaming("3 x int32[128]", TOKENS, numpy_tokens)
+    yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed)
+    source = tfsynth.FromSchema(MIXED, size=200_000)
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix in (".tfrecord", ".rec", ".mindrecord"):
+            yield from inference(source, suffix, folder)
