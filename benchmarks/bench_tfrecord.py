@@ -1,0 +1,192 @@
+"""Writing, reading and validating TFRecord and RecordIO files."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tfsynth
+from benchmarks.harness import Row, race
+
+_RANDOM = np.random.default_rng(0)
+
+
+def _floats(count: int, width: int) -> dict[str, np.ndarray]:
+    return {"x": _RANDOM.random((count, width), "float32"), "y": _RANDOM.integers(0, 10, count)}
+
+
+def _in_memory(arrays: dict[str, np.ndarray], batch_size: int) -> tf.data.Dataset:
+    dataset = tf.data.Dataset.from_tensor_slices(arrays).batch(batch_size).cache()
+    drain(dataset)
+    return dataset
+
+
+def drain(dataset: tf.data.Dataset) -> None:
+    """Pull every batch without handing it to Python."""
+    dataset.reduce(0, lambda count, _: count + 1)
+
+
+def _sync(path: str) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _tuned_writer(dataset: tf.data.Dataset, path: str) -> None:
+    """One Example, filled in place from ``tolist``."""
+    example, lists = tf.train.Example(), {}
+    for name, spec in dataset.element_spec.items():
+        feature = example.features.feature[name]
+        lists[name] = (feature.float_list if spec.dtype.is_floating else feature.int64_list).value
+    with tf.io.TFRecordWriter(path) as writer:
+        for batch in dataset.as_numpy_iterator():
+            for record in zip(
+                *(batch[name].reshape(len(batch[name]), -1).tolist() for name in lists)
+            ):
+                for values, row in zip(lists.values(), record):
+                    del values[:]
+                    values.extend(row)
+                writer.write(example.SerializeToString())
+
+
+def _tutorial_writer(arrays: dict[str, np.ndarray], path: str) -> None:
+    with tf.io.TFRecordWriter(path) as writer:
+        for x, y in zip(arrays["x"], arrays["y"]):
+            features = {
+                "x": tf.train.Feature(float_list=tf.train.FloatList(value=x)),
+                "y": tf.train.Feature(int64_list=tf.train.Int64List(value=[y])),
+            }
+            writer.write(
+                tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString()
+            )
+
+
+def fresh(folder: str, name: str) -> str:
+    """A path in an empty folder of its own."""
+    shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+    os.mkdir(os.path.join(folder, name))
+    return os.path.join(folder, name, name)
+
+
+def _writing(
+    folder: str, work: str, arrays: dict[str, np.ndarray], target: float, goal: float
+) -> Row:
+    dataset, count = _in_memory(arrays, 256), len(next(iter(arrays.values())))
+    data = Path(tfsynth.write(dataset, fresh(folder, "ours.tfrecord")).paths[0]).read_bytes()
+
+    def plain() -> None:
+        Path(path := fresh(folder, "plain")).write_bytes(data)
+        _sync(path)
+
+    seconds = race(
+        3,
+        ours=lambda: tfsynth.write(dataset, fresh(folder, "ours.tfrecord")),
+        peer=lambda: _tuned_writer(dataset, fresh(folder, "peer")),
+        plain=plain,
+    )
+    size = len(data) / os.path.getsize(os.path.join(folder, "peer", "peer"))
+    note = f"{count / seconds['ours']:,.0f} records/s; {size:.2f}x the size; limit: write and sync"
+    ratio, share = seconds["peer"] / seconds["ours"], seconds["plain"] / seconds["ours"]
+    return Row(
+        work, "`TFRecordWriter`, tuned protobuf loop", ratio, target, goal, False, share, note
+    )
+
+
+def _tuned_reader(files: Any, batch_size: int = 256) -> tf.data.Dataset:
+    spec = files.feature_spec
+    records = tf.data.TFRecordDataset(files.paths, buffer_size=4 << 20).batch(batch_size)
+    return records.map(lambda b: tf.io.parse_example(b, spec), tf.data.AUTOTUNE).prefetch(
+        tf.data.AUTOTUNE
+    )
+
+
+def _reading(folder: str, kind: str, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
+    files = tfsynth.write(arrays, fresh(folder, "read.tfrecord"))
+    ours, theirs = tfsynth.read(files, batch_size=256), _tuned_reader(files)
+    seconds = race(
+        read=lambda: drain(ours),
+        peer=lambda: drain(theirs),
+        validate=lambda: tfsynth.validate(files),
+    )
+    against = "`TFRecordDataset.batch.map(parse_example)`"
+    for work, target, goal in (("read", 0.9, 1.5), ("validate", 1, 2)):
+        note = f"{files.records / seconds[work]:,.0f} records/s"
+        yield Row(
+            f"`{work}` {kind}", against, seconds["peer"] / seconds[work], target, goal, note=note
+        )
+
+
+def _recordio(folder: str, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
+    names = {"tfrecord": "a.tfrecord", "recordio": "a.rec"}
+    writes = race(
+        **{k: lambda n=n: tfsynth.write(arrays, fresh(folder, n)) for k, n in names.items()}
+    )
+    datasets = {k: tfsynth.read(os.path.join(folder, n), batch_size=256) for k, n in names.items()}
+    reads = race(**{kind: lambda d=dataset: drain(d) for kind, dataset in datasets.items()})
+    for work, seconds, target in (("Write", writes, 0.9), ("Read", reads, 0.6)):
+        yield Row(
+            f"{work} RecordIO, float32[784] + label",
+            "our TFRecord",
+            seconds["tfrecord"] / seconds["recordio"],
+            target,
+            1,
+        )
+
+
+def _script(path: str, count: int, dimension: int) -> None:
+    with open(path, "wb") as file:
+        for number in range(count):
+            vector = np.random.normal(number % 2 - 1, size=dimension).tobytes()
+            features = {
+                "labels": tf.train.Feature(int64_list=tf.train.Int64List(value=[number % 2])),
+                "data": tf.train.Feature(bytes_list=tf.train.BytesList(value=[vector])),
+            }
+            data = tf.train.Example(
+                features=tf.train.Features(feature=features)
+            ).SerializeToString()
+            file.write(
+                b"\x0a\x23\xd7\xce" + len(data).to_bytes(4, "little") + data + bytes(-len(data) % 4)
+            )
+
+
+def rows() -> Iterator[Row]:
+    wide, narrow = _floats(60_000, 784), _floats(600_000, 32)
+    tokens = {"ids": _RANDOM.integers(0, 32_000, (60_000, 512), "int32")}
+    with tempfile.TemporaryDirectory() as folder:
+        yield _writing(folder, "Write float32[784] + label", wide, 10, 20)
+        yield _writing(folder, "Write float32[32] + label", narrow, 8, 20)
+        yield _writing(folder, "Write 512 token ids", tokens, 6, 15)
+        small, large = _in_memory(wide, 8), _in_memory(wide, 1024)
+        seconds = race(
+            3,
+            small=lambda: tfsynth.write(small, fresh(folder, "ours.tfrecord")),
+            large=lambda: tfsynth.write(large, fresh(folder, "ours.tfrecord")),
+            tutorial=lambda: _tutorial_writer(
+                {k: v[:6000] for k, v in wide.items()}, fresh(folder, "peer")
+            ),
+        )
+        work = "Write float32[784] + label"
+        yield Row(work, "the tutorial's writer", 10 * seconds["tutorial"] / seconds["large"])
+        yield Row(
+            f"{work}, batches of 8", "batches of 1,024", seconds["large"] / seconds["small"], goal=1
+        )
+        for kind, arrays in (
+            ("float32[784]", wide),
+            ("float32[32]", narrow),
+            ("512 token ids", tokens),
+        ):
+            yield from _reading(folder, kind, arrays)
+        yield from _recordio(folder, wide)
+        seconds = race(
+            3,
+            ours=lambda: tfsynth.compat.build_record_file(fresh(folder, "ours.rec"), 60_000, 784),
+            peer=lambda: _script(fresh(folder, "peer"), 60_000, 784),
+        )
+        against = "`np.random.normal` and an Example per record"
+        yield Row(
+            "`build_record_file`, 60,000 x 784", against, seconds["peer"] / seconds["ours"], 3, 6
+        )

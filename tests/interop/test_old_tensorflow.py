@@ -1,0 +1,76 @@
+"""The oldest TensorFlow that we support, which is also the one that tensorflow-io loads on."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.examples import ROOT
+from tests.interop.environments import environment, run
+
+pytestmark = pytest.mark.xdist_group("old")
+CORE_TESTS = [
+    "tests/random/test_definition.py",
+    "tests/sources/test_contracts.py::test_seeds_give_the_values_that_they_always_gave",
+    "tests/sources/test_epochs.py",
+    "tests/files/test_writing.py",
+    "tests/test_release_fixtures.py",
+]
+
+
+@pytest.fixture(scope="module")
+def old():
+    tools = ["pytest", "pytest-timeout", "hypothesis", "scipy", "keras==3.5.0"]
+    return environment("old-tensorflow", ["--compile-bytecode", "-e", f"{ROOT}[io,tables]", *tools])
+
+
+def test_the_core_tests_and_golden_values_pass(old):
+    run(old, "-m", "pytest", "-q", "-p", "no:cacheprovider", *CORE_TESTS, cwd=ROOT, timeout=850)
+
+
+def test_an_io_dataset_feeds_a_sink_and_the_trainer_and_its_s3_serves_gfile(old, s3):
+    code = """
+import json, os, sys
+import numpy as np, pandas as pd, tensorflow as tf, tfsynth
+x = np.linspace(-1, 1, 200, dtype="float32")
+pd.DataFrame({"x": x, "y": (x > 0).astype("int64")}).to_parquet("a.parquet")
+tfsynth.write(tfsynth.Bits(size=4), "a.rec")
+result = {"imported by us": "tensorflow_io" in sys.modules}
+
+import tensorflow_io as tfio
+table = tfio.IODataset.from_parquet("a.parquet", columns=["x", "y"]).batch(32)
+result["fields"] = list(tfsynth.write(table, "a.tfrecord").schema)
+result["accuracy"] = tfsynth.train_softmax(table.map(lambda row: tuple(row.values()))).accuracy
+
+# This environment has no s3fs, so only gfile can serve the URL.
+for shards in (3, 2):
+    files = tfsynth.write(table, sys.argv[1], shards=shards, overwrite=True)
+result["valid"] = tfsynth.validate(sys.argv[1]).records
+result["read by tensorflow"] = len(list(tf.data.TFRecordDataset(files.paths)))
+result["left"] = sorted(tf.io.gfile.listdir(sys.argv[1].rpartition("/")[0]))
+print(json.dumps(result), flush=True)
+os._exit(0)  # After using S3, tensorflow-io aborts when Python exits.
+"""
+    result = json.loads(run(old, "-c", code, f"{s3}/old/a.tfrecord").splitlines()[-1])
+    assert result.pop("accuracy") > 0.97
+    assert result == {
+        "imported by us": False,
+        "fields": ["x", "y"],
+        "valid": 200,
+        "read by tensorflow": 200,
+        "left": ["_a.tfrecord.json", "a-00000-of-00002.tfrecord", "a-00001-of-00002.tfrecord"],
+    }
+
+
+def test_nothing_breaks_where_tensorflow_io_is_installed_but_cannot_load(s3, tmp_path):
+    install = [sys.executable, "-m", "uv", "-q", "pip", "install", "--python", sys.executable]
+    subprocess.run([*install, "--no-deps", "--target", "io", "tensorflow-io==0.37.1"], check=True)
+    code = """
+import sys
+sys.path.insert(0, "io")
+import tensorflow_io, tfsynth
+tfsynth.write(tfsynth.Bits(size=40), sys.argv[1])
+print(len(list(tfsynth.read(sys.argv[1]))))
+"""
+    assert run(sys.executable, "-c", code, f"{s3}/unloadable/a.rec").split()[-1] == "2"

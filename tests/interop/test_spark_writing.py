@@ -1,0 +1,58 @@
+"""Shards written by real Spark executors equal those of one thread."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import tfsynth
+from tests.examples import run_examples
+from tests.files.records import TARGETS, contents
+
+pytestmark = pytest.mark.xdist_group("spark")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_spark_writes_the_same_bytes(spark, target):
+    source = tfsynth.Gaussian(8, size=1000)
+    tfsynth.write(source, f"one/{target}", shards=3, workers=1)
+    tfsynth.write(source.replace(seed=1), f"spark/{target}", shards=2)
+    tfsynth.write(source, f"spark/{target}", shards=3, spark=spark, overwrite=True)
+    assert contents("spark") == contents("one")
+
+
+def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tmp_path):
+    driver, notes = os.getpid(), tmp_path / "notes"
+    notes.mkdir()
+
+    class Unlucky(tfsynth.Source):
+        def generate(self, rng, index):
+            return rng.uniform("x", [1024])
+
+        def records(self, start, stop):
+            if os.getpid() != driver and start == 512:  # the second block of the first shard
+                if not (notes / "killed").exists():
+                    (notes / "killed").touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+                # While this attempt is midway, a twin writes the same shard from start to end.
+                if not (notes / "twin").exists():
+                    (notes / "twin").touch()
+                    tfsynth.write(self, tmp_path / "spark/a.tfrecord", shards=2, only=[0])
+                    time.sleep(0.1)
+            return super().records(start, stop)
+
+    source = Unlucky(size=3000)
+    tfsynth.write(source, "one/a.tfrecord", shards=2, workers=1)
+    tfsynth.write(source, "spark/a.tfrecord", shards=2, spark=spark)
+    assert sorted(os.listdir(notes)) == ["killed", "twin"]
+    assert contents("spark") == contents("one")
+
+
+def test_the_command_line_and_the_docs_use_the_session(spark, cli):
+    master = spark.sparkContext.master
+    status, out, _ = cli("write", "bits", "--size", 10, "--shards", 2, "--spark", master, "a.rec")
+    assert (status, tfsynth.validate("a.rec").records) == (0, 10), out
+    run_examples("docs/scale-out.md", needs="spark", replace={"spark.stop()": ""})
+    assert Path("big/_train.tfrecord.json").exists()
