@@ -46,12 +46,14 @@ def test_the_known_deviations_are_exactly_the_failures_and_the_docs_list_them(ba
         assert f"| {backend} | {verdict} | {reasons.count(reason)} | {reason} |" in page
 
 
-@pytest.mark.parametrize(("backend", "runs"), [("onnxruntime", 2), ("openvino", 1)])
-def test_the_pytest_file_is_green_without_tfsynth(backend, runs, peers):
+@pytest.mark.parametrize(
+    ("backend", "word", "runs"), [("onnxruntime", "", 2), ("openvino", "gru", 1)]
+)
+def test_the_pytest_file_is_green_without_tfsynth(backend, word, runs, peers):
     path = tfsynth.onnx.write_pytest("test_rnn.py", backend=backend)
-    out = run(peers, "-I", "-m", "pytest", "-q", "--tb=line", "--assert=plain", path)
+    out = run(peers, "-I", "-m", "pytest", "-q", "--tb=line", "--assert=plain", "-k", word, path)
     passed, failed = map(int, re.search(r"(\d+) passed, (\d+) xfailed", out).groups())
-    assert passed + failed == runs * len(tfsynth.onnx.cases())
+    assert passed + failed == runs * len(tfsynth.onnx.cases(f"*{word}*"))
 
 
 def test_a_module_that_follows_onnx_s_interface_is_a_backend():

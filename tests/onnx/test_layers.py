@@ -66,7 +66,7 @@ def test_convolution_and_pooling_pad_as_keras_does(steps):
     assert_matches_keras(side_by_side(layers, (steps, FEATURES)), sizes=((2, 7), (1, 8), (2, 9)))
 
 
-@pytest.mark.skipif(tf.__version__ < "2.17", reason="Keras cannot run these on a CPU there")
+@pytest.mark.skipif(int(keras.__version__.split(".")[1]) < 16, reason="its CPU convolution cannot")
 def test_channels_may_come_first():
     first = {"data_format": "channels_first"}
     layers = [

@@ -65,7 +65,7 @@ def _guarded(function: Any, *arguments: Any) -> Any:
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise VerificationError(
             f"onnxruntime cannot run the graph, so nothing was written: {summary(error)}. "
-            "If it is meant for another backend, pass verify=False."
+            "If the opset is too new, lower it. For another backend, pass verify=False."
         ) from error
 
 

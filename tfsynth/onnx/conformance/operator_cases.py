@@ -93,6 +93,7 @@ def _forms(operator: str) -> Iterator[_Recipe]:
 
 def _own_features(operator: str) -> Iterator[_Recipe]:
     both = {"direction": "bidirectional"}
+    options: dict[str, Any]
     if operator == "LSTM":
         for state in _states(operator):
             yield f"only_{state}", f"{state} is given, the other state is not.", {"extra": [state]}

@@ -30,7 +30,7 @@ def _layer(graph: Graph, layer: Any, x: Value) -> Value:
         deviation = _root_mean_square(graph, _centered(graph, x, axes), axes, layer.epsilon)
         return _affine(graph, graph.op("Div", x, deviation), x, axes, layer.gamma, None)
     if graph.opset >= 17 and axes == [x.rank - 1]:
-        gamma = np.ones(x.shape[-1:]) if layer.gamma is None else layer.gamma  # type: ignore[arg-type]
+        gamma = np.ones(x.shape[-1] or 1) if layer.gamma is None else layer.gamma
         return graph.op("LayerNormalization", x, gamma, layer.beta, epsilon=float(layer.epsilon))
     return _affine(
         graph, _standardized(graph, x, axes, layer.epsilon), x, axes, layer.gamma, layer.beta
