@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,9 @@ def rows() -> Iterator[Row]:
         yield from _postgres(url)
 
 
-def _drain(batches: Iterable[object]) -> None:
-    for _ in batches:
-        pass
+def _drain(dataset: tf.data.Dataset) -> None:
+    """Pull every batch within TensorFlow, as ``fit`` does."""
+    dataset.reduce(0, lambda count, _: count + 1)
 
 
 def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
@@ -46,7 +46,7 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
         _drain(tf.data.Dataset.from_tensor_slices(arrays).shuffle(count).batch(BATCH))
 
     def make_csv_dataset() -> None:
-        # Its default buffer of 10,000 rows shuffles less than we do, and is quicker than a full one.
+        # Its default buffer of 10,000 rows shuffles less than we do, and so it is quicker.
         _drain(tf.data.experimental.make_csv_dataset(path, BATCH, label_name="label", num_epochs=1))
 
     seconds = race(
@@ -132,5 +132,5 @@ def _postgres(url: str, draws: int = 100_000, timed_batches: int = 8) -> Iterato
             peer / seconds[way],
             target=20,
             goal=100,
-            note=f"{seconds[way]:.2f} s; the peer's {peer:.0f} s is scaled from {timed_batches} batches",
+            note=f"{seconds[way]:.2f} s; the peer, timed on {timed_batches} batches, {peer:.0f} s",
         )

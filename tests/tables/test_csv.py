@@ -156,10 +156,10 @@ def test_tables_of_one_column_one_row_or_only_text_keep_their_header():
         ("x\n1,5\n2,5\n", "line 1 is either a title", {"delimiter": ";"}, [1.5, 2.5]),
         ("a,5\n1,2\n3,4\n", "line 1 could be the header", {"header": True}, [1, 3]),
         (
-            "a,b\nПривет,1\n".encode("cp1251"),
+            "a,b\nЖизнь,1\n".encode("cp1251"),
             "Name its encoding",
             {"encoding": "cp1251"},
-            ["Привет"],
+            ["Жизнь"],
         ),
     ],
 )

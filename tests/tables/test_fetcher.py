@@ -1,3 +1,4 @@
+import gc
 import signal
 import subprocess
 import sys
@@ -76,6 +77,12 @@ def test_the_next_window_is_fetched_before_it_is_asked_for(passes):
         if thread.name == "tfsynth-fetcher":
             thread.join(60)
     assert len(passes) == 2
+
+
+def test_a_dataset_outlives_its_source():
+    dataset = Sample(FRAME[:40], buffer=1).dataset().take(1)
+    gc.collect()
+    assert len(next(iter(dataset))[1]) == 32
 
 
 def test_a_passing_failure_is_tried_again(monkeypatch):

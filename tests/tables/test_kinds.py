@@ -102,7 +102,7 @@ def test_a_table_that_has_a_name_has_a_recipe(kind, expected):
 
 
 def test_a_frame_has_no_recipe(expected):
-    with pytest.raises(TypeError, match="no recipe.*DataFrame"):
+    with pytest.raises(TypeError, match=r"no recipe.*DataFrame"):
         expected.get_config()
     assert repr(expected) == "Sample(table=<DataFrame of 50 rows>, holdout=0.2, size=90)"
 

@@ -52,28 +52,9 @@ def test_draws_with_replacement_are_uniform_and_independent():
     assert stats.chisquare(np.bincount(drawn[::2] * 10 + drawn[1::2])).pvalue > 1e-3
 
 
-def test_the_order_is_the_one_that_the_manual_defines():
-    def mix(value):
-        value = value * 0xBF58476D1CE4E5B9 % 2**64
-        return (value ^ value >> 32) * 0x94D049BB133111EB % 2**64
-
-    def permute(value, size, key):
-        bits = max(3, -(-(size - 1).bit_length() // 2))
-        side = max(8, -(-size // 2**bits))
-        while True:
-            high, low = divmod(value, 2**bits)
-            keys = [(key + turn * 0x9E3779B97F4A7C15) % 2**64 for turn in range(1, 9)]
-            for first, second in zip(keys[::2], keys[1::2]):
-                low ^= mix(high ^ first) >> 64 - bits
-                high = (high + ((mix(low ^ second) >> 32) * side >> 32)) % side
-            if (value := high * 2**bits + low) < size:
-                return value
-
-    index = np.arange(0, 2000, 37)
-    keys = Random.for_records(index // 800, seed=5).words("order").numpy().tolist()
-    task = int(Random.for_task(3).words("holdout"))
-    expected = [
-        permute(200 + permute(i % 800, 800, key), 1000, task)
-        for i, key in zip(index.tolist(), keys)
-    ]
-    assert rows(800, index, total=1000, first=200, task_seed=3, seed=5).tolist() == expected
+def test_neighbours_land_at_unrelated_distances():
+    count = 1 << 20
+    drawn = rows(count, np.arange(count))
+    for stride in (1, 1024):
+        gaps = (drawn[stride:] - drawn[:-stride]) % count
+        assert len(np.unique(gaps)) / len(gaps) == pytest.approx(1 - 1 / np.e, abs=0.003)

@@ -1,4 +1,4 @@
-"""Which row each record is.
+"""Which row each record is. ``docs/tables.md`` defines it.
 
 The permutation is a Feistel network, so it needs no memory. It is made of few operations and takes
 its size as a tensor: one quick trace serves every table, and there is nothing to compile.
@@ -12,11 +12,10 @@ import tensorflow as tf
 
 from tfsynth.random import Random
 
-_DOUBLE_ROUNDS = 4
+_GAMMA = 0x9E3779B97F4A7C15
+_MULTIPLIERS = [pow(_GAMMA, power, 2**64) for power in range(1, 9)]  # one for each round
 _LEAST_SIDE_BITS = 3  # A network with fewer states mixes poorly.
-_GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
-_WORD, _WORDS = tf.TensorSpec([], tf.uint64), tf.TensorSpec([None], tf.uint64)
-_INDEX = tf.TensorSpec([None], tf.int64)
+_WORD, _INDEX = tf.TensorSpec([], tf.uint64), tf.TensorSpec([None], tf.int64)
 
 
 @dataclass(frozen=True)
@@ -37,47 +36,39 @@ class Order:
         if self.replacement:
             rows = rng.integers("row", high=self.count)
         else:
-            rows = _shuffled(
-                _round_keys(rng.key, index // self.count), index % self.count, self.count
-            )
+            rows = _shuffled(rng.key, index, self.count)
         if self.count == self.total:
             return rows
-        key = Random.for_task(self.task_seed).words("holdout")
-        return _shuffled(tf.fill(tf.shape(index), key), rows + self.first, self.total)
+        with tf.init_scope():
+            key = Random.for_task(self.task_seed).fold("holdout").key
+        return _shuffled(key, rows + self.first, self.total)
 
 
-def _shuffled(keys: tf.Tensor, positions: tf.Tensor, size: int) -> tf.Tensor:
+def _shuffled(key: tf.Tensor, index: tf.Tensor, size: int) -> tf.Tensor:
     bits = max(_LEAST_SIDE_BITS, ((size - 1).bit_length() + 1) // 2)
     side = max(1 << _LEAST_SIDE_BITS, -(-size >> bits))
-    rows = _permute(keys, positions, *map(_word, (size, side, bits)))
-    return tf.ensure_shape(rows, positions.shape)
+    return tf.ensure_shape(_permute(key, index, *map(_word, (size, side, bits))), index.shape)
 
 
-@tf.function(input_signature=[_WORD, _INDEX], autograph=False)
-def _round_keys(key: tf.Tensor, rounds: tf.Tensor) -> tf.Tensor:
-    return Random(key, tf.bitcast(rounds, tf.uint64)).words("order")
+@tf.function(input_signature=[_WORD, _INDEX, _WORD, _WORD, _WORD], autograph=False)
+def _permute(key: Any, index: Any, size: Any, side: Any, bits: Any) -> tf.Tensor:
+    """Another permutation for each run of ``size`` indices.
 
-
-@tf.function(input_signature=[_WORDS, _INDEX, _WORD, _WORD, _WORD], autograph=False)
-def _permute(keys: Any, positions: Any, size: Any, side: Any, bits: Any) -> tf.Tensor:
-    """Each value is a pair: ``high`` below ``side``, and ``low`` of so many ``bits``."""
+    The network takes a value as a pair: ``high`` below ``side``, and ``low`` of so many ``bits``.
+    """
     right, left, xor = tf.bitwise.right_shift, tf.bitwise.left_shift, tf.bitwise.bitwise_xor
-    half, gamma, first, second = map(_word, (32, _GAMMA, _FIRST, _SECOND))
-    other_bits = _word(64) - bits
-
-    def mix(value: Any) -> Any:
-        value *= first
-        return xor(value, right(value, half)) * second
+    half, gamma, other_bits = _word(32), _word(_GAMMA), _word(64) - bits
 
     def walk(rows: Any, places: Any, value: Any, keys: Any) -> list[Any]:
-        high, key = right(value, bits), keys
+        def mix(part: Any, multiplier: int) -> Any:
+            part += keys
+            return part * part * _word(multiplier)
+
+        high = right(value, bits)
         low = value - left(high, bits)
-        for _ in range(_DOUBLE_ROUNDS):
-            key += gamma
-            low = xor(low, right(mix(xor(high, key)), other_bits))
-            key += gamma
-            high += right(right(mix(xor(low, key)), half) * side, half)
-            high = tf.where(high < side, high, high - side)
+        for first, second in zip(_MULTIPLIERS[::2], _MULTIPLIERS[1::2]):
+            low = xor(low, right(mix(high, first), other_bits))
+            high = (high + right(mix(low, second), half)) % side
         value = left(high, bits) + low
         rows = tf.tensor_scatter_nd_update(rows, places, tf.bitcast(value, tf.int64))
         # The network permutes a few values too many. Following its cycles until they are back in
@@ -85,8 +76,11 @@ def _permute(keys: Any, positions: Any, size: Any, side: Any, bits: Any) -> tf.T
         beyond = tf.where(value >= size)
         return [rows, *(tf.gather_nd(each, beyond) for each in (places, value, keys))]
 
-    places = tf.range(tf.size(positions))[:, None]
-    start = [positions, places, tf.bitcast(positions, tf.uint64), keys]
+    words = tf.bitcast(index, tf.uint64)
+    turns = tf.truncatediv(words, size)
+    keys = xor(key, turns) * gamma
+    keys = xor(keys, right(keys, half)) * gamma
+    start = [index, tf.expand_dims(tf.range(tf.size(index)), 1), words - turns * size, keys]
     return tf.while_loop(lambda _, places, *rest: tf.size(places) > 0, walk, start)[0]
 
 
