@@ -1,5 +1,6 @@
 """Which records each batch holds, in both forms."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import hypothesis
@@ -128,10 +129,12 @@ def test_text_and_ragged_fields_keep_the_contracts():
 @pytest.mark.parametrize("form", [Fetched.dataset, lambda source: source])
 def test_python_code_fetches_many_batches_at_once(form):
     calls = []
-    batches = list(form(Fetched(calls, size=80_000, batch_size=1000, fresh=False)))
+    iterator = iter(form(Fetched(calls, size=80_000, batch_size=1000)))
+    gc.collect()
+    batches = list(iterator)
     assert_same_records(batches[-1][0], np.arange(79_000, 80_000) / 2)
     assert np.asarray(batches[-1][1])[-1] == b"79999"
-    assert len(batches) == 80 and len([count for count in calls if count > 1]) == 2
+    assert len(batches) == 80 and len([count for count in calls if count > 1000]) == 2
 
 
 def test_a_dataset_outlives_its_source_and_can_be_made_in_a_function():

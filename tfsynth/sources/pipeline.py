@@ -83,12 +83,15 @@ class Pipeline:
         )
         made = self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
         # Behind a flat_map nothing starts, or is even optimised, for an iterator that is not read.
-        made = Dataset.from_tensors(made.map(_plain(deliver))).flat_map(_plain(lambda lazy: lazy))
+        delivered = made.map(_plain(deliver))
+        lazy = Dataset.from_tensors(delivered).flat_map(_plain(lambda inner: inner))
+        # A tensor does not keep its Dataset's Python side alive, and `fetch` lives there.
+        lazy.tfsynth_inner = delivered
         # Each of these would read ahead of the consumer, and end the epoch early.
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False
-        return self._counted(self._unstack(made)).with_options(options)
+        return self._counted(self._unstack(lazy)).with_options(options)
 
     def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:

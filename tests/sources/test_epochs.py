@@ -1,0 +1,162 @@
+"""Which epochs a real ``model.fit`` sees."""
+
+import subprocess
+import sys
+import textwrap
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfsynth
+from tests.examples import ROOT
+
+pytestmark = pytest.mark.filterwarnings("error:Your input ran out of data")
+
+SIZE = 40
+both_forms = pytest.mark.parametrize(
+    "form", [tfsynth.Source.dataset, lambda source: source], ids=["dataset", "sequence"]
+)
+
+
+class Marked(tfsynth.Source):
+    """Each record's target is a draw that tells its epoch and index."""
+
+    def generate(self, rng, index):
+        mark = rng.uniform("mark", [1])
+        return mark, mark
+
+
+def marked(**options):
+    return Marked(**{"size": SIZE, "batch_size": 8} | options)
+
+
+def marks(epoch, split="train", stop=SIZE):
+    rng = tfsynth.random.Random.for_records(np.arange(stop), split=split, epoch=epoch)
+    return rng.uniform("mark").numpy().astype(np.float64)
+
+
+def means(epochs, **options):
+    return pytest.approx([marks(epoch, **options).mean() for epoch in epochs], abs=1e-6)
+
+
+def reporting_model():
+    """A model whose loss is the mean target, so its history shows the records that it saw."""
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile("sgd", lambda target, output: target + 0 * output, jit_compile=False)
+    return model
+
+
+@pytest.fixture(scope="module")
+def fit():
+    model = reporting_model()
+
+    def run(data, epochs=3, **settings):
+        settings.setdefault("shuffle", isinstance(data, tfsynth.Source))
+        return model.fit(data, epochs=epochs, verbose=0, **settings).history
+
+    return run
+
+
+@both_forms
+@pytest.mark.parametrize("batch_size", [7, 20, 40])
+def test_fit_sees_epochs_in_order_after_a_peek_and_a_second_fit_goes_on(fit, form, batch_size):
+    data = form(marked(batch_size=batch_size))
+    if batch_size < SIZE:
+        next(iter(data))
+    assert fit(data)["loss"] == means([0, 1, 2])
+    assert fit(data, epochs=2)["loss"] == means([3, 4])
+
+
+@both_forms
+@pytest.mark.parametrize("fresh, epochs, batch_size", [(None, [0, 0, 0], 8), (True, [0, 1, 2], 20)])
+def test_validation_data_repeats_unless_it_is_fresh(fit, form, fresh, epochs, batch_size):
+    validation = form(marked(split="validation", fresh=fresh, batch_size=batch_size))
+    history = fit(form(marked()), validation_data=validation)
+    assert history["loss"] == means([0, 1, 2])
+    assert history["val_loss"] == means(epochs, split="validation")
+
+
+@both_forms
+def test_steps_per_epoch_runs_through_an_epoch_before_the_next_begins(fit, form):
+    history = fit(form(marked(batch_size=5)), epochs=4, steps_per_epoch=4, shuffle=False)
+    halves = np.concatenate([marks(0), marks(1)]).reshape(4, -1).mean(1)
+    assert history["loss"] == pytest.approx(halves, abs=1e-6)
+
+
+@both_forms
+def test_an_endless_source_goes_on_from_one_keras_epoch_to_the_next(fit, form):
+    history = fit(form(marked(size=None, start=1)), steps_per_epoch=2, shuffle=False)
+    expected = marks(0, stop=56)[8:].reshape(3, -1).mean(1)
+    assert history["loss"] == pytest.approx(expected, abs=1e-6)
+
+
+@both_forms
+def test_training_resumes_at_the_epoch_given_whatever_the_global_seed(fit, form):
+    keras.utils.set_random_seed(123)
+    try:
+        assert fit(form(marked(epoch=3)), epochs=5, initial_epoch=3)["loss"] == means([3, 4])
+    finally:
+        tf.random.set_seed(None)
+
+
+@pytest.mark.parametrize("use_multiprocessing", [False, True])
+def test_workers_and_processes_change_nothing(fit, use_multiprocessing):
+    source = marked(workers=4, use_multiprocessing=use_multiprocessing, max_queue_size=3)
+    source.workers = 8
+    assert (source.workers, source.use_multiprocessing) == (1, False)
+    assert fit(source)["loss"] == means([0, 1, 2])
+
+
+def test_a_sequence_moves_on_only_when_every_batch_was_read():
+    source = marked()
+    for index in (4, 0, 0, 2, 1):
+        source[index]
+    source.on_epoch_end()
+    assert source.epoch == 0
+    source[3]
+    source.on_epoch_end()
+    source.on_epoch_end()
+    assert source.epoch == 1
+    np.testing.assert_array_equal(source[0][0][:, 0], marks(1, stop=8))
+
+
+def test_a_pass_that_stops_one_batch_short_repeats_its_epoch():
+    dataset = marked().dataset()
+
+    def first_mark(data):
+        return [float(x[0, 0]) for x, _ in data][0]  # noqa: RUF015
+
+    seen = [first_mark(data) for data in (dataset.take(4), dataset.take(4), dataset, dataset)]
+    assert seen == [marks(epoch)[0] for epoch in (0, 0, 0, 1)]
+
+
+def test_two_mirrored_replicas_see_epochs_in_order_and_the_same_global_batches():
+    # Logical devices can be made only before TensorFlow starts.
+    script = """
+        import warnings
+        import tensorflow as tf
+
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+        from tests.sources.test_epochs import marked, marks, means, np, pytest, reporting_model
+
+        warnings.filterwarnings("error", "Your input ran out of data")
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        with strategy.scope():
+            model, source = reporting_model(), marked(size=320)
+            for data in (source.dataset(), source):
+                loss = model.fit(data, epochs=3, verbose=0, shuffle=False).history["loss"]
+                assert loss == means([0, 1, 2], stop=320), loss
+
+        shared = marked(size=44, shard=(1, 2), fresh=False).distribute(strategy)
+        steps = [np.concatenate(strategy.experimental_local_results(x)) for x, _ in shared]
+        np.testing.assert_array_equal(np.squeeze(steps), marks(0).reshape(5, 8)[1::2])
+        with pytest.raises(ValueError, match="use a multiple of 2"):
+            marked(batch_size=7).distribute(strategy)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
