@@ -16,9 +16,10 @@ from tfsynth.testing import assert_same_records
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_a_model_fits_its_mock_with_a_finite_loss(name):
     model = zoo.compiled(name)
-    # Tracing these two for training would take longer than all the others together.
-    model.run_eagerly = name in ("mobilenet", "vgg")
-    history = model.fit(tfsynth.like(model, seq_length=12, size=4), shuffle=False, verbose=0)
+    model.run_eagerly = name not in ("text", "transformer", "stateful")  # which is quicker
+    history = model.fit(
+        tfsynth.like(model, seq_length=12, size=4, fresh=False), shuffle=False, verbose=0
+    )
     assert math.isfinite(history.history["loss"][0])
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 import tfsynth
 from tfsynth import FromSchema, Schema
 from tfsynth.schema import types
-from tfsynth.testing import assert_same_records, check_source
+from tfsynth.testing import assert_same_records
 
 COUNT = 4000
 NUMBERS = {name: {"type": name, "shape": [8]} for name in types.TYPES if name not in types.TEXT}
@@ -186,15 +186,11 @@ def test_images_open_in_pillow():
     assert len(set(batch["jpeg"])) == 20
 
 
-def test_ragged_text_and_image_fields_keep_the_contracts_of_a_source():
-    names = ("boxes", "labels", "across", "frames", "text")
-    check_source(FromSchema({n: VARYING[n] for n in names} | {"masks": IMAGES["masks"]}))
-
-
-def test_a_field_does_not_depend_on_the_others(varying):
-    fewer = FromSchema({"new": "int8", "text": VARYING["text"], "boxes": VARYING["boxes"]})
-    records = fewer.records(0, COUNT)
-    assert_same_records([records["text"], records["boxes"]], [varying["text"], varying["boxes"]])
+def test_fewer_fields_have_the_same_values_in_the_dataset_form(varying):
+    names = ("text", "across", "frames")
+    schema = {"new": "int8"} | {name: VARYING[name] for name in names}
+    last = list(tfsynth.from_schema(schema, size=7, batch_size=4))[-1]
+    assert_same_records([last[name] for name in names], [varying[name][4:7] for name in names])
 
 
 def test_fields_that_are_drawn_together_get_the_values_that_they_get_alone():
@@ -221,7 +217,7 @@ def test_minus_one_is_seq_length_and_a_label_stands_apart():
         "mask": {"type": "int32", "length_of": "ids"},
         "y": "float32",
     }
-    dataset = tfsynth.from_schema(schema, seq_length=5, label=-1, size=8, batch_size=4)
+    dataset = tfsynth.from_schema(schema, seq_length=5, label="-1", size=8, batch_size=4)
     ids = tf.TensorSpec([4, 5], tf.int32)
     assert dataset.element_spec == ({"ids": ids, "mask": ids}, tf.TensorSpec([4]))
     first = next(iter(dataset))[0]

@@ -1,5 +1,6 @@
 """Records that a schema describes."""
 
+import re
 from typing import Any, Unpack
 
 import tensorflow as tf
@@ -70,6 +71,8 @@ class FromSchema(Source):
 
     def _label_name(self, label: Any) -> str:
         names = list(self.schema)
+        if isinstance(label, str) and label not in names and re.fullmatch(r"-?[0-9]+", label):
+            label = int(label)  # as the command line gives a position
         if not isinstance(label, str):
             if isinstance(label, list | tuple):
                 raise TypeError(f"label must be the name or position of one field, got {label!r}.")
