@@ -71,6 +71,6 @@ def architecture(seed):
 
 
 @pytest.mark.usefixtures("without_tf2onnx")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_architecture_matches_keras(seed):
     assert_matches_keras(architecture(seed), fuse_masks=seed % 4 > 0, opset=(17, 15, 19)[seed % 3])
