@@ -54,4 +54,5 @@ from .tables import Sample as Sample
 from .tables import Spark as Spark
 from .tables import sample as sample
 
+__all__: list[str]
 __version__: str

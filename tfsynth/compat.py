@@ -124,7 +124,7 @@ def _checked(name: str) -> str:
 
 
 def _gaussians(
-    count: int, dimension: int, classes: int, name: str, labels: str, seed: int | None
+    count: int, dimension: int, classes: int, name: str, labels: Any, seed: int | None
 ) -> IndexedFeed:
     seed = secrets.randbits(64) if seed is None else seed
     options: dict[str, Any] = {"size": max(count, 1), "batch_size": 1, "seed": seed}

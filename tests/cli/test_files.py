@@ -44,10 +44,9 @@ def test_a_job_array_is_only_and_then_resume(cli):
 
 def test_files_and_tables_are_arguments(cli):
     Path("t.csv").write_bytes("größe;2020\n1,5;0\n2,5;1\n".encode("cp1252"))
-    assert (
-        cli("write", "sample", "t.csv", "--label", "2020", "--csv-encoding", "cp1252", "a.rec")[0]
-        == 0
-    )
+    sample = ["write", "sample", "t.csv", "--label", "2020", "--csv-encoding", "cp1252", "a.rec"]
+    assert "pass --header" in cli(*sample)[2]
+    assert cli(*sample, "--header")[0] == 0
     Path("schema.json").write_text(cli("inspect", "--schema", "a.rec")[1])
     assert cli("write", "from-schema", "schema.json", "--size", 5, "b.rec")[0] == 0
     assert cli("write", "like", "a.rec", "--size", 5, "c.rec")[0] == 0

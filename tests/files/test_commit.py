@@ -107,6 +107,15 @@ def test_resume_writes_only_what_a_failed_write_left_undone(target, replacing):
     assert contents("data") == contents("clean/data")
 
 
+def test_without_resume_a_failed_writes_shards_are_not_trusted(target):
+    with pytest.raises(KeyError):
+        tfsynth.write(failing(20, KeyError()), target, shards=2, workers=1)
+    source, starts = Counting(size=40), []
+    source.hook = starts.append
+    tfsynth.write(source, target, shards=2, workers=1)
+    assert starts[-2:] == [0, 20]
+
+
 def test_resume_restores_a_lost_shard_of_a_finished_set(target):
     files = tfsynth.write(Counting(size=40), target, shards=4, workers=3)
     before = contents("data")

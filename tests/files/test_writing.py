@@ -132,6 +132,11 @@ def test_examples_that_were_written_as_bytes_are_read_as_examples():
     assert ids_in("b.rec") == [0, 1, 2]
 
 
+def test_other_bytes_are_read_as_they_are():
+    tfsynth.write([bytes(100), bytes(24)], "a.rec")
+    assert rows(tfsynth.read("a.rec")) == {"payload": [bytes(100), bytes(24)]}
+
+
 def test_a_file_object_gets_the_same_bytes_and_stays_open():
     tfsynth.write(numbered(5), "a.rec")
     assert tfsynth.write_recordio(numbered(5), file := io.BytesIO()).records == 5
@@ -167,6 +172,7 @@ def uneven():
         (uneven, {}, ValueError, "different numbers of rows"),
         (lambda: Dataset.range(5).batch(2).repeat(), {}, ValueError, "endless"),
         (lambda: Dataset.range(5).batch(2), {"only": [0]}, TypeError, "class form"),
+        (lambda: np.broadcast_to(0.0, (1, 2**28)), {}, ValueError, "limit is 1 GiB"),
         (lambda: "a.tfrecord", {}, TypeError, "data first"),
         (lambda: {"a": [1, None]}, {}, TypeError, "'a' holds NoneType"),
         (lambda: {"a": [1, 2], "b": [1]}, {}, ValueError, "different numbers of rows"),

@@ -108,7 +108,7 @@ def test_an_interrupted_upload_publishes_nothing_and_spares_the_old_set(folder, 
 
 
 def test_reading_starts_before_the_download_ends(folder, proxy):
-    files = tfsynth.write({"x": np.zeros((40, 250_000), "float32")}, f"{folder}/a.tfrecord")
+    files = tfsynth.write({"x": np.zeros((60, 250_000), "float32")}, f"{folder}/a.tfrecord")
     next(iter(tfsynth.read(files, batch_size=1)))
     assert 0 < proxy.downloaded < files.bytes / 2
 

@@ -43,6 +43,5 @@ def command() -> None:
         with _step("Read and train softmax", _RECORDS):
             result = tfsynth.train_softmax(data, validation=held_out)
     assert source.baseline
-    click.echo(
-        f"\nHeld-out accuracy {result.accuracy:.2%}; the Bayes optimum is {source.baseline.best:.2%}."
-    )
+    best = source.baseline.best
+    click.echo(f"\nHeld-out accuracy {result.accuracy:.2%}; the Bayes optimum is {best:.2%}.")

@@ -1,5 +1,6 @@
 """``tfsynth inspect PATH``"""
 
+import itertools
 import json
 import math
 from typing import Any
@@ -91,7 +92,7 @@ def _plain(column: Any) -> list[Any]:
     values = column.values
     rows = _readable(values.astype(float).tolist() if values.dtype.kind == "V" else values.tolist())
     for edges in reversed(column.splits):
-        rows = [rows[start:stop] for start, stop in zip(edges[:-1], edges[1:])]
+        rows = [rows[start:stop] for start, stop in itertools.pairwise(edges)]
     return rows
 
 

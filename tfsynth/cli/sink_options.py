@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -114,5 +115,5 @@ def report(files: Any, path: str, partial: bool = False) -> None:
     where = f"{count:,} shards of {path}" if count > 1 else "".join(files.paths) or path
     rest = " Run again with --resume in place of --only to finish the set." * partial
     message = f"Wrote {files.records:,} records ({files.bytes:,} bytes) to {where}.{rest}"
-    if files.paths or click.get_text_stream("stderr").isatty():
+    if files.paths or sys.stderr.isatty():
         click.echo(message, err=not files.paths)

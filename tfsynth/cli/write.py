@@ -28,7 +28,8 @@ class _Sources(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # Their summaries would cost the import of TensorFlow.
         with formatter.section("Sources"):
-            formatter.write_text(", ".join(self.list_commands(ctx)))
+            for name in self.list_commands(ctx):
+                formatter.write_text(name)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if found := _sources().get(name.replace("_", "-")):
@@ -56,16 +57,20 @@ def _command(name: str, source: type) -> click.Command:
     own = source_options.parameters(source)
     reads = [parameter.name for parameter in own if isinstance(parameter, click.Argument)]
     table = _table_options() if reads == ["table"] else {}
-    for option in own if table else []:
-        if option.name == "size" and isinstance(option, click.Option):
+    for option in own:
+        if table and option.name == "size" and isinstance(option, click.Option):
             option.help = "[default: the number of rows]"
+        if option.name in [each.name for each in sink_options.OPTIONS]:
+            option.name, option.opts = f"source_{option.name}", [f"--source-{option.name}"]
 
     def run(path: str, **values: Any) -> None:
         options = sink_options.take(values, path)
         settled = {name: values.pop(option.name or "") for name, option in table.items()}
         typed = click.get_current_context().get_parameter_source
         given = {
-            k: v for k, v in values.items() if typed(k) == click.core.ParameterSource.COMMANDLINE
+            k.removeprefix("source_"): v
+            for k, v in values.items()
+            if typed(k) == click.core.ParameterSource.COMMANDLINE
         }
         if table:
             from tfsynth.cli.table_options import open_table

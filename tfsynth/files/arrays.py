@@ -119,8 +119,8 @@ def conformed(name: str, column: Column, type: str, field: StoredField) -> Colum
         or column.values.ndim <= extra
     ):
         raise ValueError(
-            f"Field {name!r} changed from shape {list(field.shape)} to {list(column.dimensions())}. "
-            "Pad it, or give it as a tf.RaggedTensor from the first batch on."
+            f"Field {name!r} changed from shape {list(field.shape)} to "
+            f"{list(column.dimensions())}. Pad it, or give it as a tf.RaggedTensor throughout."
         )
     if type != field.type and not texts:
         raise ValueError(

@@ -127,7 +127,8 @@ class Collection:
             try:
                 for format, records in shards.scan(shard, self.dialect, damage, thorough):
                     if isinstance(format, Framed) and not self._listed:
-                        self._payload = self._payload or format.guess_payload(records)
+                        listed = shard.format is not None
+                        self._payload = self._payload or format.guess_payload(records, listed)
                         if self._payload in format.payloads:
                             format = dataclasses.replace(format, payload=self._payload)
                     yield format, records, damage
@@ -181,7 +182,8 @@ class Collection:
                 same = known.type == field.type or {known.type, field.type} <= {"string", "bytes"}
                 if not same:
                     raise ValueError(
-                        f"{self.paths[0]} holds {name!r} as {known.type}, but the schema says {field.type}."
+                        f"{self.paths[0]} holds {name!r} as {known.type}, but the schema says "
+                        f"{field.type}."
                     )
                 fields[name] = dataclasses.replace(
                     fields[name], key=known.key, encoding=known.encoding
@@ -204,8 +206,9 @@ class Collection:
             if self.guessed:
                 # Such records are intact, so they must not be skipped as if they were damaged.
                 raise ValueError(
-                    f"Record {records.numbers[bad.which[0]]:,} of a file {bad.problem} The schema was "
-                    "inferred from a sample; pass schema=tfsynth.inspect(path).schema, which reads all."
+                    f"Record {records.numbers[bad.which[0]]:,} of a file {bad.problem} The "
+                    "schema was inferred from a sample; pass schema=tfsynth.inspect(path).schema, "
+                    "which comes from all records."
                 ) from None
             raise
 
@@ -223,8 +226,7 @@ class Collection:
 def _refuse_others(lists: dict[str, Lists], layout: Layout, records: int) -> None:
     for key, stored in lists.items():
         if key not in layout.fields:
-            sizes = stored.each_count(records) if stored.steps is None else stored.steps
-            refuse(None, sizes > 0, f"has the further feature {key!r}.")
+            refuse(None, stored.per_record(records) > 0, f"has the further feature {key!r}.")
 
 
 def _merged(first: Layout, other: Layout, paths: list[str]) -> Layout:

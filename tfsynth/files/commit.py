@@ -69,14 +69,12 @@ class Transaction:
         self, dead: Marker | None, names: list[str], overwrite: bool, resume: bool
     ) -> None:
         target, leftovers = self.target, set()
-        if dead and not overwrite and (dead.shared or self.marker.shared or resume):
-            if Staging(target, dead.id).holds_receipts() or (
-                dead.shared and not storage.is_local(target.staging)
-            ):
-                raise FileExistsError(
-                    f"{target} holds finished shards of another recipe ({dead.recipe}). Use the "
-                    "same source and options as before, or pass overwrite=True to start again."
-                )
+        in_parts = dead and (dead.shared or self.marker.shared or resume)
+        if dead and in_parts and not overwrite and self._has_work(dead):
+            raise FileExistsError(
+                f"{target} holds finished shards of another recipe ({dead.recipe}). Use the "
+                "same source and options as before, or pass overwrite=True to start again."
+            )
         if dead and not dead.old and target.manifest_name not in names:
             leftovers = set(dead.new).intersection(names)
         manifest = self._manifest() if target.manifest_name in names else None
@@ -95,6 +93,11 @@ class Transaction:
         if same and resume and not mixed:
             for number, listing in enumerate(same.shards):
                 self.staging.save_receipt(number, listing)
+
+    def _has_work(self, marker: Marker) -> bool:
+        """Whether that write has finished shards or, where locks cannot tell, may soon have."""
+        unknown = marker.shared and not storage.is_local(self.target.staging)
+        return unknown or Staging(self.target, marker.id).holds_receipts()
 
     def _manifest(self) -> Manifest | None:
         with contextlib.suppress(CorruptRecordError):
@@ -175,10 +178,10 @@ class Transaction:
             if not self._alive.acquire(wait=False):
                 return
             found = Marker.load(target)
-            if found and (
-                found.id != self.marker.id
-                or (not storage.is_local(target.staging) and found.shared)
-            ):
+            if found and found.id != self.marker.id:
+                # Its files are its own; the locks are all that this writer has made.
+                return self.staging.remove_locks()
+            if found and found.shared and not storage.is_local(target.staging):
                 return
             if found and (found.replacing or (self.resumable and self.staging.holds_receipts())):
                 return self.staging.clear(keep_finished=True)

@@ -26,8 +26,8 @@ def convert(
 ) -> FileSet:
     """Write the records of the files at ``source`` to ``path``, as ``write`` would.
 
-    Between TFRecord and RecordIO each payload is copied byte for byte, unless ``payload``, ``names``
-    or ``encoding`` asks for a change. Images are never encoded a second time.
+    Between TFRecord and RecordIO each payload is copied byte for byte, unless ``payload``,
+    ``names`` or ``encoding`` asks for a change. Images are never encoded a second time.
 
     >>> import tfsynth
     >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")

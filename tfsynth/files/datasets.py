@@ -27,9 +27,7 @@ def dataset_feed(dataset: tf.data.Dataset, batched: bool) -> StreamFeed:
             name: StoredField(spec.dtype.name, tuple(spec.shape[batched:]))
             for name, spec in specs.items()
         }
-        size = sum(
-            math.prod(field.shape) * specs[name].dtype.size for name, field in fields.items()
-        )
+        size = Layout(structure, fields).record_bytes
         blocks = _fixed_blocks(dataset, block_records(size), batched)
         # The length of a batch that is not declared stays unknown once batches are joined.
         first_length = max(sizes - {None}, default=None)
@@ -114,7 +112,7 @@ def _varying_blocks(
     iterator = iter(dataset)
     element = next(iterator, None)
     if element is None:
-        shapes = {
+        shapes: dict[str, Any] = {
             name: spec.shape[batched:] if spec.shape.rank else [] for name, spec in specs.items()
         }
         empty = {

@@ -72,8 +72,8 @@ class Folder:
                 and (name == target or name in marker.old or name in marker.new)
             ):
                 raise CorruptRecordError(
-                    "is being replaced, or its writer was killed while replacing it, so old and new "
-                    "files may be mixed. Write it again with overwrite=True, or resume=True.",
+                    "is being replaced, or its writer was killed while replacing it, so old and "
+                    "new files may be mixed. Write it again with overwrite=True, or resume=True.",
                     self.join(name),
                 )
 
@@ -170,12 +170,12 @@ class Finder:
             return folder.require((shard.name for shard in manifest.shards), str(target))
         if marker and not marker.old:
             raise CorruptRecordError(
-                "is not finished: it is still being written, or its writer stopped. Write it again, "
-                "with resume=True to keep the shards that are done.",
+                "is not finished: it is still being written, or its writer stopped. Write it "
+                "again, with resume=True to keep the shards that are done.",
                 str(target),
             )
-        # A file system that ignores case has the file under a name that is not listed.
-        if (folder.has(name) or os.path.isfile(str(target))) and not storage.is_folder(str(target)):
+        # A web server, or a file system that ignores case, has files that it does not list.
+        if (folder.has(name) or storage.exists(str(target))) and not storage.is_folder(str(target)):
             siblings = mindrecord_siblings(str(target)) if name[-1].isdigit() else []
             return folder.require(siblings, "its set") if name in siblings else [str(target)]
         others = (each for each in folder.names if each != name)

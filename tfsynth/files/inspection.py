@@ -77,16 +77,16 @@ def _check_values(name: str, field: Field, column: Column) -> None:
     owners = np.arange(len(column))
     if column.splits:
         lengths, owners = column.counts(0, 1), np.repeat(owners, column.counts())
-        if field.length and not field.steps:
+        if field.length and field.length[1] >= 0 and not field.steps:
             least, most = field.length
-            wrong = (lengths < least) | ((lengths > most) & (most >= 0))
+            wrong = (lengths < least) | (lengths > most)
             refuse(
                 None,
                 wrong & ((lengths > 0) | (field.present == 1)),
                 f"has a length outside {list(field.length)} in {name!r}.",
             )
     values = column.values
-    tests = {}
+    tests: dict[str, Any] = {}
     if field.type not in TEXT and field.low is not None:
         tests[f"below {field.low}"] = values < np.array(field.low).astype(values.dtype)
     if field.type not in TEXT and field.high is not None:
@@ -101,7 +101,7 @@ def _check_values(name: str, field: Field, column: Column) -> None:
 
 
 def _check_index(shard: Shard) -> None:
-    folder, name = storage.split(shard.path)
+    folder = storage.split(shard.path)[0]
     if shard.listing and (listed := shard.listing.index):
         with _index_file(storage.join(folder, listed.name)) as file:
             if measure(file) != (listed.bytes, listed.crc32c):

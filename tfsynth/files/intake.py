@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,6 +28,11 @@ RAW_LAYOUT = Layout.flat({"payload": StoredField("bytes", (), "bytes", "payload"
 _BYTES = bytes | bytearray | memoryview
 
 
+def is_source(data: Any) -> bool:
+    module = sys.modules.get("tfsynth.sources.source")
+    return module is not None and isinstance(data, module.Source)
+
+
 def feed_of(data: Any, batched: bool) -> Feed:
     if isinstance(data, Feed):
         return data
@@ -39,9 +43,7 @@ def feed_of(data: Any, batched: bool) -> Feed:
 
         return dataset_feed(data, batched)
     if keras and isinstance(data, keras.utils.Sequence):
-        from tfsynth.sources import Source
-
-        return _source_feed(data) if isinstance(data, Source) else _sequence_feed(data, batched)
+        return _source_feed(data) if is_source(data) else _sequence_feed(data, batched)
     if isinstance(data, list | tuple) and data and all(isinstance(item, _BYTES) for item in data):
         return _array_feed({"payload": objects(list(map(bytes, data)))}, raw=True)
     if isinstance(data, list) and (not data or isinstance(data[0], tuple | Mapping)):
@@ -89,8 +91,6 @@ def _array_feed(data: Any, raw: bool = False) -> Feed:
 
 
 def _source_feed(source: Any) -> Feed:
-    import tensorflow as tf
-
     structure, specs = name_parts(arrays.nested(source.element_spec))
     fields = {}
     for name, spec in specs.items():
@@ -111,13 +111,11 @@ def _source_feed(source: Any) -> Feed:
         records = (len(source) - 1) * size + block_length(_block(source[-1], layout))
     elif records is not None and source.drop_remainder:
         records -= records % size
-    if any(field.ragged_rank or specs[name].dtype == tf.string for name, field in fields.items()):
+    if any(field.varies for field in fields.values()):
         probe = fetch(0, min(records or 16, 16))
         record_bytes = block_bytes(probe) / block_length(probe)
     else:
-        record_bytes = sum(
-            math.prod(f.shape) * specs[name].dtype.size for name, f in fields.items()
-        )
+        record_bytes = layout.record_bytes
     feed = IndexedFeed(
         layout, records, fetch, max(block_records(record_bytes), source.fetch_records)
     )
@@ -144,7 +142,7 @@ def _iterator_feed(items: Iterator[Any], batched: bool, count: int | None = None
         )
         feed.payload = "raw"
         return feed
-    batches = itertools.chain([first], items)
+    batches: Iterator[Any] = itertools.chain([first], items)
     if not batched:
         first, batches = _as_batch(first), map(_as_batch, batches)
     layout, block = _described(first)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -49,18 +50,19 @@ class Job:
     names: Sequence[str]
     records: int  # to be shared out; the last shard takes what there is beyond them
     waits: bool  # whether finished shards must wait for the commit, because an old set is there
+    resume: bool  # whether finished shards are kept; the source's code may have changed since
 
     def span(self, number: int) -> tuple[int, int | None]:
         start, stop = (self.records * edge // len(self.names) for edge in (number, number + 1))
         return start, stop if number + 1 < len(self.names) else None
 
     def write(self, feed: Feed, number: int, advance: Advance = int) -> Listing:
-        """Write a shard, unless it is finished. Any attempt gives the same bytes."""
+        """Write a shard. Any attempt gives the same bytes."""
         staging, attempts = (
             Staging(self.target, self.id),
             storage.ATTEMPTS if feed.repeatable else 1,
         )
-        if finished := staging.receipt(number):
+        if self.resume and (finished := staging.receipt(number)):
             advance(finished.records)
             return finished
         with contextlib.ExitStack() as stack:
@@ -72,10 +74,8 @@ class Job:
             self._check_claim()
             for scratch, file in zip((data, index), reversed(listing.files)):
                 place = staging.waiting(file.name) if self.waits else self.target.beside(file.name)
-                storage.retried(
-                    lambda: staging.publish(scratch, place),
-                    attempts if storage.is_local(place) else 1,
-                )
+                publish = functools.partial(staging.publish, scratch, place)
+                storage.retried(publish, attempts if storage.is_local(place) else 1)
         if feed.source is not None:
             staging.save_receipt(number, listing)
         return listing

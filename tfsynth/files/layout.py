@@ -1,13 +1,14 @@
 """The structure and fields of a set's records."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.schema import Field, Schema
-from tfsynth.schema.types import type_name
+from tfsynth.schema.types import numpy_type, type_name
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class Layout:
     @property
     def schema(self) -> Schema:
         return Schema({name: _described(field) for name, field in self.fields.items()})
+
+    @property
+    def record_bytes(self) -> int:
+        """The least that a record takes in memory."""
+        return sum(
+            math.prod(max(size, 0) for size in field.shape) * numpy_type(field.type).itemsize
+            for field in self.fields.values()
+        )
 
     def to_json(self) -> dict[str, Any]:
         fields = {

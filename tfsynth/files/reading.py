@@ -48,6 +48,12 @@ def read(
     if schema is not None:
         files.use_schema(schema)
     layout = files.layout or files.survey()
+    if (
+        layout.record_bytes * min(batch_size, files.records or batch_size)
+        > arguments.MAX_BATCH_BYTES
+    ):
+        most = arguments.MAX_BATCH_BYTES // layout.record_bytes
+        raise ValueError(f"A batch may take 8 GiB, so batch_size must be at most {most:,} here.")
     if label is not None:
         layout = _labelled(layout, label)
     import tensorflow as tf
@@ -112,7 +118,7 @@ def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[Co
 
 
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:
-    """The files, and their first records as one batch. Without a manifest, only those are counted."""
+    """The files, and their first records as one batch. With no manifest, only those count."""
     from tfsynth.files.tensors import as_batch
 
     files, block = first_block(path, arguments.positive(records=records), dialect)

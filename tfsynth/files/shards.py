@@ -53,13 +53,23 @@ class _Checked:
             data, self._ahead = self._ahead[:size], self._ahead[size:]
         else:
             data = storage.retried(lambda: self._file.read(size), self._attempts)
-        if self._wanted and self._position == self._summed:
-            self._summed, self._crc = (
-                self._summed + len(data),
-                google_crc32c.extend(self._crc, data),
-            )
-        self._position += len(data)
+        self._note(data)
         return data
+
+    def readinto(self, buffer: memoryview) -> int:
+        if self._ahead or not hasattr(self._file, "readinto"):
+            data = self.read(len(buffer))
+            buffer[: len(data)] = data
+            return len(data)
+        count = storage.retried(lambda: self._file.readinto(buffer), self._attempts)
+        self._note(np.frombuffer(buffer, np.uint8, count))
+        return count
+
+    def _note(self, data: Any) -> None:
+        if self._wanted and self._position == self._summed:
+            self._crc = google_crc32c.extend(self._crc, data)
+            self._summed += len(data)
+        self._position += len(data)
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position, self._ahead = self._file.seek(offset, whence), b""
@@ -132,8 +142,8 @@ def scan(
             yield format, records
         if listing and count < listing.records and not damage.count:
             compressed = getattr(format, "compression", None)
-            problem = f"is missing: the file ends, but its manifest lists {listing.records:,} records. {_STALE}"
-            damage.report(problem, count, end if compressed else stream.total()[0])
+            problem = f"is missing: the file ends, but its manifest lists {listing.records:,}."
+            damage.report(f"{problem} {_STALE}", count, end if compressed else stream.total()[0])
         elif unchecked:
             _check_total(unchecked, stream, damage)
 

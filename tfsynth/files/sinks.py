@@ -9,7 +9,7 @@ from tfsynth import arguments
 from tfsynth.files import storage
 from tfsynth.files.feeds import Feed
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.intake import RAW_LAYOUT, feed_of
+from tfsynth.files.intake import RAW_LAYOUT, feed_of, is_source
 from tfsynth.files.job import Encoder
 from tfsynth.files.layout import Layout
 from tfsynth.files.naming import Encoding, Names, named
@@ -58,10 +58,10 @@ def write_tfrecord(
     ['data/bits-00000-of-00002.tfrecord', 'data/bits-00001-of-00002.tfrecord']
     """
     if isinstance(compression, str):
-        compression = compression.lower() or None
-    if compression is None and not is_stream(path):
-        compression = detection.compression_by_name(storage.as_text(path))
-    format = TFRecord(payload or "example", compression, arguments.flag(index=index))
+        compression = compression.lower()
+    format = TFRecord(
+        payload or "example", compression or _implied(path), arguments.flag(index=index)
+    )
     return _write(format, locals())
 
 
@@ -94,12 +94,12 @@ def write_recordio(
     ``.idx`` files. ``write`` explains the options that all sinks share.
 
     >>> import tfsynth
-    >>> tfsynth.write_recordio(tfsynth.Gaussian(4, size=10), "train.rec", payload="protobuf").records
+    >>> tfsynth.write_recordio(tfsynth.Gaussian(4, size=10), "a.rec", payload="protobuf").records
     10
     """
     arguments.one_of(DIALECTS, dialect=dialect)
     own = arguments.flag(index=index), dialect, arguments.positive(parts=parts)
-    return _write(RecordIO(payload or "example", None, *own), locals())
+    return _write(RecordIO(payload or "example", _implied(path), *own), locals())
 
 
 def write_mindrecord(
@@ -131,6 +131,8 @@ def write_mindrecord(
     >>> tfsynth.write_mindrecord(tfsynth.Bits(8, size=100), "bits.mindrecord", shards=2).paths
     ['bits.mindrecord0', 'bits.mindrecord1']
     """
+    if _implied(path):
+        raise ValueError(f"MindRecord cannot be compressed, so {path} should not have that suffix.")
     indexed = [index_fields] if isinstance(index_fields, str) else list(index_fields)
     page = None if page_size is None else arguments.byte_count(page_size=page_size)
     return _write(MindRecord(indexed, version, page), locals())
@@ -182,6 +184,11 @@ def format_for(path: Any, format: str | None) -> str:
     )
 
 
+def _implied(path: Any) -> str | None:
+    """The compression that a path's suffix stands for."""
+    return None if is_stream(path) else detection.compression_by_name(storage.as_text(path))
+
+
 def _write(format: Format, given: dict[str, Any]) -> FileSet:
     """``given`` holds a sink's arguments by name."""
     data, path = given["data"], given["path"]
@@ -189,7 +196,7 @@ def _write(format: Format, given: dict[str, Any]) -> FileSet:
         **{key.name: given[key.name] for key in dataclasses.fields(Settings)}
     ).checked()
     target = None if is_stream(path) else _target(path)
-    if (parallel := settings.parallel_options()) and not hasattr(data, "generate"):
+    if (parallel := settings.parallel_options()) and not is_source(data):
         raise TypeError(
             f"{parallel[0]} needs a Source, whose shards can be made one by one. Use the class "
             "form, such as tfsynth.Gaussian(...) in place of tfsynth.gaussian(...)."
@@ -207,6 +214,8 @@ def _plan_fields(feed: Feed, format: Format, given: dict[str, Any]) -> Plan:
     layout, renames = named(feed.layout, hint, given["names"], given["encoding"])
     if isinstance(format, Framed) and not given["payload"] and usual in format.payloads:
         format = dataclasses.replace(format, payload=usual)
+    if (size := layout.record_bytes) > arguments.MAX_RECORD_BYTES:
+        raise ValueError(f"A record would take {size:,} bytes, and the limit is 1 GiB. Split it.")
     unplanned = Plan(feed, Encoder(format, {}, renames), format, layout)
     fields = format.plan(layout.fields, layout.structure, unplanned.sample)
     _check_keys(fields)
@@ -218,7 +227,9 @@ def _plan_payloads(feed: Feed, format: Framed, given: dict[str, Any]) -> Plan:
         raise ValueError("Bytes are written as they are, so names and encoding do not apply.")
     raw = dataclasses.replace(format, payload="raw")
     encoder = Encoder(raw, RAW_LAYOUT.fields, {"payload": "payload"})
-    described = dataclasses.replace(format, payload=feed.payload or "raw")
+    described = dataclasses.replace(format, payload=given["payload"] or feed.payload)
+    if given["payload"] == "raw":
+        feed.contents = RAW_LAYOUT
     return Plan(feed, encoder, described, feed.contents or RAW_LAYOUT)
 
 

@@ -29,11 +29,12 @@ class Staging:
         finally:
             storage.remove(path)
 
-    def publish(self, scratch: str, path: str) -> None:
+    def publish(self, scratch: str, path: str, sync: bool = True) -> None:
         """Give a finished scratch file its name, so that it appears whole or not at all."""
         if storage.is_local(path):
-            with open(scratch, "rb+") as file:
-                os.fsync(file.fileno())
+            if sync:
+                with open(scratch, "rb+") as file:
+                    os.fsync(file.fileno())
             storage.rename(scratch, path)
             return
         # Several clients publish what they have when an upload fails, so it gets a private name.
@@ -41,12 +42,12 @@ class Staging:
         storage.upload(scratch, uploaded)
         storage.rename(uploaded, path)
 
-    def save(self, data: bytes, path: str) -> None:
+    def save(self, data: bytes, path: str, sync: bool = True) -> None:
         def attempt() -> None:
             with self.scratch() as scratch:
                 with open(scratch, "wb") as file:
                     file.write(data)
-                self.publish(scratch, path)
+                self.publish(scratch, path, sync)
 
         storage.retried(attempt, storage.ATTEMPTS if storage.is_local(path) else 1)
 
@@ -60,7 +61,8 @@ class Staging:
     def save_receipt(self, number: int, listing: Listing) -> None:
         """Record that a shard is finished. Its files must have their names by now."""
         text = json.dumps(listing.to_json()).encode()
-        self.save(text, self.target.staged(self.receipt_name(number)))
+        # One that a power cut loses only means that the shard is written again.
+        self.save(text, self.target.staged(self.receipt_name(number)), sync=False)
 
     def receipt(self, number: int) -> Listing | None:
         """The listing of a finished shard, if its files are still there."""
@@ -81,6 +83,11 @@ class Staging:
     def holds_receipts(self) -> bool:
         names = storage.list_folder(self.target.staging)
         return any(name.startswith(f"{self.id}.") for name in names)
+
+    def remove_locks(self) -> None:
+        for name in (ALIVE, GATE):
+            storage.remove(self.target.staged(name))
+        storage.remove_folder(self.target.staging)
 
     def clear(self, keep_finished: bool = False, keep_locks: bool = False) -> None:
         """Remove the folder. The caller holds the gate, and no other writer is alive."""

@@ -35,14 +35,15 @@ class Survey:
         """Decode records, and refuse those whose types contradict the earlier ones."""
         lists = format.decode(records)
         for key, stored in lists.items():
-            seen = self._seen.get(key)
-            if seen and seen.filled and len(stored.values):
-                if (stored.kind, stored.steps is not None) != (seen.kind, seen.feature_list):
-                    sizes = (
-                        stored.each_count(len(records)) if stored.steps is None else stored.steps
-                    )
-                    problem = f"has another type in {key!r} than the {seen.kind} of other records."
-                    refuse(None, sizes > 0, problem)
+            seen, found = self._seen.get(key), (stored.kind, stored.steps is not None)
+            if (
+                seen
+                and seen.filled
+                and len(stored.values)
+                and found != (seen.kind, seen.feature_list)
+            ):
+                problem = f"has another type in {key!r} than the {seen.kind} of other records."
+                refuse(None, stored.per_record(len(records)) > 0, problem)
         if isinstance(format, MindRecord) and format.header:
             self._declared |= format.header.entries.schema
         return lists

@@ -126,7 +126,8 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
         target, plan.format, marker, resumable=id is not None and len(names) > 1
     )
     with transaction.running(settings.overwrite, settings.resume):
-        job = Job(target, marker.id, plan.encoder, names, records, bool(transaction.marker.old))
+        waits = bool(transaction.marker.old)
+        job = Job(target, marker.id, plan.encoder, names, records, waits, settings.resume)
         shards = _run(job, feed, chosen, settings)
         layout = feed.seen(plan.layout)
         if settings.only is None:
@@ -154,10 +155,10 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     if count == 1 and settings.shard_size is None and format.streams:
         return plan, names, plan.feed.records or 0
     near = target.folder or "."
-    if not plan.feed.repeatable and not settings.overwrite:
-        # Counting can take the whole of a stream, which must not be spent on a refusal.
-        if storage.exists(target.beside(target.manifest_name)):
-            raise Transaction.exists(target, [target.manifest_name])
+    # Counting can take the whole of a stream, which must not be spent on a refusal.
+    careful = not plan.feed.repeatable and not settings.overwrite
+    if careful and storage.exists(target.beside(target.manifest_name)):
+        raise Transaction.exists(target, [target.name])
     while storage.is_local(near) and not os.path.isdir(near):
         near = os.path.dirname(near) or "."
     records = plan.feed.count(near if storage.is_local(near) else None)

@@ -62,7 +62,7 @@ class Column:
         return Column(self.values.take(which, axis=0), tuple(splits))
 
     def counts(self, outer: int = 0, inner: int | None = None) -> np.ndarray:
-        """How many rows of level ``inner`` (by default, of ``values``) each row of ``outer`` has."""
+        """The rows of level ``inner``, by default of ``values``, in each row of ``outer``."""
         edges = self.splits[outer]
         for deeper in self.splits[outer + 1 : inner]:
             edges = deeper[edges]

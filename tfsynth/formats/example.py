@@ -7,9 +7,11 @@ import numpy as np
 
 from tfsynth.formats import packed
 from tfsynth.formats.fields import Fields, Lists, StoredField
+from tfsynth.formats.packed import Runs
 from tfsynth.formats.payload import Payload
 from tfsynth.formats.rows import Rows
 from tfsynth.formats.spans import Spans
+from tfsynth.formats.templates import Templates
 from tfsynth.formats.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT
 
@@ -19,6 +21,9 @@ _CONTEXT, _FEATURE_LISTS = 1, 2
 
 class Example(Payload):
     name = "example"
+
+    def __init__(self) -> None:
+        self._locate = Templates(_locate)
 
     def plan(self, fields: Fields, structure: Any) -> Fields:
         return {
@@ -42,16 +47,20 @@ class Example(Payload):
         return Rows(count, *(delimited(part, count, *each) for part, each in entries.items()))
 
     def decode(self, payloads: Spans) -> dict[str, Lists]:
-        count, top = len(payloads), Nodes.of(payloads).children()
-        lists = {}
-        for key, features in top.field(_CONTEXT).children().field(1).by_key():
-            lists[key] = _lists(key, features, features.records, count)
-        for key, values in top.field(_FEATURE_LISTS).children().field(1).by_key():
-            features = values.children().field(1)
-            stored = _lists(key, features, np.arange(len(features)), len(features))
-            steps = np.bincount(features.records, minlength=count)
-            lists[f"feature_lists/{key}" if key in lists else key] = replace(stored, steps=steps)
-        return lists
+        return {key: runs.lists() for key, runs in self._locate(payloads).items()}
+
+
+def _locate(payloads: Spans) -> dict[str, Runs]:
+    count, top = len(payloads), Nodes.of(payloads).children()
+    found = {}
+    for key, features in top.field(_CONTEXT).children().field(1).by_key():
+        found[key] = _runs(key, features, features.records, count)
+    for key, values in top.field(_FEATURE_LISTS).children().field(1).by_key():
+        features = values.children().field(1)
+        runs = _runs(key, features, np.arange(len(features)), len(features))
+        steps = np.bincount(features.records, minlength=count)
+        found[f"feature_lists/{key}" if key in found else key] = replace(runs, steps=steps)
+    return found
 
 
 def _encoding(field: StoredField) -> str:
@@ -67,6 +76,6 @@ def _feature(stored: Lists, count: int) -> Rows:
     return delimited(number, count, packed.encode(stored, count))
 
 
-def _lists(key: str, features: Nodes, rows: np.ndarray, count: int) -> Lists:
+def _runs(key: str, features: Nodes, rows: np.ndarray, count: int) -> Runs:
     kind, chosen = packed.choose(key, features.children().last_choice(*_KINDS), _KINDS)
-    return packed.decode(kind, chosen.children(), 1, rows[chosen.parents], count)
+    return Runs.among(chosen.children(), 1, kind, rows[chosen.parents], count)

@@ -55,15 +55,20 @@ class Lists:
     values: Any  # a flat array, or Spans for byte strings
     counts: Counts
     steps: np.ndarray | None = None
+    type: str | None = None  # in the file, where small integers are held in a narrower one
 
     @property
     def kind(self) -> str | None:
         if isinstance(self.values, Spans):
             return "bytes"
-        return None if self.values is NO_KIND else self.values.dtype.name
+        return None if self.values is NO_KIND else self.type or self.values.dtype.name
 
     def each_count(self, records: int) -> np.ndarray:
         return np.full(records, self.counts) if isinstance(self.counts, int) else self.counts
+
+    def per_record(self, records: int) -> np.ndarray:
+        """How many values, or steps, each record has."""
+        return self.each_count(records) if self.steps is None else self.steps
 
 
 def flatten(fields: Fields, block: Block) -> dict[str, Lists]:
@@ -195,10 +200,11 @@ def _typed(
         _require_kind(field, whole == (values.dtype.kind != "f"), stored, owners, counts)
     with np.errstate(all="ignore"):
         typed = values.astype(dtype, copy=False)
-    if whole and typed is not values:
-        wrong = (typed.astype(values.dtype) != values) | ((typed < 0) != (values < 0))
-        if wrong.any():
-            problem = f"has {values[wrong][0]} in {field.key!r}, which {dtype} cannot hold."
+    if whole and not np.can_cast(values.dtype, dtype):
+        ends = np.array([values.min(), values.max()])
+        if values.dtype.kind == "f" or ends.tolist() != ends.astype(dtype).tolist():
+            wrong = (typed.astype(values.dtype) != values) | ((typed < 0) != (values < 0))
+            problem = f"has {values[wrong.argmax()]} in {field.key!r}, which {dtype} cannot hold."
             refuse(np.repeat(owners, counts), wrong, problem)
     return typed, counts
 

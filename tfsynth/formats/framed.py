@@ -105,15 +105,19 @@ class Framed(Format):
     def decode(self, records: Records) -> dict[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])
 
-    def guess_payload(self, records: Records) -> str:
-        """The kind of payload that most of these records decode as."""
+    def guess_payload(self, records: Records, listed: bool) -> str:
+        """The kind of payload that these records decode as. ``listed`` is with a manifest."""
+        if listed and self.payload != "raw":
+            return self.payload
         payloads = records.parts[0][records.parts[0].lengths > 0][:9]
-        for name in PAYLOADS:
+        for name in ("protobuf", "example"):
             if name in self.payloads:
                 votes = sum(_decodes(name, payloads[n : n + 1]) for n in range(len(payloads)))
                 if votes and 2 * votes >= len(payloads):
                     return name
-        return "raw"
+        # Many things look like an IRHeader, so all must, and a sink's own bytes never do.
+        plausible = "mxnet" in self.payloads and not listed and _decodes("mxnet", records.parts[0])
+        return "mxnet" if plausible else "raw"
 
 
 def _decodes(name: str, payload: Spans) -> bool:

@@ -24,7 +24,7 @@ class IRHeader(Payload):
         bodies = [name for name in fields if name not in ids + labels]
         if len(bodies) != 1 or len(labels) > 1 or any(fields[name].shape for name in ids):
             raise ValueError(
-                'payload="mxnet" stores (body, label), or a dict of "label", a body, and optionally '
+                'payload="mxnet" stores (body, label), or a dict of "label", a body, and perhaps '
                 f'"id" and "id2"; the data has {list(fields)}. Use payload="example" for more.'
             )
         body = fields[bodies[0]]
@@ -35,7 +35,7 @@ class IRHeader(Payload):
         for name in labels:
             if fields[name].type not in (*FLOATS, *INTEGERS, "bool"):
                 raise ValueError(f'The label {name!r} must hold numbers for payload="mxnet".')
-            # Labels reach `encode` unrounded, so that it can refuse those that float32 would change.
+            # Labels reach `encode` unrounded, so it can refuse those that float32 would change.
             roles[name] = ("label", "float64")
         return {
             name: replace(field, key=roles[name][0], encoding=roles[name][1], feature_list=False)

@@ -1,13 +1,17 @@
 """Protobuf's repeated fields of numbers and of bytes, as ``Lists``."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tfsynth.formats import varints
 from tfsynth.formats.damage import refuse
 from tfsynth.formats.fields import NO_KIND, Lists
 from tfsynth.formats.rows import Rows, array_piece
-from tfsynth.formats.spans import common
-from tfsynth.formats.wire import FIXED32, FIXED64, VARINT, Nodes, delimited
+from tfsynth.formats.spans import Spans, common
+from tfsynth.formats.wire import DELIMITED, FIXED32, FIXED64, VARINT, Nodes, delimited
+
+_UNPACKED: dict[str | None, int] = {"bytes": DELIMITED, "float32": FIXED32, "float64": FIXED64}
 
 
 def encode(stored: Lists, count: int) -> Rows:
@@ -34,21 +38,48 @@ def choose(key: str, lists: Nodes, kinds: dict[int, str]) -> tuple[str | None, N
     return kinds[tag >> 3], lists[lists.tags == tag]
 
 
-def decode(kind: str | None, fields: Nodes, number: int, rows: np.ndarray, count: int) -> Lists:
-    """Field ``number`` among ``fields``, whose parents belong to ``rows`` out of ``count``."""
-    if kind is None:
-        return Lists(NO_KIND, 0)
-    if kind == "bytes":
-        runs = fields.field(number)
-        return Lists(runs.spans, np.bincount(rows[runs.parents], minlength=count))
-    dtype = np.dtype(kind)
-    if dtype.kind == "f":
-        runs = fields.field(number, FIXED32 if kind == "float32" else FIXED64)
-        sizes, rest = np.divmod(runs.spans.lengths, dtype.itemsize)
-        refuse(runs.records, rest != 0, "ends inside a float.")
-        values = runs.spans.joined().view(dtype)
-    else:
-        runs = fields.field(number, VARINT)
-        values, sizes = varints.decode(runs.spans, runs.records)
-    counts = np.bincount(rows[runs.parents], sizes, count).astype(np.int64)
-    return Lists(values.astype(dtype, copy=False), counts)
+@dataclass(frozen=True)
+class Runs:
+    """Where the values of some lists lie. A list may come in any number of runs."""
+
+    kind: str | None
+    spans: Spans
+    rows: np.ndarray  # the list of each run
+    records: np.ndarray  # the record of each run
+    count: int  # of lists
+    steps: np.ndarray | None = None  # lists per record, if that is not one
+
+    @classmethod
+    def among(
+        cls, fields: Nodes, number: int, kind: str | None, rows: np.ndarray, count: int
+    ) -> "Runs":
+        """Field ``number`` of ``fields``, whose parents belong to ``rows`` out of ``count``."""
+        runs = fields.field(number, _UNPACKED.get(kind, VARINT))
+        return cls(kind, runs.spans, rows[runs.parents], runs.records, count)
+
+    def repeated(self, payloads: Spans) -> "Runs":
+        """These runs of one record, for each of the payloads."""
+        count, each = len(payloads), np.arange(len(payloads))
+        starts = (payloads.starts[:, None] + self.spans.starts).ravel()
+        spans = Spans(payloads.data, starts, np.tile(self.spans.lengths, count))
+        rows = (each[:, None] * self.count + self.rows).ravel()
+        steps = None if self.steps is None else np.tile(self.steps, count)
+        return Runs(self.kind, spans, rows, each.repeat(len(self.rows)), count * self.count, steps)
+
+    def lists(self) -> Lists:
+        if self.kind is None:
+            return Lists(NO_KIND, 0, self.steps)
+        if self.kind == "bytes":
+            return Lists(self.spans, np.bincount(self.rows, minlength=self.count), self.steps)
+        dtype = np.dtype(self.kind)
+        if dtype.kind == "f":
+            sizes = self.spans.lengths // dtype.itemsize
+            uneven = sizes * dtype.itemsize != self.spans.lengths
+            refuse(self.records, uneven, "ends inside a float.")
+            values = self.spans.joined().view(dtype)
+        else:
+            values, sizes = varints.decode(self.spans, self.records)
+            values = values.astype(dtype) if values.itemsize > dtype.itemsize else values
+        if len(sizes) != self.count or not (self.rows[1:] > self.rows[:-1]).all():
+            sizes = np.bincount(self.rows, sizes, self.count).astype(np.int64)
+        return Lists(values, sizes, self.steps, self.kind)

@@ -4,6 +4,7 @@ Two dialects join the parts of a record differently. SageMaker cuts anywhere. dm
 where the payload holds the magic number at a multiple of four, and leaves that number out.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ DIALECTS = ("sagemaker", "dmlc")
 WHOLE, FIRST, MIDDLE, LAST = range(4)
 _MAGIC_WORD = 0xCED7230A
 _MAGIC = struct.pack("<I", _MAGIC_WORD)
+_MAGIC_PATTERN = re.compile(re.escape(_MAGIC))
 _LENGTH_BITS = 29
 _MAX_PART = (1 << _LENGTH_BITS) - 1
 
@@ -150,7 +152,8 @@ class _Parser:
     def _find_record(self) -> bool:
         data = self.window.data
         while self.lost:
-            place = data.find(_MAGIC, self.position)
+            found = _MAGIC_PATTERN.search(data, self.position)
+            place = found.start() if found else -1
             if place < 0 or place + 8 > len(data):
                 self.position = place if place >= 0 else max(self.position, len(data) - 3)
                 return False

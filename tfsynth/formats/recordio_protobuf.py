@@ -9,6 +9,7 @@ from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats import packed
 from tfsynth.formats.damage import TooManyRecords, refuse
 from tfsynth.formats.fields import Fields, Lists, StoredField
+from tfsynth.formats.packed import Runs
 from tfsynth.formats.payload import Payload, label_names
 from tfsynth.formats.rows import Rows
 from tfsynth.formats.spans import Spans, bounds
@@ -77,11 +78,11 @@ def _encoding(field: StoredField) -> str:
 def _tensors(key: str, values: Nodes, count: int) -> Lists:
     kind, tensors = packed.choose(key, values.children().last_choice(*_KINDS), _KINDS)
     parts = tensors.children()
-    stored = packed.decode(kind, parts, _VALUES, tensors.records, count)
+    stored = Runs.among(parts, _VALUES, kind, tensors.records, count).lists()
     if kind in (None, "bytes") or (parts.tags >> 3 == _VALUES).all():
         return stored
     keys, shapes = (
-        packed.decode("int64", parts, n, tensors.records, count) for n in (_KEYS, _SHAPE)
+        Runs.among(parts, n, "int64", tensors.records, count).lists() for n in (_KEYS, _SHAPE)
     )
     return _dense(key, stored, keys, shapes, count)
 
@@ -94,7 +95,7 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
     refuse(None, sparse & (ranks == 0), f"has keys but no shape in {key!r}.")
     exact = np.ones(count)
     with np.errstate(all="ignore"):
-        np.multiply.at(exact, np.repeat(np.arange(count), ranks), shapes.values.view(np.uint64))
+        np.multiply.at(exact, np.repeat(np.arange(count), ranks), shapes.values.astype(np.uint64))
     exact = np.where(sparse, exact, counts)
     fits = exact * stored.values.itemsize <= MAX_RECORD_BYTES
     refuse(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
@@ -108,4 +109,4 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
         raise TooManyRecords
     values = np.zeros(sizes.sum(), stored.values.dtype)
     values[bounds(sizes)[owners] + places] = stored.values
-    return Lists(values, sizes)
+    return Lists(values, sizes, type=stored.kind)

@@ -3,7 +3,9 @@
 import zlib
 from typing import Any, Protocol
 
-PIECE_BYTES = 2 << 20
+import numpy as np
+
+PIECE_BYTES = 4 << 20
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _COMPRESSED_PIECE_BYTES = 1 << 16
 
@@ -56,28 +58,36 @@ class Inflater:
             if data:
                 return data
 
+    def readinto(self, buffer: memoryview) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
 
 class Window:
-    """The part of a stream that a parser is looking at."""
+    """The part of a stream that a parser is looking at, in a buffer that the parser may change."""
 
-    def __init__(self, stream: Readable) -> None:
+    def __init__(self, stream: Any) -> None:
         self._stream = stream
-        self.data = b""
+        self.data: Any = memoryview(b"")
         self.offset = 0  # of `data` in the stream
         self.ended = False
         self.fault: str | None = None  # why it ended early
 
     def advance(self, used: int, wanted: int = 0) -> None:
         """Drop ``used`` bytes and read on. Memory follows the bytes there are, not ``wanted``."""
-        pieces = [self.data[used:]] if used < len(self.data) else []
         self.offset += used
-        missing = max(wanted - (len(self.data) - used), PIECE_BYTES)
-        while missing > 0 and not self.ended:
-            try:
-                piece = self._stream.read(min(missing, 8 * PIECE_BYTES))
-            except BrokenStream as error:
-                piece, self.fault = b"", str(error)
-            self.ended = not piece
-            pieces += [piece] * bool(piece)
-            missing -= len(piece)
-        self.data = b"".join(pieces)
+        self.data = self.data[used:]
+        # The first piece is small, since a look at a file's start is often all that is wanted.
+        goal = max(wanted, len(self.data) + (PIECE_BYTES if self.offset else PIECE_BYTES // 8))
+        while len(self.data) < goal and not self.ended:
+            size = len(self.data)
+            buffer = np.empty(min(goal, 4 * (size + PIECE_BYTES)), np.uint8).data
+            buffer[:size] = self.data
+            while size < len(buffer) and not self.ended:
+                try:
+                    count = self._stream.readinto(buffer[size:])
+                except BrokenStream as error:
+                    count, self.fault = 0, str(error)
+                size, self.ended = size + count, not count
+            self.data = buffer[:size]

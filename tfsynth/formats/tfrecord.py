@@ -17,6 +17,8 @@ from tfsynth.formats.spans import Spans, follow_lengths, windows
 from tfsynth.formats.streams import Window
 
 _HEADER, _FRAME = 12, 16
+_MASK_DELTA = np.uint32(0xA282EAD8)
+_RESTART = np.frombuffer(bytes.fromhex("0000000000000000f62e80b0"), "V12")
 _COPY_BELOW = 2048  # shorter payloads are faster to copy than to make views of
 
 
@@ -87,15 +89,31 @@ def _checked(
 ) -> Iterator[Records]:
     payloads = Spans(data, starts + _HEADER, windows(data, "<i8")[starts])
     records = Records((payloads,), first + np.arange(len(starts)), starts + offset)
-    intact = _checksums(payloads) == windows(data, "<u4")[payloads.starts + payloads.lengths]
-    done = 0
+    stored = windows(data, "<u4")[payloads.starts + payloads.lengths]
+    if len(starts) and _all_match(payloads, stored):
+        yield records
+        return
+    intact, done = _checksums(payloads) == stored, 0
     for bad in np.flatnonzero(~intact):
         if bad > done:
             yield records[done:bad]
         damage.report("does not match its checksum.", records.numbers[bad], records.offsets[bad])
-        done = bad + 1
+        done = int(bad) + 1
     if done < len(records):
         yield records[done:]
+
+
+def _all_match(payloads: Spans, stored: np.ndarray) -> bool:
+    """Checks consecutive records with one call, by overwriting their frames.
+
+    A payload followed by its own CRC always has the same CRC, and ``_RESTART`` takes that back to
+    the CRC of nothing. So the whole run sums to that constant only if every record does.
+    """
+    ends, rotated = payloads.starts + payloads.lengths, stored - _MASK_DELTA
+    windows(payloads.data, "<u4")[ends] = rotated << np.uint32(15) | rotated >> np.uint32(17)
+    windows(payloads.data, _RESTART.dtype)[payloads.starts - _HEADER] = _RESTART
+    run = np.frombuffer(payloads.data, np.uint8)[payloads.starts[0] : ends[-1] + 4]
+    return google_crc32c.value(run) == google_crc32c.value(bytes(4))
 
 
 def _next_header(data: bytes, position: int) -> tuple[int, bool]:
@@ -139,4 +157,4 @@ def _table(place: int) -> np.ndarray:
 
 
 def _masked(crcs: np.ndarray) -> np.ndarray:
-    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(0xA282EAD8)
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + _MASK_DELTA

@@ -74,12 +74,12 @@ def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
 
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The int64 values in all spans, and how many each holds. ``records`` numbers the spans."""
+    """The values in all spans, as int32 if that will do, and how many each span holds."""
     data = spans.joined()
     last = data < 0x80
     count = np.count_nonzero(last)
     if count == len(data):
-        return data.astype(np.int64), spans.lengths
+        return data.astype(np.int32), spans.lengths
     edges = bounds(spans.lengths)
     refuse(records, (spans.lengths > 0) & ~last[edges[1:] - 1], "ends inside an integer.")
     data = np.concatenate([data, np.zeros(3, np.uint8)])
@@ -95,7 +95,9 @@ def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         refuse(np.repeat(records, counts), widths > 10, "holds an integer of over 64 bits.")
     words = windows(data, "<u4").take(starts) & _LOW_BYTES.take(widths, mode="clip")
     values = _close_gaps(words, min(widest, 4))
-    longer = np.arange(count if widest > 4 else 0)
+    if widest <= 4:
+        return values, counts
+    values, longer = values.astype(np.int64), np.arange(count)
     for group in range(4, widest):
         longer = longer[widths[longer] > group]
         values[longer] |= (data[starts[longer] + group] & 0x7F).astype(np.int64) << 7 * group
@@ -103,9 +105,12 @@ def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _close_gaps(words: np.ndarray, width: int) -> np.ndarray:
+    above = np.empty_like(words)
     for group in range(width - 1, 0, -1):
-        words -= (words & np.uint32(-1 << 8 * group & 0xFFFFFFFF)) >> np.uint32(1)
-    return words.astype(np.int64)
+        np.bitwise_and(words, np.uint32(-1 << 8 * group & 0xFFFFFFFF), out=above)
+        above >>= np.uint32(1)
+        words -= above
+    return words.view(np.int32)
 
 
 def prefix(lengths: Counts) -> Piece:

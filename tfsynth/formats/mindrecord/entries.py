@@ -123,7 +123,7 @@ def _maps(raws: Spans) -> list[Any]:
 
 def _column(key: str, type: str, rows: list[Any]) -> Lists:
     name = key.encode()
-    values = [row.get(name) if isinstance(row, dict) else None for row in rows]
+    values: list[Any] = [row.get(name) if isinstance(row, dict) else None for row in rows]
     allowed = {"s": (bytes,), "i": (int,), "f": (int, float)}[type[0]]
     problem = f"has no {type} in {key!r}."
     refuse(None, np.array([not isinstance(value, allowed) for value in values], bool), problem)

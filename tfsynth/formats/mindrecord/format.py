@@ -74,27 +74,23 @@ class MindRecord(Format):
 
     def fitted(self, fields: Fields, sample: Sample, records: int, names: Sequence[str]) -> Format:
         plan.check_file_name(names[0])
-        sizes = np.concatenate(
-            [[0], *(self.record_bytes(fields, block) for block in sample.blocks)]
-        )
-        longest, shard_bytes = (
-            int(sizes.max()),
-            records * int(sizes.sum()) // max(len(sizes) - 1, 1),
-        )
-        varies = any(each.varies for each in fields.values())
-        # A page is padded out unless it is the last, so small files get small pages. Eight times
-        # the longest row seen allows for integers that turn out to need their full width.
-        page = max(_MIN_PAGE, 8 * longest, min(shard_bytes // 32, _USUAL_PAGE), shard_bytes >> 14)
-        if varies and not sample.whole:
-            page = max(page, _CAUTIOUS_PAGE)
-        page = self.page_size or min(-(-page // 4096) * 4096, MAX_PAGE_BYTES)
-        most = sizes.sum() if sample.whole else 8 * shard_bytes
-        page_count = 4 + 4 * math.ceil(most / page) + 4096 * (varies and not sample.whole)
+        open_ended = False  # whether later rows may be far larger than any that was seen
+        if any(each.varies for each in fields.values()):
+            found = [self.record_bytes(fields, block) for block in sample.blocks]
+            sizes, open_ended = np.concatenate(found or [[0]]), not sample.whole
+        else:
+            sizes = np.array([plan.most_bytes(fields)])
+        shard_bytes = int(records * sizes.mean())
+        # A page is padded out unless it is the last, so small files get small pages.
+        page = max(_MIN_PAGE, 8 * int(sizes.max()), min(shard_bytes // 64, _USUAL_PAGE))
+        page = max(page, shard_bytes >> 14, _CAUTIOUS_PAGE * open_ended)
+        page = self.page_size or min(_power_of_two(page), MAX_PAGE_BYTES)
+        # A row group takes two pages at most, and two groups in a row hold more than a page.
+        most = max(int(sizes.sum()), shard_bytes * (8 if open_ended else 1))
+        page_count = 4 + 4 * math.ceil(most / page) + 4096 * open_ended
         bare = Header(self._entries(fields), self.index_fields, 0, page, names, 0, []).to_bytes()
-        header = -(-(len(bare) + _HEADER_BYTES_PER_PAGE * page_count) // 4096) * 4096
-        return replace(
-            self, page_size=page, header_size=min(max(header, _MIN_HEADER), MAX_HEADER_BYTES)
-        )
+        header = _power_of_two(max(len(bare) + _HEADER_BYTES_PER_PAGE * page_count, _MIN_HEADER))
+        return replace(self, page_size=page, header_size=min(header, MAX_HEADER_BYTES))
 
     def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
         assert self.header_size and self.page_size and destination.index_path
@@ -119,6 +115,10 @@ class MindRecord(Format):
     def decode(self, records: Records) -> dict[str, Lists]:
         assert self.header
         return self.header.entries.decode(*records.parts)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 def _check_strings(fields: Fields, block: Block) -> None:

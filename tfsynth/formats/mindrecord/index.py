@@ -17,6 +17,7 @@ _PLACES = (
     *("PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END", "ROW_GROUP_ID"),
     *("PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"),
 )
+_COUNTER_ROWS = 1024
 _SQL_TYPES = {"i": "INTEGER", "f": "REAL", "s": "TEXT"}
 
 
@@ -30,11 +31,15 @@ def create(path: str, header: Header) -> Iterator[sqlite3.Connection]:
     try:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
             # The file is private until it is whole, and is synced then.
-            database.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN")
+            database.executescript(
+                "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=MEMORY; BEGIN"
+            )
             database.execute(f"CREATE TABLE INDEXES({', '.join(columns)})")
             database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
             name = header.shard_names[header.shard_number]
             database.execute("INSERT INTO SHARD_NAME VALUES (?)", [name])
+            database.execute("CREATE TEMP TABLE counter(n INTEGER PRIMARY KEY)")
+            database.executemany("INSERT INTO counter VALUES (?)", zip(range(_COUNTER_ROWS)))
             yield database
             database.execute("COMMIT")
     except sqlite3.OperationalError as error:
@@ -49,11 +54,12 @@ def insert(database: sqlite3.Connection, places: Sequence[Any], indexed: Sequenc
     if not indexed and None not in steps:
         # Equal rows lie at equal steps, and SQLite counts far faster than Python binds.
         terms = [f"{np.ravel(column)[0]} + n * {step}" for column, step in zip(places, steps)]
-        database.execute(
-            "WITH RECURSIVE counter(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM counter LIMIT ?) "
-            f"INSERT INTO INDEXES SELECT {', '.join(terms)} FROM counter",
-            [count],
-        )
+        for first in range(0, count, _COUNTER_ROWS):
+            database.execute(
+                f"INSERT INTO INDEXES SELECT {', '.join(terms)} "
+                "FROM (SELECT n + ? AS n FROM counter WHERE n < ?)",
+                [first, count - first],
+            )
         return
     columns = [np.broadcast_to(column, count).tolist() for column in places]
     marks = ["?"] * len(places) + ["0, ?"] * len(indexed)

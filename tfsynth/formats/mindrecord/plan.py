@@ -1,5 +1,6 @@
 """Which of MindSpore's few types holds each field, and which names it accepts."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from tfsynth.formats.base import Sample
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.mindrecord.entries import is_text
 from tfsynth.schema.structure import name_parts
-from tfsynth.schema.types import TEXT
+from tfsynth.schema.types import TEXT, numpy_type
 
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "uint32": "int64", "uint64": "int64"}
 _WIDENED |= dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32")
@@ -64,6 +65,15 @@ def _described(field: StoredField) -> dict[str, Any]:
         return {"type": field.encoding}
     flat = field.shape.count(-1) > 1 or 0 in field.shape
     return {"shape": [-1] if flat else list(field.shape), "type": field.encoding}
+
+
+def most_bytes(fields: Fields) -> int:
+    """A bound on the bytes of a row whose fields do not vary, with its lengths and width codes."""
+    total = 32.0
+    for field in fields.values():
+        size = numpy_type(field.type if field.encoding == "raw" else field.encoding).itemsize
+        total += math.prod(field.shape) * (size + 0.25) + len(field.key) + 16
+    return math.ceil(total)
 
 
 def check_index_fields(names: Sequence[str], schema: dict[str, dict[str, Any]]) -> None:

@@ -1,0 +1,66 @@
+"""A short cut for records that differ only in their values, as most do.
+
+One record is parsed. If the bytes around its values are the same in all the others, their values
+lie at the same offsets.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfsynth.formats.damage import BadRecords
+from tfsynth.formats.packed import Runs
+from tfsynth.formats.spans import Spans, common, windows
+
+Locate = Callable[[Spans], dict[str, Runs]]
+
+_WORD = 8
+_FEWEST_RECORDS = 8
+
+
+@dataclass(frozen=True)
+class _Template:
+    length: int
+    places: np.ndarray  # of the words that cover all but the values
+    masks: np.ndarray
+    words: np.ndarray
+    runs: dict[str, Runs]
+
+    @classmethod
+    def of(cls, payload: bytes, locate: Locate) -> "_Template":
+        located, length = locate(Spans.of([payload])), len(payload)
+        mask = np.full(length, 0xFF, np.uint8)
+        for runs in located.values():
+            for start, size in zip(runs.spans.starts.tolist(), runs.spans.lengths.tolist()):
+                mask[start : start + size] = 0
+        places = np.minimum(np.arange(0, length, _WORD), length - _WORD)
+        places = places[windows(mask, "<u8")[places] != 0]
+        masks = windows(mask, "<u8")[places]
+        return cls(length, places, masks, windows(payload, "<u8")[places] & masks, located)
+
+    def fits(self, payloads: Spans) -> bool:
+        words = windows(payloads.data, "<u8")[payloads.starts[:, None] + self.places]
+        return bool((words & self.masks == self.words).all())
+
+
+class Templates:
+    """Wraps ``locate``, and remembers the last template."""
+
+    def __init__(self, locate: Locate) -> None:
+        self._locate = locate
+        self._last: _Template | None = None
+
+    def __call__(self, payloads: Spans) -> dict[str, Runs]:
+        length = common(payloads.lengths)
+        if not length or length < _WORD or len(payloads) < _FEWEST_RECORDS:
+            return self._locate(payloads)
+        template = self._last
+        if not (template and template.length == length and template.fits(payloads)):
+            try:
+                template = self._last = _Template.of(payloads[:1].to_list()[0], self._locate)
+            except BadRecords:
+                return self._locate(payloads)
+            if not template.fits(payloads):
+                return self._locate(payloads)
+        return {key: runs.repeated(payloads) for key, runs in template.runs.items()}
