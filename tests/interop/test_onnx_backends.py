@@ -52,7 +52,7 @@ def test_the_known_deviations_are_exactly_the_failures_and_the_docs_list_them(ba
 def test_the_pytest_file_is_green_without_tfsynth(backend, word, runs, peers):
     path = tfsynth.onnx.write_pytest("test_rnn.py", backend=backend)
     out = run(peers, "-I", "-m", "pytest", "-q", "--tb=line", "--assert=plain", "-k", word, path)
-    passed, failed = map(int, re.search(r"(\d+) passed, (\d+) xfailed", out).groups())
+    passed, failed = map(int, re.search(r"(\d+) passed,.* (\d+) xfailed", out).groups())
     assert passed + failed == runs * len(tfsynth.onnx.cases(f"*{word}*"))
 
 
