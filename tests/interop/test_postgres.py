@@ -14,6 +14,7 @@ from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import SQL, Sample
 from tfsynth.tables import preview_table
 from tfsynth.tables.kinds import open_table
+from tfsynth.tables.postgres import PostgresTable
 
 ROWS = 3000
 FRAME = numbered(ROWS)
@@ -59,19 +60,30 @@ def test_the_stream_is_that_of_a_frame(postgres, execute, expected, preparation,
 def test_keys_with_gaps_and_cells_of_every_type(postgres, execute):
     execute(
         "CREATE TABLE wide AS SELECT row::bigint * row - 5 AS id, row::smallint AS small, "
-        "half::real AS single, half::float8 / 3 AS double, half, NULLIF(odd, true) AS odd, "
+        "(half / 7)::real AS single, half::float8 / 3 AS double, half, NULLIF(odd, true) AS odd, "
         "NULLIF(row, 1) AS holed, current_date AS day, gen_random_uuid() AS uid, "
         "'{\"a\": 1}'::json AS doc, ARRAY[1, 2] AS list, NULL::int AS nothing, kind FROM t"
     )
     sql, wanted = SQL(postgres, "wide", key="id"), np.array([0, 1, 2, 2999])
     table, whole = open_table(sql), preview_table(sql, ROWS)
-    for columns in (table.schema.names, ["double", "id", "single", "odd", "holed", "small"]):
+    packed = ["double", "id", "single", "half", "small", "kind"]
+    for columns in (table.schema.names, packed, [*packed, "odd", "holed"]):
         taken = pa.concat_tables(table.take(wanted, columns))
         assert taken.to_pydict() == whole.take(wanted).select(columns).to_pydict()
     assert taken["holed"].to_pylist() == [0, None, 2, 2999]
     assert taken["double"].to_pylist() == [0, 0.5 / 3, 1 / 3, 1499.5 / 3]
     with pytest.raises(ValueError, match=r"row 1 \(id = -4\), column 'holed' has no value"):
         Sample(sql, features=["holed"])
+
+
+def test_a_scan_by_pages_loses_no_row(postgres, execute, monkeypatch):
+    monkeypatch.setattr(PostgresTable, "_keys_per_query", lambda *_: 1000)
+    execute("UPDATE t SET half = NULL WHERE row = 1999")
+    table = open_table(SQL(postgres, "t"))
+    found = pa.concat_tables(table.scan(["kind", "half", "odd"])).to_pydict()
+    expected = FRAME[["kind", "half", "odd"]].to_dict("list")
+    expected["half"][1999] = None
+    assert found == expected
 
 
 def test_names_are_quoted_and_a_query_cannot_write(postgres, execute):

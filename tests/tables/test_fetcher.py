@@ -142,8 +142,8 @@ def stalling():
 
 try:
     next(iter(stalling()))
-except KeyboardInterrupt:
-    print("interrupted", flush=True)
+except (KeyboardInterrupt, RuntimeError) as error:  # TensorFlow may wrap it
+    print("interrupted" * ("KeyboardInterrupt" in repr(error)), flush=True)
 
 # One iterator is left waiting for rows, and another is fetching ahead, when the program ends.
 waiting = iter(stalling())

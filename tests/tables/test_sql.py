@@ -95,6 +95,14 @@ def test_a_changed_table_is_an_error_but_other_writes_are_not(table, change):
         list(opened.take(rows, ["x", "y"]))
 
 
+def test_a_query_whose_order_varies_is_an_error():
+    fill(40)
+    opened = open_table(SQL(URL, "SELECT * FROM t ORDER BY random()"))
+    list(opened.scan(["x"]))
+    with pytest.raises(RuntimeError, match="has changed"):
+        list(opened.scan(["x"]))
+
+
 def test_mistakes_are_named():
     fill(4)
     for sql, error, message in [

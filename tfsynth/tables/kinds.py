@@ -70,9 +70,12 @@ def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table
         return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit)
     if isinstance(thing, SQL):
         require("sqlalchemy", "sql", "Reading from a database")
+        from tfsynth.tables.database import Database
+        from tfsynth.tables.postgres import PostgresTable
         from tfsynth.tables.sql import SqlTable
 
-        return SqlTable(thing)
+        database = Database(thing.url)
+        return (PostgresTable if database.kind == "postgresql" else SqlTable)(database, thing)
     if isinstance(thing, CSV | str | os.PathLike):
         return _open_files(thing, keep, limit)
     if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):

@@ -22,7 +22,6 @@ from tfsynth.tables.table import Table, require_distinct_names, rows_per_part
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
 _ROWS_FOR_TYPES = 1000
-_KEYS_PER_QUERY = 900  # below the limit on parameters of every common database
 
 
 class SqlTable(Table):
@@ -32,8 +31,10 @@ class SqlTable(Table):
     has been written to the database in between.
     """
 
-    def __init__(self, sql: SQL) -> None:
-        self._database, self._sql = Database(sql.url), sql
+    _keeps_snapshot = False  # for the length of a pass
+
+    def __init__(self, database: Database, sql: SQL) -> None:
+        self._database, self._sql = database, sql
         self._digests: dict[tuple[str, ...], tuple[Any, Any]] = {}
         self._keys: np.ndarray | range | None = None
         storage.retried(self._describe)
@@ -44,17 +45,10 @@ class SqlTable(Table):
     def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         length, digest = len(self), hashlib.blake2b()
         with self._database.connect() as connection:
-            version, start = self._database.version(connection), 0
-            for rows in self._rows(connection, self._select(columns).order_by(*self._order())):
-                if start + len(rows) > length:
-                    raise changed(self.name)
-                part = self._arrow(rows, columns, range(start, start + len(rows)))
-                start += len(rows)
-                if not self._is_postgres:
-                    _update(digest, part)
+            version = self._version(connection)
+            for part in self._exactly(length, self._all_parts(connection, columns)):
+                self._note(digest, part)
                 yield part
-            if start != length:
-                raise changed(self.name)
             self._compare(connection, columns, version, digest)
 
     def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -62,37 +56,26 @@ class SqlTable(Table):
             yield from super().take(rows, columns)
             return
         with self._database.connect() as connection:
-            version = self._database.version(connection)
-            self._compare(connection, columns, version)
-            known = self._all_keys(connection)
-            keys = rows + known.start if isinstance(known, range) else known[rows]
-            key, start = _column(self._key[0]), 0
-            step = 8 * rows_per_part(columns) if self._is_postgres else _KEYS_PER_QUERY
-            for first in range(0, len(keys), step):
-                some = keys[first : first + step].tolist()
-                query = self._select(columns).where(self._among(key, some)).order_by(key)
-                for found in self._rows(connection, query):
-                    if start + len(found) > first + len(some):
-                        raise changed(self.name)
-                    yield self._arrow(found, columns, rows[start : start + len(found)])
-                    start += len(found)
-                if start != first + len(some):
-                    raise changed(self.name)
-            # Without a snapshot, the rows may have changed during the pass.
-            if not self._is_postgres:
-                self._compare(connection, columns, self._database.version(connection))
+            if not self._keeps_snapshot and tuple(columns) not in self._digests:
+                self._compare(connection, columns, self._version(connection))
+            known, step = self._all_keys(connection), self._keys_per_query(columns)
+            for first in range(0, len(rows), step):
+                some = rows[first : first + step]
+                keys = some + known.start if isinstance(known, range) else known[some]
+                query = self._ordered(columns).where(self._among(keys.tolist()))
+                yield from self._exactly(len(some), self._parts(connection, query, columns, some))
+            self._compare(connection, columns, self._version(connection))
 
     def head(self, count: int) -> pa.Table:
         names = self.schema.names
         with self._database.connect() as connection:
-            rows = connection.execute(self._select(names).order_by(*self._order()).limit(count))
-            found = rows.all()
+            found = connection.execute(self._ordered(names).limit(count)).all()
         return self._arrow(found, names, range(count)) if found else self.schema.empty_table()
 
     def where(self, row: int) -> str:
         if not self._key or self._hidden_key:
             return super().where(row)
-        query = self._select(self._key).order_by(*self._order()).offset(int(row)).limit(1)
+        query = self._ordered(self._key).offset(int(row)).limit(1)
         with self._database.connect() as connection:
             values = connection.execute(query).first() or ()
         key = ", ".join(f"{name} = {value!r}" for name, value in zip(self._key, values))
@@ -101,21 +84,24 @@ class SqlTable(Table):
     # What is there.
 
     def _describe(self) -> None:
-        self._is_postgres = self._database.kind == "postgresql"
         with self._database.connect() as connection:
             primary, hidden = self._locate(connection)
-            names = list(connection.execute(self._from(sa.text("*")).limit(0)).keys())
+            with connection.execute(self._from(sa.text("*")).limit(0)) as nothing:
+                names = list(nothing.keys())
+                self._codes = dict(zip(names, (about[1] for about in nothing.cursor.description)))
             require_distinct_names(self.name, names, "Rename them with AS.")
             for column in self._sql.key or ():
                 if column not in names:
                     hint = suggestion(column, names)
                     raise ValueError(f"{self.name} has no column {column!r}.{hint}")
+            self._is_stored = bool(primary or hidden)
             self._key = tuple(self._sql.key or primary or [n for n in hidden if n not in names])
             self._hidden_key = not (self._sql.key or primary)
             rows = connection.execute(self._select(names).limit(_ROWS_FOR_TYPES)).all()
             columns = dict(zip(names, zip(*rows) if rows else [()] * len(names)))
             types = {name: self._type(connection, name, cells) for name, cells in columns.items()}
-            if self._sql.key and set(self._key) != set(primary):
+            self._key_is_primary = bool(primary) and set(self._key) == set(primary)
+            if self._sql.key and not self._key_is_primary:
                 self._require_unique_key(connection)
         self._has_integer_key = self._key == ("rowid",) and self._hidden_key
         if len(self._key) == 1 and not self._hidden_key:
@@ -149,7 +135,7 @@ class SqlTable(Table):
         return primary, hidden.get(self._database.kind, ())
 
     def _type(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.DataType:
-        column = _column(name)
+        column = column_named(name)
         if len(cells) == _ROWS_FOR_TYPES and all(cell in (None, "") for cell in cells):
             later = self._from(column).where(column.is_not(None)).limit(_ROWS_FOR_TYPES)
             cells = connection.execute(later).scalars().all()
@@ -187,17 +173,25 @@ class SqlTable(Table):
 
     def _all_keys(self, connection: sa.Connection) -> np.ndarray | range:
         if self._keys is None:
-            key = _column(self._key[0])
+            key = column_named(self._key[0])
             ends = (self._from(end(key)).scalar_subquery() for end in (sa.func.min, sa.func.max))
             low, high = connection.execute(sa.select(*ends)).one()
+            if low is None:
+                raise changed(self.name)
             if high - low + 1 == len(self):
                 self._keys = range(low, high + 1)
             else:
                 parts = self._rows(connection, self._from(key).order_by(key))
                 self._keys = np.concatenate([np.array([r[0] for r in rows]) for rows in parts])
+        if len(self._keys) != len(self):
+            raise changed(self.name)
         return self._keys
 
     # Changes.
+
+    def _version(self, connection: sa.Connection) -> Any:
+        """A query or a view can change without any write, through ``random()`` or the time."""
+        return self._database.version(connection) if self._is_stored else None
 
     def _compare(
         self, connection: sa.Connection, columns: Sequence[str], version: Any, digest: Any = None
@@ -206,28 +200,34 @@ class SqlTable(Table):
         first_version, first = self._digests.get(tuple(columns), (None, None))
         if version is not None and version == first_version:
             return
-        if self._is_postgres:
-            count, value = connection.execute(self._postgres_digest(columns)).one()
-        elif digest is not None:
-            count, value = len(self), digest.digest()
-        else:
-            for _ in self.scan(columns):
-                pass
-            return
+        count, value = self._digest(connection, columns, digest)
         if count != len(self) or first not in (None, value):
             raise changed(self.name)
         self._digests[tuple(columns)] = version, value
 
-    def _postgres_digest(self, columns: Sequence[str]) -> sa.Select[Any]:
-        # Not every type can be hashed, but every type can be text.
-        cells = [
-            _column(name) if pa.types.is_primitive(kind) else sa.cast(_column(name), sa.Text)
-            for name in columns
-            for kind in [self.schema.field(name).type]
-        ]
-        place = self._order() or [sa.func.row_number().over()]
-        hashed = self._from(sa.func.hash_record_extended(sa.func.row(*place, *cells), 0).label("h"))
-        return sa.select(sa.func.count(), sa.func.sum(hashed.subquery().c.h))
+    def _digest(self, connection: sa.Connection, columns: Sequence[str], noted: Any) -> Any:
+        """The number of rows and a hash of their cells, for which all of them must be read."""
+        if noted is None:
+            noted = hashlib.blake2b()
+            for part in self._exactly(len(self), self._all_parts(connection, columns)):
+                self._note(noted, part)
+        return len(self), noted.digest()
+
+    def _note(self, digest: Any, part: pa.Table) -> None:
+        for column in part.columns:
+            if pa.types.is_primitive(column.type) and not column.null_count:
+                digest.update(column.to_numpy().tobytes())
+            else:
+                digest.update(repr(column.to_pylist()).encode())
+
+    def _exactly(self, count: int, parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        for part in parts:
+            count -= len(part)
+            if count < 0:
+                break
+            yield part
+        if count:
+            raise changed(self.name)
 
     # Statements. Names are always quoted, and values are always parameters.
 
@@ -240,17 +240,33 @@ class SqlTable(Table):
         return sa.select(*columns).select_from(sa.table(name, schema=schema))  # type: ignore[arg-type]
 
     def _select(self, columns: Sequence[str]) -> sa.Select[Any]:
-        return self._from(*map(_column, columns))
+        return self._from(*map(column_named, columns))
 
     def _order(self) -> list[Any]:
-        return [_column(name) for name in self._key]
+        return [column_named(name) for name in self._key]
 
-    def _among(self, key: Any, values: list[int]) -> Any:
-        if not self._is_postgres:
-            return key.in_(values)
-        # Text is many times quicker to send than a list.
-        listed = sa.literal("{" + ",".join(map(str, values)) + "}")
-        return key == sa.any_(sa.cast(listed, sa.ARRAY(sa.BigInteger)))
+    def _ordered(self, columns: Sequence[str]) -> sa.Select[Any]:
+        return self._select(columns).order_by(*self._order())
+
+    def _among(self, keys: list[int]) -> Any:
+        return self._order()[0].in_(keys)
+
+    def _keys_per_query(self, columns: Sequence[str]) -> int:
+        return 900  # below the limit on parameters of every common database
+
+    # Results.
+
+    def _all_parts(self, connection: sa.Connection, columns: Sequence[str]) -> Iterator[pa.Table]:
+        return self._parts(connection, self._ordered(columns), columns, None)
+
+    def _parts(
+        self, connection: sa.Connection, query: sa.Select[Any], columns: Sequence[str], rows: Any
+    ) -> Iterator[pa.Table]:
+        """The result of a query for these ``rows`` of the table; None stands for all."""
+        rows, start = range(2**62) if rows is None else rows, 0
+        for found in self._rows(connection, query):
+            yield self._arrow(found, columns, rows[start:])
+            start += len(found)
 
     def _rows(self, connection: sa.Connection, query: sa.Select[Any]) -> Iterator[Sequence[Any]]:
         count = rows_per_part(query.selected_columns.keys())
@@ -272,7 +288,7 @@ class SqlTable(Table):
         return pa.table(arrays, names=list(columns))
 
 
-def _column(name: str) -> Any:
+def column_named(name: str) -> Any:
     return sa.column(sa.quoted_name(name, True))
 
 
@@ -287,11 +303,3 @@ def _array(cells: Sequence[Any], kind: pa.DataType | None = None) -> pa.Array:
     except pa.ArrowException:
         # SQLite's .import stores an empty cell as text, also among numbers.
         return pa.array([None if cell == "" else cell for cell in cells], kind)
-
-
-def _update(digest: Any, part: pa.Table) -> None:
-    for column in part.columns:
-        if pa.types.is_primitive(column.type) and not column.null_count:
-            digest.update(column.to_numpy().tobytes())
-        else:
-            digest.update(repr(column.to_pylist()).encode())
