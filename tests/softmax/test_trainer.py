@@ -2,12 +2,14 @@ import math
 
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from scipy.special import softmax
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression
 
+import tfsynth
 from tfsynth import train_softmax
 from tfsynth.softmax import records
 
@@ -53,11 +55,35 @@ def test_without_one_it_finds_the_optimum_of_scikit_learn(load, standardize):
     np.testing.assert_allclose(model(x), peer.predict_proba(x / scale), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("dimension", "classes", "separation", "points"), [(16, 3, 0.5, 1), (64, 10, 0.25, 2)]
+)
+def test_one_untuned_epoch_comes_near_the_bayes_accuracy(dimension, classes, separation, points):
+    source = tfsynth.Gaussian(dimension, classes, separation=separation)
+    result = train_softmax(source, validation=source.replace(split="test", batch_size=1000))
+    assert result.accuracy == pytest.approx(source.baseline.best, abs=points / 100)
+    assert source.epoch == 0
+
+
 def test_a_stream_too_long_to_hold_gets_as_good_a_model(monkeypatch):
     data, held_out = blobs(30_000, 8), blobs(10_000, 8, seed=1)
     whole = train_softmax(data, validation=held_out)
     monkeypatch.setattr(records, "CHUNK_VALUES", 30_000)
     assert train_softmax(data, validation=held_out).loss == pytest.approx(whole.loss, abs=1e-3)
+
+
+def test_runs_too_short_for_so_many_features_do_not_overfit(monkeypatch):
+    monkeypatch.setattr(records, "CHUNK_VALUES", 520_000)
+    source = tfsynth.Gaussian(200, 10, separation=0.158, size=15_000, batch_size=100)
+    result = train_softmax(source, validation=source.replace(split="test"))
+    assert result.accuracy > source.baseline.best - 0.09
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_source_gives_the_epochs_of_its_dataset(fresh):
+    source = tfsynth.Gaussian(3, size=100, epoch=4, fresh=fresh)
+    ours, its = (train_softmax(d, epochs=3, learning_rate=0.1) for d in (source, source.dataset()))
+    assert (ours.history, ours.loss, source.epoch) == (its.history, its.loss, 4)
 
 
 def test_a_long_stream_sorted_by_class_gets_a_warning(monkeypatch):
@@ -86,13 +112,16 @@ def test_features_of_any_scale_need_no_tuning():
 
 
 @pytest.mark.filterwarnings("ignore:When providing")
-def test_a_model_of_dict_features_takes_the_dict_and_saves():
+def test_a_model_of_dict_features_takes_the_dict_saves_and_exports():
     x, y = blobs(features=6)
     fields = {"z/values": x[:, :4].reshape(-1, 2, 2), "a b": x[:, 4], "flag": x[:, 5:] > 1}
     result = train_softmax((fields, y))
     result.model.save("model.keras")
     predicted = keras.models.load_model("model.keras").predict(fields, verbose=0).argmax(1)
     assert (predicted == y).mean() == result.accuracy > 0.8
+    session = onnxruntime.InferenceSession(tfsynth.onnx.export(result.model).SerializeToString())
+    (answers,) = session.run(None, {key: np.float32(field) for key, field in fields.items()})
+    np.testing.assert_array_equal(answers.argmax(1), predicted)
 
 
 class Batches(keras.utils.Sequence):

@@ -92,6 +92,18 @@ def test_float_images_are_the_same_pictures_from_0_to_1(dtype):
     np.testing.assert_array_equal(np.round(floats.astype(float) * 255), whole)
 
 
+def test_images_written_as_jpeg_pass_an_imagenet_parser():
+    source = Images((40, 48, 3), 1000, noise=0, size=6)
+    names = ("image/encoded", "image/class/label")
+    tfsynth.write(source, "train.tfrecord", names=names, encoding={"x": "jpeg"})
+    spec = dict(zip(names, [tf.io.FixedLenFeature([], kind) for kind in (tf.string, tf.int64)]))
+    parsed = tf.io.parse_example(list(tf.data.TFRecordDataset("train.tfrecord")), spec)
+    x, y = source[0]
+    np.testing.assert_array_equal(parsed["image/class/label"], y)
+    decoded = np.array([tf.io.decode_jpeg(image) for image in parsed["image/encoded"]], float)
+    assert abs(decoded - x).mean() < x.std() / 4
+
+
 def test_tokens_baselines():
     source = Tokens(30, 20, branching=3)
     ids, following = source.records(0, 5000)

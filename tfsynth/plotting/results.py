@@ -1,5 +1,6 @@
 """Panels for a training result and for error rates."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +11,16 @@ from tfsynth.plotting.panels import Panel, label, whole_ticks
 from tfsynth.softmax import SoftmaxResult
 
 _MOST_NAMED_CLASSES = 10
+_STYLES = ("o-", "s-", "D-", "x--", "+:")  # so that curves which coincide are all seen
 
 
 def softmax_panels(result: SoftmaxResult) -> list[Panel]:
     """The training loss, and the confusion table."""
 
     def loss(axes: Any) -> None:
-        axes.plot(result.history["step"], result.history["loss"], label="while training")
+        axes.plot(
+            result.history["step"], result.history["loss"], label="training, with any penalty"
+        )
         axes.axhline(result.loss, color="0.4", ls="--", label=f"final, {result.evaluated_on} data")
         axes.set(title="Loss", xlabel="step", ylabel="nats", ylim=(0, None))
         whole_ticks(axes.xaxis)
@@ -47,11 +51,13 @@ def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
     """One curve each, in its confidence band. A point with no errors shows its upper bound."""
 
     def draw(axes: Any) -> None:
-        for name, rates in curves.items():
+        for (name, rates), style in zip(curves.items(), itertools.cycle(_STYLES)):
             order = np.argsort(rates.ebno_db)
             seen, clean = order[rates.errors[order] > 0], order[rates.errors[order] == 0]
             levels = rates.ebno_db[seen]
-            (line,) = axes.plot(levels, rates.rate[seen], "o-", markersize=4, label=label(name))
+            (line,) = axes.plot(
+                levels, rates.rate[seen], style, fillstyle="none", label=label(name)
+            )
             color = line.get_color()
             axes.fill_between(levels, rates.low[seen], rates.high[seen], color=color, alpha=0.2)
             axes.plot(rates.ebno_db[clean], rates.high[clean], "v", color=color, fillstyle="none")

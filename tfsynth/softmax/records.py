@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfsynth.schema.structure import name_parts
 
 CHUNK_VALUES = 8_000_000  # the most numbers that are held at once
-_SLICE_VALUES = 100_000  # few enough to stay in cache between two matrix products
+_SLICE_VALUES = 500_000  # bounds the logits; smaller products would keep BLAS threads waiting
 _UNBATCHED = "If the data gives single records, batch it first: dataset.batch(32)."
 
 
@@ -23,6 +23,7 @@ class Records:
     y: np.ndarray  # [records] of class indices, or [records, classes] of probabilities
     weights: np.ndarray  # [records]
     batch_sizes: tuple[int, ...]
+    is_everything: bool  # whether the stream has no other run
 
     def __len__(self) -> int:
         return len(self.x)
@@ -50,7 +51,7 @@ class Layout:
     def chunks(self, batches: Iterable[Any], name: str) -> Iterator[Records]:
         """Join batches into runs of bounded size. No run is tiny unless it is the only one."""
         held: list[tuple[np.ndarray, ...]] = []
-        values = full = 0
+        values = full = runs = 0
         for batch in batches:
             x, y, weights = self._matrices(batch, name)
             if not len(x):
@@ -61,9 +62,10 @@ class Layout:
                 full, full_values = len(held), values
             if values > CHUNK_VALUES:
                 ready, held, values, full = held[:full], held[full:], values - full_values, 0
-                yield _joined(ready, name)
+                runs += 1
+                yield _joined(ready, name, False)
         if held:
-            yield _joined(held, name)
+            yield _joined(held, name, not runs)
 
     def _matrices(self, batch: Any, name: str) -> tuple[np.ndarray, ...]:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
@@ -138,7 +140,7 @@ def _numbers(value: Any, what: str, name: str) -> np.ndarray:
     raise TypeError(f"In {name}, {what} {problem} first, for example with dataset.map(...).")
 
 
-def _joined(batches: list[tuple[np.ndarray, ...]], name: str) -> Records:
+def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: bool) -> Records:
     x, y, weights = (np.concatenate(part, dtype=float, casting="unsafe") for part in zip(*batches))
     finite = np.isfinite(x)
     if not finite.all():
@@ -158,4 +160,4 @@ def _joined(batches: list[tuple[np.ndarray, ...]], name: str) -> Records:
             f"{name} has the label {np.array2string(y[valid.argmin()], threshold=12)}. Labels must "
             "be whole numbers from 0, or one-hot vectors (probabilities that add up to 1)."
         )
-    return Records(x, y, weights, tuple(len(batch[0]) for batch in batches))
+    return Records(x, y, weights, tuple(len(batch[0]) for batch in batches), is_everything)

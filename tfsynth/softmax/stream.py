@@ -8,6 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.sources import Source
+
 _ARRAY_BATCH_SIZE = 32  # what model.fit gives arrays
 
 
@@ -19,8 +21,10 @@ class Stream:
         self.length: int | None = None  # batches in a pass, once that is known
         self.endless = False
         self.once = isinstance(data, Iterator)
-        if isinstance(data, keras.utils.Sequence) and callable(getattr(data, "dataset", None)):
-            data = data.dataset()
+        if isinstance(data, Source):
+            # From Python, indexing is the faster way, but only a Dataset fetches rows ahead.
+            self._epoch = data.epoch
+            data = data.dataset() if data.fetches else data
         if isinstance(data, tf.data.Dataset):
             cardinality = int(data.cardinality())
             self.endless = cardinality == tf.data.INFINITE_CARDINALITY
@@ -62,12 +66,24 @@ class Stream:
             yield from self.one_pass()
 
     def _batches(self) -> Iterator[Any]:
-        if isinstance(self._data, keras.utils.Sequence):
-            for index in itertools.islice(itertools.count(), self.length):
-                yield self._data[index]
+        indices = itertools.islice(itertools.count(), self.length)
+        if isinstance(self._data, Source):
+            yield from (_batch_of(self._data, self._epoch, index) for index in indices)
+            self._epoch += self._data.fresh
+        elif isinstance(self._data, keras.utils.Sequence):
+            yield from (self._data[index] for index in indices)
             self._data.on_epoch_end()
         else:
             yield from self._data
+
+
+def _batch_of(source: Source, epoch: int, index: int) -> Any:
+    """A batch of any epoch, leaving the source at its own."""
+    own, source.epoch = source.epoch, epoch
+    try:
+        return source[index]
+    finally:
+        source.epoch = own
 
 
 def _slices(arrays: tuple[Any, ...], name: str) -> list[Any]:
