@@ -3,6 +3,8 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
-from tfsynth.files import collection, ordering
+from tfsynth.files import bridge, collection, ordering
 from tfsynth.files.reading import first_block
 
 
@@ -20,6 +22,20 @@ def test_with_a_manifest_read_has_a_length_and_shards_by_batch():
     parts = [tfsynth.read("a.tfrecord", batch_size=10, shard=(index, 2)) for index in range(2)]
     assert list(map(len, parts)) == [2, 1]
     assert [rows(part)["id"] for part in parts] == [[*range(10), *range(20, 25)], [*range(10, 20)]]
+
+
+def test_many_iterators_at_once_each_get_all_records(monkeypatch):
+    monkeypatch.setattr(bridge, "_MOST_CURSORS", 1)
+    tfsynth.write(numbered(8), "a.rec", shards=4)
+    dataset = tfsynth.read("a.rec", batch_size=2)
+    found = [rows(batches)["id"] for batches in zip(*zip(dataset, dataset, dataset))]
+    assert found == [[*range(8)]] * 3
+
+
+def test_python_exits_while_a_dataset_reads_ahead():
+    tfsynth.write({"x": np.ones((100_000, 200), "float32")}, "a.tfrecord")
+    code = "import tfsynth; kept = iter(tfsynth.read('a.tfrecord').prefetch(9999)); next(kept)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
 
 
 def test_a_shuffle_is_new_each_pass_and_the_same_each_run(monkeypatch):

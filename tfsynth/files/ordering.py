@@ -20,10 +20,10 @@ class Passes:
         self.files, self.batch_size, self.shard, self.seed = files, batch_size, shard, seed
         self.epoch = 0
 
-    def __call__(self) -> Iterator[Block]:
+    def blocks(self, epoch: int) -> Iterator[Block]:
         if self.seed is None:
             return self._in_order()
-        return self._shuffled(self.epoch)
+        return self._shuffled(epoch)
 
     def _in_order(self) -> Iterator[Block]:
         files = self.files
@@ -76,7 +76,7 @@ class Passes:
                 yield from ready
         # Before the last block, since a consumer that knows the length never asks for more.
         last = _dealt(pool, random, 1) if pool else []
-        self.epoch = epoch + 1
+        self.epoch = max(self.epoch, epoch + 1)
         yield from last
 
 
