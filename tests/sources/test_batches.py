@@ -13,6 +13,7 @@ import tfsynth
 from tests.sources.custom import Fetched, Numbered, Words
 from tfsynth.sources import cache
 from tfsynth.sources.layout import Layout
+from tfsynth.sources.pipeline import stack_batches
 from tfsynth.testing import assert_same_records
 
 # Eight such records fill a block.
@@ -37,7 +38,7 @@ def indices(batches):
         {"size": 45, "batch_size": 2},
         {"size": 50, "batch_size": 3, "shard": (1, 3)},
         {"size": 64, "batch_size": 8},
-        {"size": 70, "batch_size": 21},
+        {"size": 70, "batch_size": 17},
         {"size": 47, "batch_size": 4, "shard": (0, 2), "drop_remainder": True},
         {"size": 5, "batch_size": 10**9},
     ],
@@ -67,6 +68,13 @@ def test_workers_share_out_the_same_global_batches(workers, each, shards, size):
         assert firsts == records[::2]
 
 
+@pytest.mark.parametrize("block", [1, 8, 256])
+def test_any_batch_size_wastes_little_of_few_blocks(block):
+    for length in range(1, 10 * block):
+        needed = stack_batches(length, block, 1) * length
+        assert -needed % block <= needed / 8 and needed <= 8 * block + length
+
+
 def test_floats_are_bit_equal_at_any_place_in_any_block():
     source = tfsynth.Gaussian(5000, size=150, batch_size=37)
     whole = source.records(0, 150)
@@ -84,6 +92,8 @@ def test_an_endless_source_resumes_from_start_and_from_a_checkpoint():
     assert indices([next(resumed), source[1]]) == [[first + 4, first + 5]] * 2
     with pytest.raises(TypeError, match="endless"):
         len(source)
+    with pytest.raises(ValueError, match="ask for fewer"):
+        source.records(0, 10**12)
     with pytest.raises(IndexError, match="endless"):
         source[-1]
 

@@ -2,7 +2,7 @@
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from tfsynth import blocks
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.layout import Layout
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 _MOST_WASTE = 1 / 8
 
@@ -20,17 +20,8 @@ class Pipeline:
 
     def __init__(self, kernel: Kernel, layout: Layout, least_records: int, threads: int) -> None:
         self._kernel, self._layout, self._threads = kernel, layout, threads
-        # A stack is whole batches, computed as whole blocks; it grows until little is thrown away.
-        length = min(layout.batch_size, layout.records)
-        records = max(least_records, length)
-        while True:
-            self._batches = min(max(records, kernel.block) // length, layout.count)
-            needed = self._batches * length
-            padded = -(-needed // kernel.block) * kernel.block
-            if padded - needed <= padded * _MOST_WASTE or self._batches == layout.count:
-                break
-            records = padded + kernel.block
-        self._length = length
+        self._length = min(layout.batch_size, layout.records)
+        self._batches = min(stack_batches(self._length, kernel.block, least_records), layout.count)
         # `unbatch` would copy a stack of one dense batch for nothing.
         specs = tf.nest.flatten(kernel.record_spec)
         self._single = self._batches == 1 and all(isinstance(s, tf.TensorSpec) for s in specs)
@@ -131,6 +122,14 @@ class Pipeline:
         if tf.executing_eagerly() and dataset.cardinality() == self._layout.count:
             return dataset
         return dataset.apply(tf.data.experimental.assert_cardinality(self._layout.count))
+
+
+def stack_batches(length: int, block: int, least_records: int) -> int:
+    """How many batches to compute together, so that little of their whole blocks is thrown away."""
+    batches = max(1, block // length, -(-least_records // length))
+    while -(batches * length) % block > batches * length * _MOST_WASTE:
+        batches += 1
+    return batches
 
 
 def _plain(function: Any) -> Any:

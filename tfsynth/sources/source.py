@@ -88,7 +88,8 @@ class Source(keras.utils.Sequence):
         super().__init__()
         construction.check_keywords(type(self), options)
         self._passed, self._options = set(options), checked(options)
-        vars(self).update({name: self._options[name] for name in DEFAULTS if name != "epoch"})
+        for name in DEFAULTS.keys() - {"epoch"}:
+            setattr(self, name, self._options[name])
         if self.fresh is None:
             self.fresh = self.split == "train"
         shard, shards = self.shard or (0, 1)
@@ -193,6 +194,8 @@ class Source(keras.utils.Sequence):
         """
         start = arguments.integer(0, self._layout.records, start=start)
         stop = arguments.integer(start, self._layout.records, stop=stop)
+        if (stop - start) * self._kernel.record_bytes > arguments.MAX_BATCH_BYTES:
+            raise ValueError(f"{stop - start:,} records would take over 8 GiB; ask for fewer.")
         return self._kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
 
     def __getitem__(self, index: int) -> Batch:
