@@ -148,12 +148,12 @@ class Random:
         shape = _checked_shape(shape)
         count = math.prod(shape)
         mean, std = _float(mean, wide), _float(std, wide)
-        pair = _box_muller(self.words(name, [(count + 1) // 2]), wide)
+        even, odd = _box_muller(self.words(name, [(count + 1) // 2]), wide)
         if shape and all(_is_one_per_record(value, len(shape)) for value in (mean, std)):
             # Scaled first, the pairs are the last step, which a source runs twice as fast.
             mean, std = (_without_last_axes(value, len(shape) - 1) for value in (mean, std))
-            return tf.cast(_interleave(*(mean + std * half for half in pair), shape), dtype)
-        return tf.cast(mean + std * _interleave(*pair, shape), dtype)
+            return tf.cast(_interleave(mean + std * even, mean + std * odd, shape), dtype)
+        return tf.cast(mean + std * _interleave(even, odd, shape), dtype)
 
     def permutation(self, name: str, position: Any, size: int) -> tf.Tensor:
         """Where ``position`` goes in a random permutation of ``range(size)``, in constant memory.
