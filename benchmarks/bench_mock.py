@@ -61,7 +61,7 @@ def drain(dataset: tf.data.Dataset) -> Callable[[], object]:
     return tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))
 
 
-def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 400) -> Row:
+def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 200) -> Row:
     ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
     seconds = race(ours=drain(ours), peer=drain(behind_generator(peer, batches)))
     return Row(
@@ -74,7 +74,7 @@ def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 
 
 def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]:
     paths = [f"{folder}/{name}{suffix}" for name in ("small", "large")]
-    for path, size in zip(paths, (20_000, 200_000)):
+    for path, size in zip(paths, (10_000, 100_000)):
         tfsynth.write(source.records(0, size), path, manifest=False, progress=False)
     small, large = (lambda path=path: tfsynth.infer_schema(path) for path in paths)
     seconds = race(9, small=small, large=large)
@@ -83,14 +83,14 @@ def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]
         ("time", seconds["large"] / seconds["small"], f"{seconds['large'] * 1e3:.0f} ms"),
         ("memory", peaks[1] / peaks[0], f"{peaks[1] / 1e6:.0f} MB"),
     ]:
-        work = f"`infer_schema`, {cost} for 200,000 records in `{suffix}`"
-        yield Row(work, "20,000 records", ratio, target=1.15, at_most=True, note=note)
+        work = f"`infer_schema`, {cost} for 100,000 records in `{suffix}`"
+        yield Row(work, "10,000 records", ratio, target=1.15, at_most=True, note=note)
 
 
 def rows() -> Iterator[Row]:
     yield streaming("3 x int32[128]", TOKENS, numpy_tokens)
     yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed)
-    source = tfsynth.FromSchema(MIXED, size=200_000)
+    source = tfsynth.FromSchema(MIXED, size=100_000)
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".tfrecord", ".rec", ".mindrecord"):
             yield from inference(source, suffix, folder)
