@@ -154,6 +154,8 @@ def test_tables_of_one_column_one_row_or_only_text_keep_their_header():
         ),
         ("a,a\n1,2\n", "2 columns named 'a'", {"names": ["a", "b"]}, [1]),
         ("x\n1,5\n2,5\n", "line 1 is either a title", {"delimiter": ";"}, [1.5, 2.5]),
+        ("1,2,3\n0.5,1,1\n", "line 1 could be the header", {"header": False}, [1, 0.5]),
+        ("Sales,2024\na,b\n1,2\n3,4\n", "skip_rows=1 for a title", {"skip_rows": 1}, [1, 3]),
         ("a,5\n1,2\n3,4\n", "line 1 could be the header", {"header": True}, [1, 3]),
         (
             "a,b\nЖизнь,1\n".encode("cp1251"),
@@ -194,6 +196,10 @@ def test_a_fault_is_named_with_its_place(content, message, chunk_bytes, monkeypa
     monkeypatch.setattr(text, "CHUNK_BYTES", chunk_bytes)
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_first_row_without_values_is_no_second_header():
+    assert read("a,b,c\nNA,NA,x\n1,2,y\n3,4,z\n")["a"] == [None, 1, 3]
 
 
 def test_words_for_no_value_count_among_numbers_but_not_in_text():

@@ -62,6 +62,10 @@ KINDS = {
     "polars": lambda: pl.from_pandas(FRAME).with_columns(pl.col("kind").cast(pl.Categorical)),
     "lazy polars": lambda: pl.from_pandas(FRAME).lazy(),
     "arrow": lambda: pa.Table.from_pandas(FRAME),
+    "big-endian and views": lambda: (
+        FRAME.to_dict("list")
+        | {"half": FRAME.half.to_numpy(">f8"), "kind": pa.array(list(FRAME.kind), pa.string_view())}
+    ),
     "record batch": lambda: pa.RecordBatch.from_pandas(FRAME),
     "arrays": lambda: {name: np.array(FRAME[name].tolist()) for name in FRAME},
     "lists": lambda: FRAME.to_dict("list") | {"half": [Decimal(n) / 2 for n in range(50)]},
@@ -132,6 +136,14 @@ def test_a_file_that_changed_is_an_error(path):
     write(FRAME[::-1])
     with pytest.raises(RuntimeError, match="has changed since it was opened"):
         source[0]
+
+
+def test_an_array_that_changed_in_place_is_an_error():
+    table = {"x": np.arange(9.0), "y": np.arange(9)}
+    source = Sample(table, holdout=0.3)
+    table["x"][:] = table["x"][::-1].copy()
+    with pytest.raises(RuntimeError, match="has changed since it was opened"):
+        source.replace(split="test")
 
 
 def test_tables_that_cannot_be_opened_say_why():

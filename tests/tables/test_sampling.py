@@ -87,8 +87,16 @@ def test_one_hot_columns_stand_for_the_sorted_values(buffer):
 
 def test_a_matrix_is_several_features():
     matrix = np.arange(24.0).reshape(4, 2, 3)
-    x, y = Sample({"x": matrix, "y": np.arange(4)})[0]
-    np.testing.assert_array_equal(x, matrix.reshape(4, 6)[y])
+    for cells in (matrix, matrix.tolist()):
+        x, y = Sample({"x": cells, "y": np.arange(4)})[0]
+        np.testing.assert_array_equal(x, matrix.reshape(4, 6)[y])
+
+
+def test_a_number_that_is_one_column_s_name_and_another_s_position_is_refused():
+    frame = pd.DataFrame(np.eye(3), columns=[1, 2, 3])
+    with pytest.raises(ValueError, match="could be a position"):
+        Sample(frame, label=1)
+    assert Sample(frame, label="1", features=frame.columns[1:].astype(str)).label == "1"
 
 
 @BOTH_WAYS

@@ -69,7 +69,8 @@ def errors_in_flags() -> Iterator[None]:
     except ValueError as error:
         advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", str(error))
         advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", r"\1", advice)
-        advice = advice.replace("header=True", "--header").replace(", header=False", " --no-header")
+        advice = advice.replace("header=True", "--header")
+        advice = re.sub(r",? header=False", " --no-header", advice)
         names = "|".join([*(option.name or "" for option in OPTIONS), "label", "missing"])
         advice = re.sub(rf"(?<= )({names})=(?!None)(?:\[('.*?'|\.\.\.)\])?", _as_flag, advice)
         if advice == str(error):

@@ -166,6 +166,11 @@ def _find(table: Table, column: Any, role: str) -> str:
         raise ValueError(f"{table.name} has no column {column!r}.{hint}")
     if isinstance(column, bool) or not isinstance(column, int | np.integer):
         raise TypeError(f"{role} must be a column's name or position, got {column!r}.")
+    if column >= 0 and str(column) in names and names.index(str(column)) != column:
+        raise ValueError(
+            f"{column} could be a position, or the column of that name. Pass a name as text, "
+            f"such as '{column}'."
+        )
     if not -len(names) <= column < len(names):
         raise ValueError(f"{table.name} has {len(names)} columns, so none at position {column}.")
     return names[column]
@@ -222,7 +227,7 @@ def _label_type(table: Table, label: str) -> pa.DataType:
         return pa.int64()
     raise ValueError(
         f"{table.name}: the label {label!r} is {_describe(kind)}, not numbers or text. Name "
-        "another column with label=, or pass label=None."
+        "another column with label=, or pass label=None or a transform."
     )
 
 

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _EXIT_SECONDS = 2.0
 class Window(NamedTuple):
     """Records ``start`` up to ``stop`` of one ``run``, which stands for an epoch or its shard."""
 
-    run: Hashable
+    run: Any
     start: int
     stop: int
 
@@ -74,7 +74,8 @@ class Fetcher:
                 if window in self._held or self._make_room(used_up_only=False):
                     break
                 self._turn.wait(_POLL_SECONDS)
-            held = self._held[window] = self._held.pop(window, None) or self._start(window, load)
+            held = self._held.pop(window) if window in self._held else self._start(window, load)
+            self._held[window] = held
             held.readers += 1
         try:
             while not held.done.wait(_POLL_SECONDS):

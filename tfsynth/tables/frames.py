@@ -1,5 +1,7 @@
 """Tables in memory: pandas, Polars, Arrow and dicts of arrays."""
 
+import contextlib
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -7,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import is_frame_of
-from tfsynth.tables.table import Table, require_distinct_names, rows_per_part
+from tfsynth.tables.table import Table, require_distinct_names, rows_per_part, without_views
 
 _NAME = "The table"
 
@@ -22,14 +25,25 @@ class FrameTable(Table):
             frame = (frame.collect() if hasattr(frame, "collect") else frame).to_arrow()
         if isinstance(frame, Mapping) or is_frame_of("pandas", frame):
             frame = _from_columns(frame, problems)
-        self._rows = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
+        rows = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
+        self._rows, self._digests = without_views(rows), dict[str, int]()
         require_distinct_names(_NAME, self._rows.column_names, "Rename them.")
         super().__init__(_NAME, self._rows.schema, problems, pandas_index(self._rows.schema))
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_digests": {}}  # A copy's buffers may be cut differently.
+
     def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        for name in columns:
+            digest = 0
+            for chunk in self._rows[name].chunks:
+                for buffer in filter(None, chunk.buffers()):
+                    digest = zlib.crc32(buffer, digest)
+            if self._digests.setdefault(name, digest) != digest:
+                raise changed(self.name)
         chosen, step = self._rows.select(columns), rows_per_part(columns)
         return (chosen.slice(start, step) for start in range(0, len(chosen), step))
 
@@ -61,7 +75,8 @@ def _kind(value: Any) -> str | None:
 
 
 def _from_columns(frame: Any, problems: dict[str, str]) -> pa.Table:
-    names, arrays = [], []
+    names: list[str] = []
+    arrays: list[Any] = []
     for key, values in frame.items():
         name = str(key)
         if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
@@ -69,12 +84,13 @@ def _from_columns(frame: Any, problems: dict[str, str]) -> pa.Table:
         try:
             array = _array(values)
         except (pa.ArrowException, OverflowError, TypeError, ValueError):
-            row, fault = odd_cell(list(values))
+            cells = list(values)
+            row, fault = odd_cell(cells)
             problems[name] = (
                 f"{_NAME}: row {row:,}, column {name!r} {fault}. Give the column one type, or "
                 "leave it out by listing the features."
             )
-            array = pa.nulls(len(values))
+            array = pa.nulls(len(cells))
         if arrays and len(array) != len(arrays[0]):
             raise ValueError(
                 f"Columns must be equally long, but {names[0]!r} has {len(arrays[0]):,} rows "
@@ -92,6 +108,11 @@ def _array(values: Any) -> pa.Array | pa.ChunkedArray:
         values = values.sparse.to_dense()
     elif not isinstance(values, list | tuple | np.ndarray) and not hasattr(values, "iloc"):
         values = np.asarray(values)
+    elif isinstance(values, list | tuple) and values and np.ndim(values[0]):
+        with contextlib.suppress(ValueError):  # rows of different lengths
+            values = np.asarray(values)
+    if isinstance(getattr(values, "dtype", None), np.dtype) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
     if getattr(values, "ndim", 1) > 1:
         width = int(np.prod(values.shape[1:]))
         return pa.FixedSizeListArray.from_arrays(pa.array(np.ravel(values)), width)

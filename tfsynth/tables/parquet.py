@@ -14,7 +14,14 @@ import pyarrow.parquet as pq
 from tfsynth.files import storage
 from tfsynth.tables.frames import pandas_index
 from tfsynth.tables.paths import File
-from tfsynth.tables.table import Table, pick, require_distinct_names, rows_per_part, within
+from tfsynth.tables.table import (
+    Table,
+    pick,
+    require_distinct_names,
+    rows_per_part,
+    within,
+    without_views,
+)
 
 
 class ParquetTable(Table):
@@ -85,7 +92,7 @@ class ParquetTable(Table):
             else part[name]
             for name in columns
         }
-        return pa.table(values)
+        return without_views(pa.table(values))
 
 
 @contextlib.contextmanager

@@ -90,7 +90,7 @@ class PostgresTable(SqlTable):
         """The result as one value for each column; None if a type or a null does not allow it."""
         if not all(self._codes[name] in (*_PACKED, *_TEXTS) for name in columns):
             return None
-        wholes = []
+        wholes: list[Any] = []
         for name, column in zip(columns, query.subquery().c):
             if self._codes[name] in _TEXTS:
                 wholes.append(sa.func.array_agg(column))

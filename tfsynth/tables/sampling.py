@@ -75,7 +75,8 @@ class Sample(Source):
         self.one_hot = arguments.flag(one_hot=one_hot)
         self.buffer = arguments.byte_count(buffer=buffer)
         self.missing = _checked_missing(missing)
-        if transform and (label not in (-1, None) or features or one_hot or missing != "raise"):
+        chosen = label not in (-1, None) or features is not None or one_hot or missing != "raise"
+        if transform is not None and chosen:
             raise ValueError(
                 "transform replaces label, features, one_hot and missing. Leave them out, and do "
                 "their work in the transform."
@@ -92,7 +93,9 @@ class Sample(Source):
         )
         loader, self._structure = Loader(rows, encoder), encoder.structure
         self._fits = len(rows) * encoder.record_bytes <= self.buffer
-        fields = loader.everything() if self._fits else loader.study()
+        fields = loader.everything() if self._fits else []
+        if not self._fits:
+            loader.study()
         self._order = self._split(rows.name, len(loader), split)
         options.setdefault("size", self._order.count)
         super().__init__(**options)
@@ -103,7 +106,7 @@ class Sample(Source):
         self.left_out = dict(encoder.left_out)
         if self.left_out and not is_copy:
             _report(rows.name, self.left_out)
-        if fields:
+        if self._fits:
             with tf.init_scope(), tf.device("/CPU:0"):
                 self._fields = [tf.constant(field) for field in fields]
         else:
@@ -140,7 +143,9 @@ class Sample(Source):
         self.close()
 
     def own_arguments(self) -> dict[str, Any]:
-        return super().own_arguments() | {"table": self._opened}
+        given = super().own_arguments() | {"table": self._opened}
+        # They may have come as a pandas index, or as an iterator that is now used up.
+        return given | {"features": None if given["features"] is None else self.feature_names}
 
     def recipe_arguments(self) -> dict[str, Any]:
         return self.own_arguments() | {"table": self._opened.recipe()}
@@ -186,7 +191,8 @@ class Sample(Source):
     def _records(self, fields: list[np.ndarray]) -> Batch:
         fields = [field.astype(object) if field.dtype.kind == "S" else field for field in fields]
         if self.one_hot:
-            fields[-1] = np.float32(fields[-1][:, None] == np.arange(len(self.class_names or ())))
+            classes = np.arange(len(self.class_names or ()))
+            fields[-1] = (fields[-1][:, None] == classes).astype(np.float32)
         return tf.nest.pack_sequence_as(self._structure, fields)
 
 

@@ -88,7 +88,8 @@ class SqlTable(Table):
             primary, hidden = self._locate(connection)
             with connection.execute(self._from(sa.text("*")).limit(0)) as nothing:
                 names = list(nothing.keys())
-                self._codes = dict(zip(names, (about[1] for about in nothing.cursor.description)))
+                codes = [about[1] for about in nothing.cursor.description]
+            self._codes: dict[str, Any] = dict(zip(names, codes))
             require_distinct_names(self.name, names, "Rename them with AS.")
             for column in self._sql.key or ():
                 if column not in names:

@@ -91,6 +91,15 @@ def join(parts: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(parts, promote_options="permissive")
 
 
+def without_views(part: pa.Table) -> pa.Table:
+    """Arrow cannot take rows from text that is stored as views."""
+    plain = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+    for at, field in enumerate(part.schema):
+        if str(field.type) in plain:
+            part = part.set_column(at, field.name, part[at].cast(plain[str(field.type)]))
+    return part
+
+
 def rows_per_part(columns: Sequence[str]) -> int:
     """Enough rows to hide the cost of a call, and few enough to stay in the CPU's cache."""
     return max(256, _CELLS_PER_PART // max(4, len(columns)))

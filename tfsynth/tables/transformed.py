@@ -57,6 +57,8 @@ def _as_arrays(made: Any, length: int) -> Any:
         return tuple(_as_arrays(field, length) for field in made)
     if isinstance(made, dict):
         return {name: _as_arrays(field, length) for name, field in made.items()}
+    if isinstance(made, list) and any(hasattr(field, "iloc") for field in made):
+        raise TypeError("transform must return a tuple (x, y), not a list.")
     array = np.asarray(made)
     if array.shape[:1] != (length,):
         got = "None" if made is None else f"an array of shape {array.shape}"

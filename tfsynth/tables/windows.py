@@ -69,14 +69,14 @@ class Windows:
         return Window((key, shard), start, min(start + self._length, self._count(shard)))
 
     def _after(self, window: Window) -> Window | None:
-        key, shard = window.run  # type: ignore[misc]
+        key, shard = window.run
         if window.stop < self._count(shard):
             return self._window(key, shard, window.stop)
         key = self._next_key(key)
         return None if key is None else self._window(key, shard, 0)
 
     def _load(self, window: Window, cancelled: threading.Event) -> Fields:
-        key, (shard, shards) = window.run  # type: ignore[misc]
+        key, (shard, shards) = window.run
         rows = np.zeros(window.stop - window.start, np.int64)
         for first in range(0, len(rows), _DRAWS_AT_ONCE):
             if cancelled.is_set():

@@ -62,7 +62,8 @@ def find_layout(file: File, options: CSV) -> Layout:
         # These are pandas' names for an index that it saved.
         spare = (f"Unnamed: 0{f'.{copy}' * bool(copy)}" for copy in itertools.count())
         names[0] = next(name for name in spare if name not in given)
-    require_distinct_names(file.name, names, "Rename them with tfsynth.CSV(path, names=[...]).")
+    fix = "Rename them with tfsynth.CSV(path, names=[...]), and header=False if that line is data."
+    require_distinct_names(file.name, names, fix)
     unnamed = frozenset(names).difference(given)
     skip_lines = first.before if header is None else header.through
     return Layout(delimiter, skip_lines, tuple(names), unnamed, header is not None)
@@ -215,6 +216,8 @@ class _Head:
         filled = sum(map(bool, row.cells))
         if abs(len(row.cells) - self._width) > 1 or self._is_damaged(row):
             return False
+        if self._numeric and self._empty.issuperset(self._numeric_cells(row)):
+            return False
         return filled > len(self._used) / 2 or (not row.cells[0] and filled == len(self._used) - 1)
 
     def _is_header(self, row: _Row, below: list[_Row]) -> bool:
@@ -226,15 +229,20 @@ class _Head:
         if not numbers:
             return bool(words) or not self._is_data(row)
         whole = [int(cell) for cell in numbers if re.fullmatch(r"[0-9]{1,9}", cell)]
-        steps = {b - a for a, b in itertools.pairwise(whole)} if len(whole) == len(numbers) else {}
+        counting = len(whole) == len(numbers) > 1 and all(
+            b - a == 1 for a, b in itertools.pairwise(whole)
+        )
+        # pandas numbers its columns from 0, and statistical offices name theirs by years.
+        usual = counting and len(whole) > 2 and (whole[0] == 0 or 1800 < whole[0] < 2200)
         fractions = any(re.search(r"\d[.,]\d", cell) for other in below for cell in other.cells)
-        if steps == {1} and fractions and (whole[0] == 0 or len(whole) > 2):
-            return True  # 0, 1, 2 as pandas numbers its columns, or years
-        if len(words) > len(numbers):
+        if len(words) > len(numbers) or (usual and fractions):
             return True
-        if words or (steps == {1} and (whole[0] == 0 or whole[0] > 1000) and len(whole) > 2):
+        if words or usual or (counting and fractions):
             raise self._error(
-                row, "could be the header or a row of data", "header=True", "If it is the header,"
+                row,
+                "could be the header or a row of data",
+                "header=True",
+                f"Pass header=False for data or skip_rows={row.through} for a title; for a header,",
             )
         return False
 
