@@ -46,7 +46,7 @@ def _gaussian() -> Row:
 
 def _onehot() -> Row:
     steps = 15_000
-    seconds = race(ours=_drain(_messages(steps)), constant=_drain(_constant(steps)))
+    seconds = race(ours=_drain(_messages(steps)), constant=_drain(_constant(steps)), rounds=3)
     ratio = seconds["constant"] / seconds["ours"]
     return Row(
         "`onehot(16)`, batch 256",
@@ -68,7 +68,7 @@ def _fit() -> Row:
         model.compile("adam", "categorical_crossentropy")
         return lambda: model.fit(data, verbose=0, shuffle=False)
 
-    seconds = race(ours=training(_messages(steps)), constant=training(_constant(steps)))
+    seconds = race(ours=training(_messages(steps)), constant=training(_constant(steps)), rounds=3)
     ratio = seconds["constant"] / seconds["ours"]
     return Row(
         "`fit` of two layers on `onehot(16)`",
