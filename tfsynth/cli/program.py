@@ -51,10 +51,8 @@ def _message(error: Exception) -> str:
     if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
         text = inside[1]  # It came through a Dataset, which adds a traceback.
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
-    text = re.sub(r"tfsynth\.CSV\(path, (\w+)=('[^']*'|\"[^\"]*\"|\w+)\)", _as_flag, text)
     return re.sub(r'\b(on_error|dialect|payload)="(\w+)"', _as_flag, text)
 
 
 def _as_flag(match: re.Match[str]) -> str:
-    name = match[1].replace("_", "-")
-    return {"True": f"--{name}", "False": f"--no-{name}"}.get(match[2], f"--{name} {match[2]}")
+    return f"--{match[1].replace('_', '-')} {match[2]}"

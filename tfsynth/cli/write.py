@@ -2,12 +2,13 @@
 
 import copy
 import inspect
+import re
 from typing import Any
 
 import click
 
 import tfsynth
-from tfsynth.cli import sink_options, source_options
+from tfsynth.cli import sink_options, source_options, table_options
 
 
 def _sources() -> dict[str, str]:
@@ -43,14 +44,20 @@ class _Sources(click.Group):
 
 def _table_options() -> dict[str, click.Option]:
     """By their own names. Those that a sink also has get the prefix ``--csv-``."""
-    from tfsynth.cli.table_options import OPTIONS
-
     found, taken = {}, {option.name for option in sink_options.OPTIONS}
-    for option in OPTIONS:
+    for option in table_options.OPTIONS:
         found[option.name or ""] = renamed = copy.copy(option)
         if option.name in taken:
             renamed.name, renamed.opts = f"csv_{option.name}", [f"--csv-{option.name}"]
     return found
+
+
+def _sampled(source: type, given: dict[str, Any], settled: dict[str, Any]) -> Any:
+    try:
+        with table_options.errors_in_flags():
+            return source(**given | {"table": table_options.open_table(given["table"], settled)})
+    except ValueError as error:
+        raise ValueError(re.sub(r"--(encoding|names)\b", r"--csv-\1", str(error))) from error
 
 
 def _command(name: str, source: type) -> click.Command:
@@ -72,12 +79,8 @@ def _command(name: str, source: type) -> click.Command:
             for k, v in values.items()
             if typed(k) == click.core.ParameterSource.COMMANDLINE
         }
-        if table:
-            from tfsynth.cli.table_options import open_table
-
-            given["table"] = open_table(given["table"], settled)
         try:
-            data = source(**given)
+            data = _sampled(source, given, settled) if table else source(**given)
         except (TypeError, ValueError) as error:
             if reads:  # then the fault may be the data's
                 raise
