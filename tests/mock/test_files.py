@@ -130,7 +130,9 @@ def test_the_mock_of_sequence_examples_passes_their_parser():
         }
         return tf.train.SequenceExample(
             context={"feature": {"frames": feature([steps])}},
-            feature_lists={"feature_list": {name: {"feature": lists[name]} for name in lists}},
+            feature_lists={
+                "feature_list": {name: tf.train.FeatureList(feature=lists[name]) for name in lists}
+            },
         )
 
     save("real.tfrecord", map(example, rng.integers(5, size=50)))
