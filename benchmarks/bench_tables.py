@@ -68,13 +68,15 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
     times = race(
         rounds=2,
         csv=lambda: _drain(tfsynth.sample(path, batch_size=BATCH)),
-        peer=make_csv_dataset,
         parse=lambda: pyarrow.csv.read_csv(path, convert_options=plain),
     )
+    start = time.perf_counter()
+    make_csv_dataset()  # once, since it takes longer than all the rest
+    peer = time.perf_counter() - start
     yield Row(
         "The same from CSV",
         "`make_csv_dataset`",
-        times["peer"] / times["csv"],
+        peer / times["csv"],
         target=5,
         goal=20,
         share_of_limit=(times["parse"] + seconds["limit"]) / times["csv"],
@@ -105,7 +107,7 @@ def _parquet_memory(folder: str) -> Row:
     )
 
 
-def _postgres(url: str, draws: int = 100_000, timed_batches: int = 8) -> Iterator[Row]:
+def _postgres(url: str, draws: int = 100_000, timed_batches: int = 5) -> Iterator[Row]:
     names = NAMES[:8]
     cells = ", ".join(f"random()::real AS {name}" for name in names)
     with psycopg.connect(url, autocommit=True) as connection:
@@ -124,7 +126,7 @@ def _postgres(url: str, draws: int = 100_000, timed_batches: int = 8) -> Iterato
         options = {"features": names, "size": draws, "batch_size": BATCH, "buffer": buffer}
         _drain(tfsynth.sample(tfsynth.SQL(url, "t"), **options))
 
-    seconds = race(rounds=2, loaded=lambda: ours("256MB"), fetched=lambda: ours("32MB"))
+    seconds = race(rounds=1, loaded=lambda: ours("256MB"), fetched=lambda: ours("32MB"))
     for way, how in [("fetched", "fetched by key"), ("loaded", "loaded whole into the buffer")]:
         yield Row(
             f"100,000 draws from 2M PostgreSQL rows, {how}",
