@@ -205,7 +205,8 @@ def _shortest(weight: Any) -> float:
 def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
     """Join small batches, since a call of the model costs more than 32 blocks do."""
     fixed_batch = any(tensor.shape[0] for tensor in getattr(model, "inputs", None) or [])
-    held, values = [], 0
+    held: list[Any] = []
+    values = 0
 
     def joined() -> Any:
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *held)
@@ -247,4 +248,4 @@ def _check_bits(y: np.ndarray, output: np.ndarray, from_logits: bool) -> None:
 
 def _wrong_blocks(sent: Any, received: np.ndarray) -> int:
     differs = sent.reshape(len(sent), -1) != received.reshape(len(sent), -1)
-    return np.count_nonzero(differs.any(axis=1))
+    return int(differs.any(axis=1).sum())
