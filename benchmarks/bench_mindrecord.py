@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterator
 
 import tfsynth
-from benchmarks.bench_tfrecord import drain, fresh
-from benchmarks.harness import Row, race
+from benchmarks.bench_tfrecord import drain
+from benchmarks.harness import Row, Scratch, race
 from tests.interop.peers import ask
 
 _ROWS = 300_000
@@ -39,12 +39,14 @@ result["read"] = 20_000 / (time.perf_counter() - start)
 def rows() -> Iterator[Row]:
     source, rounds = tfsynth.FromSchema(_SCHEMA, size=_ROWS), []
     with tempfile.TemporaryDirectory() as folder:
-        dataset = tfsynth.read(tfsynth.write(source, fresh(folder, "a.mindrecord")), batch_size=256)
+        out = Scratch(folder)
+        dataset = tfsynth.read(tfsynth.write(source, f"{folder}/a.mindrecord"), batch_size=256)
         for _ in range(3):
-            theirs = ask("mindspore", _MINDSPORE, fresh(folder, "peer"))
+            theirs = ask("mindspore", _MINDSPORE, out("peer"))
             seconds = race(
                 1,
-                write=lambda: tfsynth.write(source, fresh(folder, "b.mindrecord")),
+                out.tidy,
+                write=lambda: tfsynth.write(source, out("b.mindrecord")),
                 read=lambda: drain(dataset),
             )
             rounds.append((theirs, {work: _ROWS / each for work, each in seconds.items()}))

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tfsynth
-from benchmarks.bench_tfrecord import fresh
-from benchmarks.harness import Row, peak_memory, race
+from benchmarks.harness import Row, Scratch, peak_memory, race
 
 _MEMORY = {
     "writing": "tfsynth.write(tfsynth.Gaussian(784, size={size}), '{path}')",
@@ -42,20 +41,23 @@ def _prefix(source: _Prefix, path: str, shards: int, number: int) -> None:
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
+        out = Scratch(folder)
         source = tfsynth.Gaussian(784, size=24_000)
 
         def gzip(workers: int) -> None:
-            tfsynth.write(source, fresh(folder, "a.tfrecord.gz"), shards=4, workers=workers)
+            tfsynth.write(source, out("a.tfrecord.gz"), shards=4, workers=workers)
 
-        seconds = race(3, one=lambda: gzip(1), two=lambda: gzip(2))
+        seconds = race(3, out.tidy, one=lambda: gzip(1), two=lambda: gzip(2))
         yield Row(
             "Write gzip shards, `workers=2`", "one worker", seconds["one"] / seconds["two"], 1.6, 2
         )
 
         huge, small = _Prefix(784, size=10**12), _Prefix(784, size=10**6)
         seconds = race(
-            last=lambda: _prefix(huge, fresh(folder, "a.tfrecord"), 10_000, 9_999),
-            first=lambda: _prefix(small, fresh(folder, "a.tfrecord"), 2, 0),
+            3,
+            out.tidy,
+            last=lambda: _prefix(huge, out("a.tfrecord"), 10_000, 9_999),
+            first=lambda: _prefix(small, out("a.tfrecord"), 2, 0),
         )
         work, note = (
             "Shard 9,999 of 10^12 records",
@@ -63,8 +65,9 @@ def rows() -> Iterator[Row]:
         )
         yield Row(work, "shard 0 of 10^6", seconds["first"] / seconds["last"], goal=1, note=note)
 
+        out.tidy()
         start = time.perf_counter()
-        tfsynth.write(huge, fresh(folder, "a.tfrecord"), shards=10_000, only=[])
+        tfsynth.write(huge, out("a.tfrecord"), shards=10_000, only=[])
         spent = time.perf_counter() - start
         yield Row(
             "Plan 10,000 shards",
@@ -75,7 +78,7 @@ def rows() -> Iterator[Row]:
             note=f"{spent * 1000:.0f} ms",
         )
 
-        paths = {size: fresh(folder, f"{size}.tfrecord") for size in (60_000, 600_000)}
+        paths = {size: f"{folder}/{size}.tfrecord" for size in (60_000, 600_000)}
         for work, code in _MEMORY.items():
             few, many = (
                 peak_memory("import tfsynth\n" + code.format(size=s, path=p))

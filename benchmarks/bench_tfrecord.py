@@ -1,7 +1,6 @@
 """Writing, reading and validating TFRecord and RecordIO files."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
-from benchmarks.harness import Row, race
+from benchmarks.harness import Row, Scratch, race
 
 _RANDOM = np.random.default_rng(0)
 
@@ -31,8 +30,12 @@ def drain(dataset: tf.data.Dataset) -> None:
     dataset.reduce(0, lambda count, _: count + 1)
 
 
-def _sync(path: str) -> None:
-    with open(path, "rb+") as file:
+def _plain_write(data: bytes, path: str) -> None:
+    """The least that a durable write can do, with the disk started early as in our sinks."""
+    with open(path, "wb", buffering=0) as file:
+        for start in range(0, len(data), 4 << 20):
+            file.write(memoryview(data)[start : start + (4 << 20)])
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         os.fsync(file.fileno())
 
 
@@ -65,30 +68,21 @@ def _tutorial_writer(arrays: dict[str, np.ndarray], path: str) -> None:
             )
 
 
-def fresh(folder: str, name: str) -> str:
-    """A path in an empty folder of its own."""
-    shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
-    os.mkdir(os.path.join(folder, name))
-    return os.path.join(folder, name, name)
-
-
 def _writing(
-    folder: str, work: str, arrays: dict[str, np.ndarray], target: float, goal: float
+    out: Scratch, work: str, arrays: dict[str, np.ndarray], target: float, goal: float
 ) -> Row:
     dataset, count = _in_memory(arrays, 256), len(next(iter(arrays.values())))
-    data = Path(tfsynth.write(dataset, fresh(folder, "ours.tfrecord")).paths[0]).read_bytes()
-
-    def plain() -> None:
-        Path(path := fresh(folder, "plain")).write_bytes(data)
-        _sync(path)
-
+    out.tidy()
+    data = Path(tfsynth.write(dataset, out("ours.tfrecord")).paths[0]).read_bytes()
+    _tuned_writer(dataset, out("peer"))
+    size = len(data) / os.path.getsize(out("peer"))
     seconds = race(
         3,
-        ours=lambda: tfsynth.write(dataset, fresh(folder, "ours.tfrecord")),
-        peer=lambda: _tuned_writer(dataset, fresh(folder, "peer")),
-        plain=plain,
+        out.tidy,
+        ours=lambda: tfsynth.write(dataset, out("ours.tfrecord")),
+        peer=lambda: _tuned_writer(dataset, out("peer")),
+        plain=lambda: _plain_write(data, out("plain")),
     )
-    size = len(data) / os.path.getsize(os.path.join(folder, "peer", "peer"))
     note = f"{count / seconds['ours']:,.0f} records/s; {size:.2f}x the size; limit: write and sync"
     ratio, share = seconds["peer"] / seconds["ours"], seconds["plain"] / seconds["ours"]
     return Row(
@@ -105,7 +99,7 @@ def _tuned_reader(files: Any, batch_size: int = 256) -> tf.data.Dataset:
 
 
 def _reading(folder: str, kind: str, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
-    files = tfsynth.write(arrays, fresh(folder, "read.tfrecord"))
+    files = tfsynth.write(arrays, os.path.join(folder, "read.tfrecord"), overwrite=True)
     ours, theirs = tfsynth.read(files, batch_size=256), _tuned_reader(files)
     seconds = race(
         read=lambda: drain(ours),
@@ -120,12 +114,14 @@ def _reading(folder: str, kind: str, arrays: dict[str, np.ndarray]) -> Iterator[
         )
 
 
-def _recordio(folder: str, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
+def _recordio(out: Scratch, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
     names = {"tfrecord": "a.tfrecord", "recordio": "a.rec"}
     writes = race(
-        **{k: lambda n=n: tfsynth.write(arrays, fresh(folder, n)) for k, n in names.items()}
+        5, out.tidy, **{k: lambda n=n: tfsynth.write(arrays, out(n)) for k, n in names.items()}
     )
-    datasets = {k: tfsynth.read(os.path.join(folder, n), batch_size=256) for k, n in names.items()}
+    out.tidy()
+    written = {kind: tfsynth.write(arrays, out(name)) for kind, name in names.items()}
+    datasets = {kind: tfsynth.read(files, batch_size=256) for kind, files in written.items()}
     reads = race(**{kind: lambda d=dataset: drain(d) for kind, dataset in datasets.items()})
     for work, seconds, target in (("Write", writes, 0.9), ("Read", reads, 0.6)):
         yield Row(
@@ -157,17 +153,17 @@ def rows() -> Iterator[Row]:
     wide, narrow = _floats(60_000, 784), _floats(600_000, 32)
     tokens = {"ids": _RANDOM.integers(0, 32_000, (60_000, 512), "int32")}
     with tempfile.TemporaryDirectory() as folder:
-        yield _writing(folder, "Write float32[784] + label", wide, 10, 20)
-        yield _writing(folder, "Write float32[32] + label", narrow, 8, 20)
-        yield _writing(folder, "Write 512 token ids", tokens, 6, 15)
+        out = Scratch(folder)
+        yield _writing(out, "Write float32[784] + label", wide, 10, 20)
+        yield _writing(out, "Write float32[32] + label", narrow, 8, 20)
+        yield _writing(out, "Write 512 token ids", tokens, 6, 15)
         small, large = _in_memory(wide, 8), _in_memory(wide, 1024)
         seconds = race(
             3,
-            small=lambda: tfsynth.write(small, fresh(folder, "ours.tfrecord")),
-            large=lambda: tfsynth.write(large, fresh(folder, "ours.tfrecord")),
-            tutorial=lambda: _tutorial_writer(
-                {k: v[:6000] for k, v in wide.items()}, fresh(folder, "peer")
-            ),
+            out.tidy,
+            small=lambda: tfsynth.write(small, out("ours.tfrecord")),
+            large=lambda: tfsynth.write(large, out("ours.tfrecord")),
+            tutorial=lambda: _tutorial_writer({k: v[:6000] for k, v in wide.items()}, out("peer")),
         )
         work = "Write float32[784] + label"
         yield Row(work, "the tutorial's writer", 10 * seconds["tutorial"] / seconds["large"])
@@ -180,11 +176,12 @@ def rows() -> Iterator[Row]:
             ("512 token ids", tokens),
         ):
             yield from _reading(folder, kind, arrays)
-        yield from _recordio(folder, wide)
+        yield from _recordio(out, wide)
         seconds = race(
             3,
-            ours=lambda: tfsynth.compat.build_record_file(fresh(folder, "ours.rec"), 60_000, 784),
-            peer=lambda: _script(fresh(folder, "peer"), 60_000, 784),
+            out.tidy,
+            ours=lambda: tfsynth.compat.build_record_file(out("ours.rec"), 60_000, 784),
+            peer=lambda: _script(out("peer"), 60_000, 784),
         )
         against = "`np.random.normal` and an Example per record"
         yield Row(

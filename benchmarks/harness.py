@@ -1,8 +1,11 @@
 """Timing and reporting that all benchmarks share."""
 
+import os
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,15 +37,33 @@ class Row:
 HEADER = "| Work | Against | Ratio | Target | Goal | Share of limit | Notes |\n" + "|---" * 7 + "|"
 
 
-def race(rounds: int = 5, **sides: Callable[[], object]) -> dict[str, float]:
-    """Median seconds of each side. The sides take turns, after one untimed round."""
+def race(
+    rounds: int = 5, tidy: Callable[[], object] = int, **sides: Callable[[], object]
+) -> dict[str, float]:
+    """Median seconds of each side. They take turns, after an untimed round and ``tidy``."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds + 1):
         for name, side in sides.items():
+            tidy()
             start = time.perf_counter()
             side()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+class Scratch:
+    """A folder for what the sides write, emptied between turns so that none pays for another."""
+
+    def __init__(self, parent: str) -> None:
+        self.folder = tempfile.mkdtemp(dir=parent)
+
+    def __call__(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.folder)
+        os.mkdir(self.folder)
+        os.sync()
 
 
 def peak_memory(code: str) -> int:

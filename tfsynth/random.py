@@ -30,6 +30,10 @@ _LOG = (0.28584424, -0.44112369, 0.50806617, -0.66516013, 0.99980431, -2.0000091
 # sin(pi x) / x and cos(pi x), in powers of x squared.
 _SINE = (-0.0059918041, 0.080479229, -0.59828198, 2.5498807, -5.1676777, 3.1415914)
 _COSINE = (-0.020582696, 0.22966399, -1.332381, 4.0580454, -4.9347456, 0.99999922)
+# For float64, Taylor series in x squared: -4 atanh(x) / x, sin(x) / x and cos(x).
+_LOG_SERIES = [-4 / (2 * n + 1) for n in reversed(range(10))]
+_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(11))]
+_COSINE_SERIES = [(-1) ** n / math.factorial(2 * n) for n in reversed(range(11))]
 _ROOT_HALF_PATTERN = 0x3F3504F3  # the bits of sqrt(1/2) in float32
 
 
@@ -243,14 +247,18 @@ def _box_muller(words: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor
     # Both are rounded to float32 for float64 too, so that all types show the same values.
     unit = tf.cast(tf.cast(_right(words, 32) | _u64(1), tf.uint32), tf.float32) * 2.0**-32
     turn = tf.cast(tf.bitcast(tf.cast(words, tf.uint32), tf.int32), dtype) * 2.0**-31
-    if dtype == tf.float64:
-        radius, angle = tf.sqrt(-2 * tf.math.log(tf.cast(unit, dtype))), turn * math.pi
-        return radius * tf.cos(angle), radius * tf.sin(angle)
     # unit = 2**exponent * (1 + rest), with 1 + rest between the square roots of 1/2 and 2.
     pattern = tf.bitcast(unit, tf.int32)
     exponent = tf.bitwise.right_shift(pattern - _ROOT_HALF_PATTERN, 23)
     rest = tf.bitcast(pattern - tf.bitwise.left_shift(exponent, 23), tf.float32) - 1
-    whole = tf.cast(exponent, tf.float32) * (-2 * math.log(2))
+    whole = tf.cast(exponent, dtype) * (-2 * math.log(2))
+    if dtype == tf.float64:
+        rest, half = tf.cast(rest, dtype), turn * (math.pi / 2)
+        ratio = rest / (2 + rest)
+        radius = tf.sqrt(whole + ratio * _polynomial(_LOG_SERIES, ratio * ratio))
+        sine = half * _polynomial(_SINE_SERIES, half * half)
+        cosine = _polynomial(_COSINE_SERIES, half * half)
+        return radius * (1 - 2 * sine * sine), radius * 2 * sine * cosine
     radius, square = tf.sqrt(whole + rest * _polynomial(_LOG, rest)), turn * turn
     return radius * _polynomial(_COSINE, square), radius * turn * _polynomial(_SINE, square)
 

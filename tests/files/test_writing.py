@@ -52,6 +52,15 @@ def test_a_stream_too_long_to_look_ahead_in_still_gives_consecutive_shards(known
     assert max(map(len, shards)) - min(map(len, shards)) <= 1000
 
 
+@pytest.mark.parametrize("batch_size", [3, 300])
+def test_wide_records_give_the_same_bytes_in_small_and_large_batches(batch_size):
+    data = np.random.default_rng(0).integers(0, 32000, (1000, 300)), np.arange(1000)
+    tfsynth.write(data, "arrays/a.rec")
+    tfsynth.write(Dataset.from_tensor_slices(data).batch(batch_size), "dataset/a.rec")
+    assert contents("dataset") == contents("arrays")
+    assert rows(tfsynth.read("dataset")) == (data[0].tolist(), data[1].tolist())
+
+
 def test_a_dataset_is_iterated_once():
     passes = []
 

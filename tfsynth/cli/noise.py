@@ -16,8 +16,8 @@ def hide_tensorflow_noise() -> Iterator[None]:
     descriptor, and the original is pointed at nothing.
     """
     level = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    original = sys.stderr
-    if level == "0" or original is None or original is not sys.__stderr__:
+    original: Any = sys.stderr
+    if level == "0" or original is None or id(original) != id(sys.__stderr__):
         yield
         return
     original.flush()

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.fields import StoredField
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.spans import bounds
+from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import TYPES
 
 NOT_A_BATCH = "If each element is a single record, pass batched=False."
@@ -128,6 +129,20 @@ def conformed(name: str, column: Column, type: str, field: StoredField) -> Colum
         )
     inner = Column.from_array(column.values, extra)
     return Column(inner.values, column.splits + inner.splits)
+
+
+def block_of(batch: Any, fields: Fields) -> Block:
+    """A batch as columns, held as these fields say."""
+    leaves = name_parts(nested(batch))[1]
+    if leaves.keys() != fields.keys():
+        raise ValueError(
+            f"A batch has the fields {list(leaves)}, but the first had {list(fields)}."
+        )
+    block = {
+        name: conformed(name, *column_of(name, leaves[name]), field)
+        for name, field in fields.items()
+    }
+    return check_lengths(block)
 
 
 def check_lengths(block: Block) -> Block:

@@ -10,11 +10,14 @@ import tensorflow as tf
 from tfsynth.files import arrays
 from tfsynth.files.feeds import BLOCK_BYTES, StreamFeed, block_records
 from tfsynth.files.layout import Layout
-from tfsynth.formats.columns import Block, Column, block_length
+from tfsynth.formats.columns import Block, Column, block_bytes, block_length
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.spans import bounds
 from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import type_name
+
+_WIDE_RECORD_BYTES = 1 << 10
+_LARGE_BATCH_BYTES = 128 << 10  # from here on, a copy in the graph costs more than a call in Python
 
 
 def dataset_feed(dataset: tf.data.Dataset, batched: bool) -> StreamFeed:
@@ -22,17 +25,19 @@ def dataset_feed(dataset: tf.data.Dataset, batched: bool) -> StreamFeed:
     _check_specs(specs, batched)
     batches = int(dataset.cardinality())
     sizes = {spec.shape[0] for spec in specs.values() if spec.shape.rank} if batched else {1}
-    if all(_is_fixed(spec, batched) for spec in specs.values()):
-        fields = {
-            name: StoredField(spec.dtype.name, tuple(spec.shape[batched:]))
-            for name, spec in specs.items()
-        }
-        size = Layout(structure, fields).record_bytes
-        blocks = _fixed_blocks(dataset, block_records(size), batched)
+    fixed = {
+        name: StoredField(spec.dtype.name, tuple(spec.shape[batched:]))
+        for name, spec in specs.items()
+        if _is_fixed(spec, batched)
+    }
+    size = Layout(structure, fixed).record_bytes
+    # Wide records tend to come in batches that need no joining, which only a look can tell.
+    if len(fixed) == len(specs) and (size < _WIDE_RECORD_BYTES or None not in sizes):
+        fields, blocks = fixed, _fixed_blocks(dataset, block_records(size), batched)
         # The length of a batch that is not declared stays unknown once batches are joined.
         first_length = max(sizes - {None}, default=None)
     else:
-        fields, first_length, blocks = _varying_blocks(dataset, specs, batched)
+        fields, first_length, blocks = _peeked_blocks(dataset, specs, batched)
     estimate = batches * first_length if batches >= 0 and first_length else None
     feed = StreamFeed(Layout(structure, fields), blocks, estimate)
     feed.endless = batches == tf.data.INFINITE_CARDINALITY
@@ -80,7 +85,7 @@ def _fixed_blocks(dataset: tf.data.Dataset, step: int, batched: bool) -> Iterato
         joined = (dataset.map(_equally_long) if len(specs) > 1 else dataset).rebatch(step)
     stacked = batched and None not in lengths
     try:
-        for element in joined.prefetch(1).as_numpy_iterator():
+        for element in joined.prefetch(2).as_numpy_iterator():
             leaves = _leaves(element)
             if stacked:
                 leaves = {
@@ -106,7 +111,7 @@ def _explain(error: tf.errors.OpError) -> None:
         raise ValueError(_UNEQUAL) from None
 
 
-def _varying_blocks(
+def _peeked_blocks(
     dataset: tf.data.Dataset, specs: dict[str, Any], batched: bool
 ) -> tuple[Fields, int | None, Iterator[Block]]:
     iterator = iter(dataset)
@@ -137,6 +142,9 @@ def _varying_blocks(
 
 def _pulled(iterator: Any, fields: Fields, first: Block, batched: bool) -> Iterator[Block]:
     yield first
+    if batched and block_bytes(first) >= _LARGE_BATCH_BYTES:
+        yield from (arrays.block_of(element, fields) for element in iterator)
+        return
     types = [
         dtype
         for field in fields.values()

@@ -5,6 +5,7 @@ import itertools
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tfsynth.files.layout import Layout
@@ -74,13 +75,31 @@ class IndexedFeed(Feed):
         firsts = (
             itertools.count(start, self._step) if stop is None else range(start, stop, self._step)
         )
-        for first in firsts:
+
+        def fetch(first: int) -> Block:
             last = first + self._step
-            yield from regrouped([self._fetch(first, last if stop is None else min(last, stop))])
+            return self._fetch(first, last if stop is None else min(last, stop))
+
+        for block in _fetched_ahead(fetch, firsts):
+            yield from regrouped([block])
 
     def sample(self, varies: bool) -> Sample:
         self._sample = self._sample or self._look_ahead(self.blocks(0, None), varies)
         return self._sample
+
+
+def _fetched_ahead(fetch: Callable[[int], Block], firsts: Iterable[int]) -> Iterator[Block]:
+    """From the second block on, the next is generated while this one is encoded."""
+    firsts = iter(firsts)
+    yield from map(fetch, itertools.islice(firsts, 1))
+    with ThreadPoolExecutor(1, "tfsynth-fetch") as thread:
+        coming = None
+        for first in firsts:
+            ready, coming = coming, thread.submit(fetch, first)
+            if ready:
+                yield ready.result()
+        if coming:
+            yield coming.result()
 
 
 class StreamFeed(Feed):

@@ -68,19 +68,6 @@ def _described(batch: Any) -> tuple[Layout, Block]:
     return Layout(structure, fields), arrays.check_lengths(block)
 
 
-def _block(batch: Any, layout: Layout) -> Block:
-    leaves = name_parts(arrays.nested(batch))[1]
-    if leaves.keys() != layout.fields.keys():
-        raise ValueError(
-            f"A batch has the fields {list(leaves)}, but the first had {list(layout.fields)}."
-        )
-    block = {
-        name: arrays.conformed(name, *arrays.column_of(name, leaves[name]), field)
-        for name, field in layout.fields.items()
-    }
-    return arrays.check_lengths(block)
-
-
 def _array_feed(data: Any, raw: bool = False) -> Feed:
     layout, block = _described(data)
     records = block_length(block)
@@ -101,14 +88,19 @@ def _source_feed(source: Any) -> Feed:
     def fetch(start: int, stop: int) -> Block:
         if not source.shard:
             skipped = source.start * size
-            return _block(source.records(skipped + start, skipped + stop), layout)
+            return arrays.block_of(source.records(skipped + start, skipped + stop), layout.fields)
         with lock:
-            batches = [_block(source[n], layout) for n in range(start // size, -(-stop // size))]
+            batches = [
+                arrays.block_of(source[n], layout.fields)
+                for n in range(start // size, -(-stop // size))
+            ]
         return cut_block(join_blocks(batches), start % size, start % size + stop - start)
 
     records = source.size
     if records is not None and source.shard:
-        records = (len(source) - 1) * size + block_length(_block(source[-1], layout))
+        records = (len(source) - 1) * size + block_length(
+            arrays.block_of(source[-1], layout.fields)
+        )
     elif records is not None and source.drop_remainder:
         records -= records % size
     if any(field.varies for field in fields.values()):
@@ -153,7 +145,9 @@ def _iterator_feed(items: Iterator[Any], batched: bool, count: int | None = None
             layout.fields[name], shape=(-1, *layout.fields[name].shape[1:])
         )
     estimate = None if count is None else count * block_length(block)
-    feed = StreamFeed(layout, (_block(batch, layout) for batch in batches), estimate)
+    feed = StreamFeed(
+        layout, (arrays.block_of(batch, layout.fields) for batch in batches), estimate
+    )
     feed.shapes = dict.fromkeys(dense)
     return feed
 

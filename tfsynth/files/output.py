@@ -12,18 +12,21 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-_WRITES_AHEAD = 2
-_FLUSH_BYTES = 8 << 20
+_WRITES_AHEAD = 4
+_SYNC_BYTES = 4 << 20
 
 
 class Output:
-    """A new local file. Another thread writes and checksums while the caller encodes."""
+    """A new local file. Other threads checksum, write and sync while the caller encodes."""
 
     def __init__(self, path: str) -> None:
         self._file = open(path, "wb")  # noqa: SIM115
         self._thread = ThreadPoolExecutor(1, "tfsynth-output")
         self._pending: deque[Future[None]] = deque()
-        self._position = self._flushed = 0
+        self._disk = ThreadPoolExecutor(1, "tfsynth-sync")
+        self._syncing: Future[None] = Future()
+        self._syncing.set_result(None)
+        self._position = self._unsynced = 0
         self._crc: int | None = 0  # None once the writes are out of order
 
     def seek(self, position: int) -> None:
@@ -43,15 +46,23 @@ class Output:
         if self._crc is not None:
             self._crc = google_crc32c.extend(self._crc, data)
         self._file.write(data)
-        if position - self._flushed >= _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the disk on what is written, so that the final sync has little to do.
-            os.posix_fadvise(self._file.fileno(), self._flushed, 0, os.POSIX_FADV_DONTNEED)
-            self._flushed = position
+        self._unsynced += len(data)
+        if self._unsynced >= _SYNC_BYTES and self._syncing.done():
+            self._syncing.result()
+            self._syncing, self._unsynced = self._disk.submit(self._sync), 0
+
+    def _sync(self) -> None:
+        """Keeps the disk busy, so that the sync at the end has little to do."""
+        os.fsync(self._file.fileno())
+        if self._crc is not None and hasattr(os, "posix_fadvise"):
+            # The next writes reuse this cache, which is far cheaper than getting new pages.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> tuple[int, int]:
         """Close the file, and return its length and checksum."""
         while self._pending:
             self._pending.popleft().result()
+        self._syncing.result()
         self._file.close()
         if self._crc is None:
             return measure_file(self._file.name)
@@ -59,6 +70,7 @@ class Output:
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+        self._disk.shutdown()
         with contextlib.suppress(OSError):
             self._file.close()
 

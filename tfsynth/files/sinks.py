@@ -213,7 +213,7 @@ def _plan_fields(feed: Feed, format: Format, given: dict[str, Any]) -> Plan:
     hint, usual = (getattr(given["data"], name, None) for name in ("schema", "payload"))
     layout, renames = named(feed.layout, hint, given["names"], given["encoding"])
     if isinstance(format, Framed) and not given["payload"] and usual in format.payloads:
-        format = dataclasses.replace(format, payload=usual)
+        format = dataclasses.replace(format, payload=str(usual))
     if (size := layout.record_bytes) > arguments.MAX_RECORD_BYTES:
         raise ValueError(f"A record would take {size:,} bytes, and the limit is 1 GiB. Split it.")
     unplanned = Plan(feed, Encoder(format, {}, renames), format, layout)
@@ -227,7 +227,7 @@ def _plan_payloads(feed: Feed, format: Framed, given: dict[str, Any]) -> Plan:
         raise ValueError("Bytes are written as they are, so names and encoding do not apply.")
     raw = dataclasses.replace(format, payload="raw")
     encoder = Encoder(raw, RAW_LAYOUT.fields, {"payload": "payload"})
-    described = dataclasses.replace(format, payload=given["payload"] or feed.payload)
+    described = dataclasses.replace(format, payload=given["payload"] or str(feed.payload))
     if given["payload"] == "raw":
         feed.contents = RAW_LAYOUT
     return Plan(feed, encoder, described, feed.contents or RAW_LAYOUT)

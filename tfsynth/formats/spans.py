@@ -81,7 +81,7 @@ class Spans:
         """All the spans' bytes, one after another."""
         items = self.items()
         if items is not None:
-            return np.require(items, requirements="CO").view(np.uint8)
+            return np.require(items, requirements=["C", "O"]).view(np.uint8)
         edges = bounds(self.lengths)
         out = np.empty(edges[-1], np.uint8)
         self.copy_to(out, edges[:-1])

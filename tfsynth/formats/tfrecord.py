@@ -1,6 +1,7 @@
 """TFRecord: a length, its checksum, the payload and its checksum, for each record."""
 
 import functools
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,8 @@ from tfsynth.formats.streams import Window
 _HEADER, _FRAME = 12, 16
 _MASK_DELTA = np.uint32(0xA282EAD8)
 _RESTART = np.frombuffer(bytes.fromhex("0000000000000000f62e80b0"), "V12")
-_COPY_BELOW = 2048  # shorter payloads are faster to copy than to make views of
+_GROUP = 1024
+_COPY_BELOW = 1024  # shorter payloads are faster to copy than to make views of
 
 
 @dataclass(frozen=True)
@@ -133,12 +135,23 @@ def _sound_headers(data: bytes, starts: np.ndarray) -> np.ndarray:
 
 
 def _checksums(payloads: Spans) -> np.ndarray:
-    if len(payloads) and payloads.lengths.mean() >= _COPY_BELOW:
-        array, ends = np.frombuffer(payloads.data, np.uint8), payloads.starts + payloads.lengths
-        each: Any = map(array.__getitem__, map(slice, payloads.starts.tolist(), ends.tolist()))
-    else:
-        each = payloads.to_list()
-    return _masked(np.fromiter(map(google_crc32c.value, each), np.uint32, len(payloads)))
+    items, crcs = payloads.items(), []
+    short = not len(payloads) or payloads.lengths.mean() < _COPY_BELOW
+    array = np.frombuffer(payloads.data, np.uint8)
+    data: Any = array.tobytes() if short and items is None else array
+    each: Any
+    # In small groups, the objects stay in the cache and Python keeps their memory.
+    for first in range(0, len(payloads), _GROUP):
+        group = slice(first, first + _GROUP)
+        if items is not None:
+            each = items[group].tolist() if short else items[group, None].view(np.uint8)
+        else:
+            starts = payloads.starts[group]
+            cuts = map(slice, starts.tolist(), (starts + payloads.lengths[group]).tolist())
+            each = map(data.__getitem__, cuts)
+        sums = list(map(google_crc32c.value, each))
+        crcs.append(struct.pack(f"{len(sums)}I", *sums))  # several times faster than NumPy
+    return _masked(np.frombuffer(b"".join(crcs), np.uint32))
 
 
 def _length_checksums(lengths: Any) -> np.ndarray:

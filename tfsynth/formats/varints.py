@@ -9,6 +9,7 @@ from tfsynth.formats.spans import Spans, as_bytes, bounds, common, windows
 # A list's values are padded to one width when that costs at most this much. Equal widths make
 # equal records, which are several times faster to write and to read. Every parser accepts it.
 _MAX_PADDING = 1.25
+_CACHED_VALUES = 1 << 16  # Each of many passes over this many runs at twice the speed of memory.
 _LOW_BYTES = np.array([0, 0x7F, 0x7F7F, 0x7F7F7F, 0x7F7F7F7F], np.uint32)
 
 
@@ -24,6 +25,8 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     """Rows of ``counts`` integers each. A row's bytes depend on that row alone."""
     if not values.size:
         return b""
+    if rows > 1 and len(values) > 2 * _CACHED_VALUES:
+        return _encode_in_parts(values, counts, rows)
     low, high = int(values.min()), int(values.max())
     if low >= 0 and high < 0x80:
         return piece_of(values.astype(np.uint8), counts, rows)
@@ -31,7 +34,7 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     unsigned = values.astype(np.uint32 if widest <= 4 else np.uint64)
     widths = np.ones(len(values), np.uint8)
     for extra in range(1, widest):
-        widths += (unsigned >= unsigned.dtype.type(1 << 7 * extra)).view(np.uint8)
+        widths += (unsigned >= np.array(1 << 7 * extra, unsigned.dtype)).view(np.uint8)
     exact = per_row(np.add, widths, counts, np.uint32).astype(np.int64)
     row_widths = per_row(np.maximum, widths, counts)
     padded = row_widths.astype(np.int64) * counts
@@ -44,6 +47,22 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     groups |= (first.view(np.uint8) << 7).take(widths - 1, axis=0)
     data = groups.reshape(-1).compress(first.take(widths, axis=0).reshape(-1))
     return piece_of(data, np.where(pad, padded, exact), rows)
+
+
+def _encode_in_parts(values: np.ndarray, counts: Counts, rows: int) -> Piece:
+    step = min(max(1, rows * _CACHED_VALUES // len(values)), rows - 1)
+    edges, parts = bounds(np.broadcast_to(counts, rows)), []
+    for first in range(0, rows, step):
+        last = min(first + step, rows)
+        own = counts if isinstance(counts, int) else counts[first:last]
+        part = encode(values[edges[first] : edges[last]], own, last - first)
+        if isinstance(part, Spans):
+            parts.append((part.data, part.lengths))
+        else:
+            data = np.frombuffer(part, np.uint8)
+            parts.append((data, np.full(last - first, len(data) // (last - first))))
+    data, lengths = map(np.concatenate, zip(*parts))
+    return piece_of(data, lengths, rows)
 
 
 def _seven_bit_groups(unsigned: np.ndarray, widest: int) -> np.ndarray:
@@ -75,9 +94,17 @@ def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values in all spans, as int32 if that will do, and how many each span holds."""
-    data = spans.joined()
+    if len(spans) > 1 and (size := int(spans.lengths.sum())) > 8 * _CACHED_VALUES:
+        step = min(max(1, len(spans) * 3 * _CACHED_VALUES // size), len(spans) - 1)
+        runs = (slice(first, first + step) for first in range(0, len(spans), step))
+        values, counts = zip(*(decode(spans[run], records[run]) for run in runs))
+        return np.concatenate(values), np.concatenate(counts)
+    return _decode(spans.joined(), spans, records)
+
+
+def _decode(data: np.ndarray, spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     last = data < 0x80
-    count = np.count_nonzero(last)
+    count = int(np.count_nonzero(last))
     if count == len(data):
         return data.astype(np.int32), spans.lengths
     edges = bounds(spans.lengths)

@@ -101,8 +101,8 @@ class Nodes:
                 for row, values in zip(table, found):
                     row[step :: len(rounds)] = values
         else:
-            found = np.concatenate(rounds, axis=1)
-            table[:4] = found.take(np.argsort(found[3], kind="stable"), axis=1)
+            mixed = np.concatenate(rounds, axis=1)
+            table[:4] = mixed.take(np.argsort(mixed[3], kind="stable"), axis=1)
         table[4] = self.records.take(table[3])
         return Nodes(self.data, table)
 

@@ -77,7 +77,7 @@ class MindRecord(Format):
         open_ended = False  # whether later rows may be far larger than any that was seen
         if any(each.varies for each in fields.values()):
             found = [self.record_bytes(fields, block) for block in sample.blocks]
-            sizes, open_ended = np.concatenate(found or [[0]]), not sample.whole
+            sizes, open_ended = np.concatenate(found or [np.zeros(1, int)]), not sample.whole
         else:
             sizes = np.array([plan.most_bytes(fields)])
         shard_bytes = int(records * sizes.mean())

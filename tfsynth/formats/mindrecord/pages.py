@@ -12,6 +12,8 @@ from tfsynth.formats.mindrecord.header import Group, Header
 from tfsynth.formats.spans import Spans, bounds, follow_lengths, windows
 from tfsynth.formats.streams import PIECE_BYTES
 
+_FIRST_PIECES = (1 << 16, 1 << 19, 1 << 22)
+
 
 class PageWriter:
     """Fills each page as far as it goes, so the layout does not depend on how rows arrive."""
@@ -84,22 +86,25 @@ def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
         blob_start = header.page_start(group.blob_page)
         raw_start = header.page_start(group.raw_page) + group.raw_start
         places = (blob_start, group.blob_bytes), (raw_start, group.raw_stop - group.raw_start)
-        parts = [_entries(stream, start, length, size) for start, length in places]
-        count = len(group.rows)
-        whole = min(
-            count, *(_trusted(part, count, length) for part, (_, length) in zip(parts, places))
-        )
-        offsets = blob_start + bounds(parts[0].lengths + 8)
-        numbers = group.rows.start + np.arange(whole)
-        records = Records(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
-        step = max(1, PIECE_BYTES * count // max(sum(length for _, length in places), 1))
-        for start in range(0, whole, step):
-            yield records[start : start + step]
-        if whole < count:
+        count, total, done = len(group.rows), sum(length for _, length in places), 0
+        # A file's first rows come in growing pieces, since they are often all that is wanted.
+        limits = [n for n in _FIRST_PIECES if 4 * n < total and not group.rows.start]
+        for limit in [*limits, total]:
+            parts = [_entries(stream, start, min(length, limit), size) for start, length in places]
+            trusted = (_trusted(part, count, n, limit) for part, (_, n) in zip(parts, places))
+            whole = max(min(count, *trusted), done)
+            offsets = blob_start + bounds(parts[0].lengths + 8)
+            numbers = group.rows.start + np.arange(whole)
+            records = Records(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
+            step = max(1, PIECE_BYTES * count // max(total, 1))
+            for start in range(done, whole, step):
+                yield records[start : start + step]
+            done = whole
+        if done < count:
             cut = any(start + length > size for start, length in places)
             fault = "is cut short" if cut else "has a damaged length"
-            problem = f"{fault}, which loses {count - whole:,} of its page's {count:,} records."
-            damage.report(problem, group.rows.start + whole, offsets[whole])
+            problem = f"{fault}, which loses {count - done:,} of its page's {count:,} records."
+            damage.report(problem, group.rows.start + done, offsets[done])
 
 
 def _entries(stream: Any, start: int, length: int, size: int) -> Spans:
@@ -109,9 +114,9 @@ def _entries(stream: Any, start: int, length: int, size: int) -> Spans:
     return Spans(data, starts + 8, windows(data, "<i8")[starts])
 
 
-def _trusted(entries: Spans, count: int, length: int) -> int:
+def _trusted(entries: Spans, count: int, length: int, limit: int) -> int:
     """How many entries come before the first that cannot be trusted."""
-    if len(entries.data) < length:
+    if len(entries.data) < min(length, limit):  # The file is cut short.
         return len(entries)
     if len(entries) == count and entries.lengths.sum() + 8 * count == length:
         return count
