@@ -1,6 +1,7 @@
 """What must not grow with the data: memory, the cost of a record, and planning."""
 
 import contextlib
+import pickle
 import tempfile
 import time
 from collections.abc import Iterator
@@ -64,6 +65,19 @@ def rows() -> Iterator[Row]:
             f"{100_000 / seconds['last']:,.0f} records/s, planning included",
         )
         yield Row(work, "shard 0 of 10^6", seconds["first"] / seconds["last"], goal=1, note=note)
+
+        recipe, warm = pickle.dumps(tfsynth.Gaussian(784, size=1)), tfsynth.Gaussian(784, size=1)
+        seconds = race(
+            3,
+            out.tidy,
+            task=lambda: tfsynth.write(pickle.loads(recipe), out("a.tfrecord")),
+            warm=lambda: tfsynth.write(warm, out("a.tfrecord")),
+        )
+        work, note = (
+            "A task's fixed cost: unpickle, compile, one record",
+            f"{seconds['task']:.2f} s",
+        )
+        yield Row(work, "a compiled source", seconds["task"] / seconds["warm"], note=note)
 
         out.tidy()
         start = time.perf_counter()

@@ -50,6 +50,19 @@ def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tm
     assert contents("spark") == contents("one")
 
 
+def test_a_task_that_keeps_failing_gives_its_own_error(spark):
+    driver = os.getpid()
+
+    class Broken(tfsynth.Bits):
+        def records(self, start, stop):
+            assert os.getpid() == driver, "only works at home"
+            return super().records(start, stop)
+
+    with pytest.raises(RuntimeError, match="failed with AssertionError: only works at home"):
+        tfsynth.write(Broken(size=4), "a.rec", spark=spark)
+    assert os.listdir() == []
+
+
 def test_the_command_line_and_the_docs_use_the_session(spark, cli):
     master = spark.sparkContext.master
     status, out, _ = cli("write", "bits", "--size", 10, "--shards", 2, "--spark", master, "a.rec")

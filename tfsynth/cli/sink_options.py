@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -100,8 +101,16 @@ def spark_session(master: str | None) -> Iterator[Any]:
         yield None
         return
     sql = require("pyspark.sql", "spark", "--spark")
+    if master.startswith("local"):  # whose workers would otherwise run whichever Python is on PATH
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     existing = sql.SparkSession.getActiveSession()
-    session = existing or sql.SparkSession.builder.master(master).appName("tfsynth").getOrCreate()
+    try:
+        session = existing or sql.SparkSession.builder.master(master).getOrCreate()
+    except Exception as error:  # Java's, which are of no class that we could name
+        reason = " ".join(str(error).splitlines()[:2])
+        raise RuntimeError(
+            f"Spark did not start on {master!r}; it needs Java 17. {reason}"
+        ) from error
     try:
         yield session
     finally:

@@ -1,6 +1,7 @@
 """Shards as Spark tasks. Only the source's recipe goes out, and only listings come back."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,4 +37,11 @@ def write_shards(session: Any, job: Job, source: Any, numbers: Sequence[int]) ->
             )
         return job.write(feed_of(source, batched=True), number)
 
-    return context.parallelize(numbers, len(numbers)).map(task).collect() if numbers else []
+    try:
+        return context.parallelize(numbers, len(numbers)).map(task).collect() if numbers else []
+    except Exception as error:
+        # The task's own error lies within pages of Java's traceback.
+        if cause := re.search(r"^[\w.]+Error: .*", str(error), re.MULTILINE):
+            advice = "Finished shards are kept; pass resume=True to go on from them."
+            raise RuntimeError(f"A Spark task failed with {cause[0]} {advice}") from error
+        raise
