@@ -1,7 +1,9 @@
+import gc
 import gzip
 import io
 import os
 import threading
+import weakref
 from pathlib import Path
 
 import keras
@@ -199,3 +201,19 @@ def test_bad_input_names_the_fix_and_leaves_no_file(data, options, error, messag
     with pytest.raises(error, match=message):
         tfsynth.write(data(), "a.tfrecord", **options)
     assert os.listdir() == []
+
+
+def test_a_batch_is_freed_once_it_is_written_without_waiting_for_the_collector():
+    alive = []
+
+    def batches():
+        for _ in range(40):
+            alive.append(weakref.ref(batch := np.zeros((2, 1 << 18), "float32")))
+            yield batch
+        assert sum(each() is not None for each in alive) < 10
+
+    gc.disable()
+    try:
+        assert tfsynth.write(batches(), "a.rec").records == 80
+    finally:
+        gc.enable()

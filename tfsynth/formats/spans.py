@@ -28,6 +28,12 @@ def windows(buffer: Any, dtype: Any) -> np.ndarray:
     return np.ndarray(count, dtype, buffer, strides=(1,))
 
 
+def aligned(size: int) -> np.ndarray:
+    """New bytes at a multiple of 64, which TensorFlow takes over without a copy."""
+    buffer = np.empty(size + 63, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size]
+
+
 def as_bytes(values: np.ndarray) -> np.ndarray:
     """The little-endian bytes of an array, flat."""
     if values.dtype.byteorder == ">":
@@ -81,9 +87,11 @@ class Spans:
         """All the spans' bytes, one after another."""
         items = self.items()
         if items is not None:
-            return np.require(items, requirements=["C", "O"]).view(np.uint8)
+            out = aligned(items.nbytes)
+            out.view(items.dtype)[:] = items
+            return out
         edges = bounds(self.lengths)
-        out = np.empty(edges[-1], np.uint8)
+        out = aligned(edges[-1])
         self.copy_to(out, edges[:-1])
         return out
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfsynth.formats.damage import refuse
 from tfsynth.formats.rows import Counts, Piece, per_row, piece_of
-from tfsynth.formats.spans import Spans, as_bytes, bounds, common, windows
+from tfsynth.formats.spans import Spans, aligned, as_bytes, bounds, common, windows
 
 # A list's values are padded to one width when that costs at most this much. Equal widths make
 # equal records, which are several times faster to write and to read. Every parser accepts it.
@@ -94,15 +94,7 @@ def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values in all spans, as int32 if that will do, and how many each span holds."""
-    if len(spans) > 1 and (size := int(spans.lengths.sum())) > 8 * _CACHED_VALUES:
-        step = min(max(1, len(spans) * 3 * _CACHED_VALUES // size), len(spans) - 1)
-        runs = (slice(first, first + step) for first in range(0, len(spans), step))
-        values, counts = zip(*(decode(spans[run], records[run]) for run in runs))
-        return np.concatenate(values), np.concatenate(counts)
-    return _decode(spans.joined(), spans, records)
-
-
-def _decode(data: np.ndarray, spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    data = spans.joined()
     last = data < 0x80
     count = int(np.count_nonzero(last))
     if count == len(data):
@@ -112,7 +104,8 @@ def _decode(data: np.ndarray, spans: Spans, records: np.ndarray) -> tuple[np.nda
     data = np.concatenate([data, np.zeros(3, np.uint8)])
     width = len(last) // count
     if width <= 4 and width * count == len(last) and last[width - 1 :: width].all():
-        words = windows(data, "<u4")[::width] & _LOW_BYTES[width]
+        words = aligned(4 * count).view(np.uint32)
+        np.bitwise_and(windows(data, "<u4")[::width], _LOW_BYTES[width], out=words)
         return _close_gaps(words, width), spans.lengths // width
     ends = np.flatnonzero(last) + 1
     starts = np.concatenate([[0], ends[:-1]])
@@ -132,11 +125,12 @@ def _decode(data: np.ndarray, spans: Spans, records: np.ndarray) -> tuple[np.nda
 
 
 def _close_gaps(words: np.ndarray, width: int) -> np.ndarray:
-    above = np.empty_like(words)
-    for group in range(width - 1, 0, -1):
-        np.bitwise_and(words, np.uint32(-1 << 8 * group & 0xFFFFFFFF), out=above)
-        above >>= np.uint32(1)
-        words -= above
+    for first in range(0, len(words), _CACHED_VALUES):
+        part = words[first : first + _CACHED_VALUES]
+        for group in range(width - 1, 0, -1):
+            above = part & np.uint32(-1 << 8 * group & 0xFFFFFFFF)
+            above >>= np.uint32(1)
+            part -= above
     return words.view(np.int32)
 
 

@@ -14,23 +14,28 @@ def name_parts(record: Any) -> tuple[Any, dict[str, Any]]:
     """
     leaves: dict[str, Any] = {}
 
-    def visit(part: Any, path: str, prefix: str) -> Any:
-        if isinstance(part, Mapping):
-            return {key: visit(part[key], f"{prefix}{key}", f"{prefix}{key}/") for key in part}
-        if isinstance(part, tuple):
-            keys = getattr(part, "_fields", range(len(part)))
-            return _same_tuple(
-                part, [visit(item, f"{path}/{k}", f"{path}/{k}/") for k, item in zip(keys, part)]
-            )
-        while path in leaves:
-            path += "_"
-        leaves[path] = part
-        return path
-
     if not isinstance(record, tuple):
-        return visit(record, "x", ""), leaves
+        return _visit(leaves, record, "x", ""), leaves
     names = getattr(record, "_fields", _PARTS + tuple(f"x{i}" for i in range(3, len(record))))
-    return _same_tuple(record, [visit(part, name, "") for name, part in zip(names, record)]), leaves
+    return _same_tuple(
+        record, [_visit(leaves, part, name, "") for name, part in zip(names, record)]
+    ), leaves
+
+
+def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str) -> Any:
+    # As a recursive closure this would be a cycle, which keeps the leaves until Python collects it.
+    if isinstance(part, Mapping):
+        return {key: _visit(leaves, part[key], f"{prefix}{key}", f"{prefix}{key}/") for key in part}
+    if isinstance(part, tuple):
+        keys = getattr(part, "_fields", range(len(part)))
+        return _same_tuple(
+            part,
+            [_visit(leaves, item, f"{path}/{k}", f"{path}/{k}/") for k, item in zip(keys, part)],
+        )
+    while path in leaves:
+        path += "_"
+    leaves[path] = part
+    return path
 
 
 def arrange(layout: Any, values: Mapping[str, Any]) -> Any:
