@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tfsynth import arguments
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _SURVEY_BYTES = 16 << 20
 _SURVEY_SHARDS = 8
+_FEW_SHARDS = 256
 _REMOTE_SIZE_CHECKS = 32
 
 
@@ -47,6 +48,7 @@ class Collection:
         self.guessed = False  # whether the layout rests on only some of the records
         self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
+        self._home = os.getcwd()
         if is_stream(path):
             self.shards = [self._piped(path, once)]
             self.paths = [self.shards[0].path]
@@ -58,7 +60,6 @@ class Collection:
             Shard(path, *((each[0].format, each[1]) if each else ()))
             for path, each in zip(self.paths, found)
         ]
-        self._home = os.getcwd()
         if all(found):
             manifests = list({id(each[0]): each[0] for each in found if each}.values())
             self.records = sum(each[1].records for each in found if each)
@@ -75,7 +76,6 @@ class Collection:
         named = isinstance(path, str | os.PathLike)
         name = os.fspath(path) if named else str(getattr(path, "name", "the stream"))
         file = sys.stdin.buffer if name == "-" else open(path, "rb") if named else path  # noqa: SIM115
-        self._home = os.getcwd()
         if named and name != "-":
             weakref.finalize(self, file.close)
         if once:
@@ -95,11 +95,9 @@ class Collection:
     @functools.cached_property
     def format(self) -> Format:
         """That of the first file that is not empty, with its kind of payload."""
-        format = None
-        for shard in self.shards:
-            with contextlib.closing(self.scan([shard], quiet=True)) as found:
-                for format, _ in found:
-                    return format
+        with contextlib.closing(self.runs(quiet=True)) as found:
+            for format, _, _ in found:
+                return format
         with shards.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
             return (
                 format
@@ -115,13 +113,10 @@ class Collection:
                 for _ in shards.scan(shard, self.dialect, Damage(shard.path), thorough=True):
                     pass
 
-    def scan(self, chosen: Iterable[Shard] | None = None, quiet: bool = False) -> Any:
-        """The intact records of some or all shards, each run with the format that decodes it."""
-        return ((format, records) for format, records, _ in self.runs(chosen, quiet))
-
     def runs(
         self, chosen: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
-    ) -> Iterator[tuple[Format, Records, Damage]]:
+    ) -> Generator[tuple[Format, Records, Damage], None, None]:
+        """The intact records of some or all shards, each run with the format that decodes it."""
         for shard in map(self._placed, self.shards if chosen is None else chosen):
             damage = Damage(shard.path, self.skip)
             try:
@@ -148,9 +143,8 @@ class Collection:
         """Infer the layout from all records, from the first ``records``, or from a sample."""
         survey, complete = Survey(), True
         spread = self.shards[:: -(-len(self.shards) // _SURVEY_SHARDS)]
-        small = (
-            all(storage.is_local(s.path) and not s.pipe for s in self.shards[:257])
-            and len(self.shards) < 257
+        small = len(self.shards) <= _FEW_SHARDS and all(
+            storage.is_local(shard.path) and not shard.pipe for shard in self.shards
         )
         if small and not whole and records is None:
             whole = (

@@ -10,9 +10,9 @@ from tfsynth.files.fileset import FileSet
 from tfsynth.files.intake import RAW_LAYOUT
 from tfsynth.files.layout import Layout
 from tfsynth.files.sinks import format_for, write
+from tfsynth.formats import images
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.detection import FORMATS
-from tfsynth.formats.fields import ENCODINGS
 
 
 def convert(
@@ -65,7 +65,7 @@ def convert(
 
 def _undecoded(field: Any) -> Any:
     """An image as the bytes of its file, since JPEG would lose more if it were encoded again."""
-    if field.encoding in ENCODINGS and field.encoding != "raw":
+    if field.encoding in images.KINDS:
         return replace(field, type="bytes", shape=(), encoding="bytes")
     return field
 
