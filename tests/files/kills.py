@@ -37,9 +37,10 @@ def killed_at(step, write):
     os._exit(0)
 
 
-def check(target, old_shards, shards, manifest):
+def check(target, old_shards, shards, next_shards, manifest):
     options = {"shards": shards, "manifest": manifest, "workers": 1}
-    tfsynth.write(NEW, f"clean/{target}", overwrite=True, **options)
+    next_options = options | {"shards": next_shards}
+    tfsynth.write(NEW, f"clean/{target}", overwrite=True, **next_options)
     allowed = [NEW["id"].tolist()] + [OLD["id"].tolist()] * bool(old_shards)
     outcomes = set()
     for step in itertools.count():
@@ -54,13 +55,14 @@ def check(target, old_shards, shards, manifest):
                 found = ids_in(path)
             assert found is None or found in allowed, (step, path, found)
         outcomes.add(None if found is None else allowed.index(found))
-        tfsynth.write(NEW, target, overwrite=bool(old_shards or found), **options)
-        assert contents("data") == contents("clean/data"), step
+        tfsynth.write(NEW, target, overwrite=bool(old_shards or found), **next_options)
+        assert contents("data") == contents("clean/data"), (step, os.listdir("data"))
         assert all(os.path.isfile(f"data/{name}") for name in os.listdir("data"))
     assert outcomes == {None, *range(len(allowed))}, outcomes
 
 
 if __name__ == "__main__":
     os.fsync = int  # A kill, unlike a power cut, cannot tell; and the disk is most of the time.
-    for case in [(0, 2, True), (0, 2, False), (1, 1, True), (2, 2, False), (3, 2, True)]:
+    first_writes = [(0, 2, 2, True), (0, 2, 1, False)]
+    for case in [*first_writes, (1, 1, 1, True), (2, 2, 1, False), (3, 2, 2, True)]:
         check(sys.argv[1], *case)

@@ -78,7 +78,7 @@ class Transaction:
         if dead and not dead.old and target.manifest_name not in names:
             leftovers = set(dead.new).intersection(names)
         manifest = self._manifest() if target.manifest_name in names else None
-        old = self._files_among([name for name in names if name not in leftovers], manifest)
+        old = self._files_among([name for name in names if name not in leftovers], manifest, dead)
         same = manifest if manifest and manifest.fingerprint == self.marker.id else None
         mixed = bool(dead and dead.replacing)
         if old and not overwrite and not (resume and same and not mixed):
@@ -104,7 +104,9 @@ class Transaction:
             return Manifest.load(self.target.beside(self.target.manifest_name))
         return None
 
-    def _files_among(self, names: list[str], manifest: Manifest | None) -> list[str]:
+    def _files_among(
+        self, names: list[str], manifest: Manifest | None, dead: Marker | None
+    ) -> list[str]:
         shards = self.target.shards_among(names)
         ours = {
             *shards,
@@ -115,6 +117,8 @@ class Transaction:
         ours |= {
             file.name for shard in (manifest.shards if manifest else []) for file in shard.files
         }
+        if dead:  # Only its marker still knows an index whose shard it removed.
+            ours.update(dead.old, dead.new)
         found = [name for name in names if name in ours]
         for name in found if storage.is_local(self.target.staging) else []:
             if storage.is_folder(self.target.beside(name)):
@@ -161,7 +165,7 @@ class Transaction:
             for name in self.marker.new:
                 if self.staging.waiting(name) in waiting:
                     storage.rename(self.staging.waiting(name), target.beside(name))
-            for name in set(self.marker.old).difference(self.marker.new):
+            for name in sorted(set(self.marker.old).difference(self.marker.new)):
                 storage.remove(target.beside(name))
         storage.sync_folder(target.folder)
         if manifest:
