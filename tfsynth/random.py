@@ -23,7 +23,6 @@ STREAM_VERSION = 1
 _GAMMA = 0x9E3779B97F4A7C15
 _MIXING = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LOW_HALF = 0xFFFFFFFF
-_FEISTEL_ROUNDS = 8
 
 # Minimax polynomials, highest power first, which are much faster than the library's functions.
 _LOG = (0.28584424, -0.44112369, 0.50806617, -0.66516013, 0.99980431, -2.0000091)  # -2 ln(1+x) / x
@@ -158,38 +157,6 @@ class Random:
             mean, std = (_without_last_axes(value, len(shape) - 1) for value in (mean, std))
             return tf.cast(_interleave(mean + std * even, mean + std * odd, shape), dtype)
         return tf.cast(mean + std * _interleave(even, odd, shape), dtype)
-
-    def permutation(self, name: str, position: Any, size: int) -> tf.Tensor:
-        """Where ``position`` goes in a random permutation of ``range(size)``, in constant memory.
-
-        Each index has its own permutation. The leading axes of ``position`` broadcast against
-        ``index``, and positions must be less than ``size``.
-
-        >>> sorted(Random.for_task(0).permutation("order", tf.range(5), 5).numpy().tolist())
-        [0, 1, 2, 3, 4]
-        """
-        size = arguments.integer(1, 2**62, size=size)
-        position = _u64(position)
-        state = self._state(name, max(0, position.shape.rank - self.index.shape.rank))
-        side = max(4, math.isqrt(size - 1) + 1)
-        keys = [_splitmix(state, turn) for turn in range(_FEISTEL_ROUNDS)]
-
-        def scramble(value: tf.Tensor) -> tf.Tensor:
-            left = tf.truncatediv(value, _u64(side))
-            right = value - left * _u64(side)
-            for key in keys:
-                total = left + _below(_splitmix(key, right), side)
-                left, right = right, tf.where(total < _u64(side), total, total - _u64(side))
-            return left * _u64(side) + right
-
-        # The network permutes a square; following its cycles back into range permutes the range.
-        # A position out of range might lie on a cycle that never gets there.
-        (value,) = tf.while_loop(
-            lambda value: tf.reduce_any(value >= _u64(size)),
-            lambda value: [tf.where(value < _u64(size), value, scramble(value))],
-            [scramble(tf.where(position < _u64(size), position, _u64(size - 1)))],
-        )
-        return tf.bitcast(value, tf.int64)
 
     def _state(self, name: str, new_axes: int) -> tf.Tensor:
         if not isinstance(name, str):

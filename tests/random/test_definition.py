@@ -117,13 +117,6 @@ def test_the_polynomials_hold_at_the_extreme_words(manual, monkeypatch):
     assert values.max() == pytest.approx(6.66, abs=0.005) == -values.min()
 
 
-@pytest.mark.parametrize("size", [10, 2**62])
-def test_permutations_follow_the_manual(manual, draw, size):
-    key = manual.record_key(0, "train", 0)
-    expected = [[manual.permute(key, "x", index, at, size) for at in range(5)] for index in INDEX]
-    assert draw(lambda rng: rng.permutation("x", tf.range(5)[None], size)) == expected
-
-
 @pytest.mark.parametrize(
     "call, error, message",
     [

@@ -68,14 +68,3 @@ def test_neighbouring_streams_are_independent():
     streams += [Random.for_task(0).at(np.arange(20_000)).integers("x", high=8).numpy()]
     for a, b in itertools.combinations(streams, 2):
         assert is_uniform(a * 8 + b, 64)
-
-
-@pytest.mark.parametrize("size", [1, 2, 17, 1000])
-def test_a_permutation_holds_each_position_once(size):
-    order = Random.for_task().permutation("x", tf.range(size), size)
-    assert sorted(order.numpy()) == list(range(size))
-
-
-def test_all_orders_of_four_are_equally_likely():
-    orders = Random.for_records(np.arange(5000)).permutation("x", tf.range(4)[None], 4).numpy()
-    assert is_uniform(np.unique(orders, axis=0, return_inverse=True)[1], 24)

@@ -26,7 +26,6 @@ def _stream():
         rng.bits("x", [8]),
         rng.uniform("x", [2]),
         rng.normal("x", [3]),
-        rng.permutation("x", tf.range(3)[None], 1000),
         Random.for_task(9).fold("part").fold(4).words("x", [2]),
     ]
 
