@@ -12,7 +12,7 @@ import tensorflow as tf
 import tfsynth
 from tests.sources.custom import Fetched, Numbered, Words
 from tfsynth.sources import cache
-from tfsynth.sources.layout import Layout
+from tfsynth.sources.batching import Batching
 from tfsynth.sources.pipeline import stack_batches
 from tfsynth.testing import assert_same_records
 
@@ -58,11 +58,11 @@ def test_batches_are_runs_of_records_however_they_fall_on_blocks(options, fresh)
 def test_workers_share_out_the_same_global_batches(workers, each, shards, size):
     replicas = workers * each
     layouts = [
-        Layout(size, 2, True, shards - 1, shards, 0, replicas, worker * each, each)
+        Batching(size, 2, True, shards - 1, shards, 0, replicas, worker * each, each)
         for worker in range(workers)
     ]
     expected = expected_batches(size, 2 * replicas, True, (shards - 1, shards))
-    assert {layout.count for layout in layouts} == {len(expected) * each}
+    assert {batching.count for batching in layouts} == {len(expected) * each}
     for step, records in enumerate(expected):
         firsts = [own.first_record(step * each + at) for own in layouts for at in range(each)]
         assert firsts == records[::2]

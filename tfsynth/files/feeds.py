@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tfsynth.files.layout import Layout
-from tfsynth.formats.base import Sample
+from tfsynth.formats.base import Glance
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 
 BLOCK_BYTES = 2 << 20
-_SAMPLE_BYTES = 32 << 20
+_GLANCE_BYTES = 32 << 20
 _MOST_BLOCK_RECORDS = 1 << 15
 
 
@@ -37,7 +37,7 @@ class Feed:
         """Non-empty blocks of the records from ``start`` up to ``stop``, or to the end."""
         raise NotImplementedError
 
-    def sample(self, varies: bool) -> Sample:
+    def glance(self, varies: bool) -> Glance:
         """The first records: one block or, if their size ``varies``, up to 32 MiB."""
         raise NotImplementedError
 
@@ -50,14 +50,14 @@ class Feed:
         """The layout, with what only became known while the data passed."""
         return layout
 
-    def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Sample:
+    def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Glance:
         found, size = [], 0
         for block in blocks:
             found.append(block)
             size += block_bytes(block)
-            if size >= _SAMPLE_BYTES or not varies:
-                return Sample(found, sum(map(block_length, found)) == self.records)
-        return Sample(found, True)
+            if size >= _GLANCE_BYTES or not varies:
+                return Glance(found, sum(map(block_length, found)) == self.records)
+        return Glance(found, True)
 
 
 class IndexedFeed(Feed):
@@ -68,7 +68,7 @@ class IndexedFeed(Feed):
     ) -> None:
         self.layout, self.records, self.endless = layout, records, records is None
         self._fetch, self._step = fetch, step
-        self._sample: Sample | None = None
+        self._glance: Glance | None = None
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
         stop = self.records if stop is None else stop
@@ -83,9 +83,9 @@ class IndexedFeed(Feed):
         for block in _fetched_ahead(fetch, firsts):
             yield from regrouped([block])
 
-    def sample(self, varies: bool) -> Sample:
-        self._sample = self._sample or self._look_ahead(self.blocks(0, None), varies)
-        return self._sample
+    def glance(self, varies: bool) -> Glance:
+        self._glance = self._glance or self._look_ahead(self.blocks(0, None), varies)
+        return self._glance
 
 
 def _fetched_ahead(fetch: Callable[[int], Block], firsts: Iterable[int]) -> Iterator[Block]:
@@ -112,12 +112,12 @@ class StreamFeed(Feed):
     ) -> None:
         self.layout, self.records, self._estimate = layout, None, estimate
         self._blocks = regrouped(blocks)
-        self._sample: Sample | None = None
+        self._glance: Glance | None = None
         #: Dense fields that were declared to vary, and the shape that their records have shared.
         self.shapes: dict[str, tuple[int, ...] | None] = {}
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
-        self._sample = None
+        self._glance = None
         while start != stop and (block := next(self._blocks, None)):
             if stop is not None and block_length(block) > stop - start:
                 rest = cut_block(block, stop - start, block_length(block))
@@ -134,15 +134,15 @@ class StreamFeed(Feed):
             self._blocks = _Rewound(self._blocks)
         self._blocks.front[:0] = blocks
 
-    def sample(self, varies: bool = True) -> Sample:
-        if self._sample is None:
-            self._sample = self._look_ahead(self._blocks, varies=True)
-            self._put_back(list(self._sample.blocks))
-        return self._sample
+    def glance(self, varies: bool = True) -> Glance:
+        if self._glance is None:
+            self._glance = self._look_ahead(self._blocks, varies=True)
+            self._put_back(list(self._glance.blocks))
+        return self._glance
 
     def count(self, folder: str | None) -> int:
-        if self.records is None and self.sample().whole:
-            self.records = sum(map(block_length, self.sample().blocks))
+        if self.records is None and self.glance().whole:
+            self.records = sum(map(block_length, self.glance().blocks))
         if self.records is None and self._estimate is not None:
             return self._estimate
         if self.records is None:

@@ -217,7 +217,7 @@ def _plan_fields(feed: Feed, format: Format, given: dict[str, Any]) -> Plan:
     if (size := layout.record_bytes) > arguments.MAX_RECORD_BYTES:
         raise ValueError(f"A record would take {size:,} bytes, and the limit is 1 GiB. Split it.")
     unplanned = Plan(feed, Encoder(format, {}, renames), format, layout)
-    fields = format.plan(layout.fields, layout.structure, unplanned.sample)
+    fields = format.plan(layout.fields, layout.structure, unplanned.glance)
     _check_keys(fields)
     return Plan(feed, Encoder(format, fields, renames), format, Layout(layout.structure, fields))
 

@@ -26,7 +26,7 @@ from tfsynth.files.locks import Lock
 from tfsynth.files.manifest import Listing, Manifest
 from tfsynth.files.output import open_pipe
 from tfsynth.files.target import Marker, Target
-from tfsynth.formats.base import Destination, Format, Sample
+from tfsynth.formats.base import Destination, Format, Glance
 from tfsynth.progress import progress_bar
 
 _MOST_SHARDS = 1_000_000
@@ -79,9 +79,9 @@ class Plan:
     format: Format  # and `layout`, as the manifest gives them; a copy of payloads has others
     layout: Layout
 
-    def sample(self) -> Sample:
-        sample = self.feed.sample(any(field.varies for field in self.layout.fields.values()))
-        return Sample([self.encoder.renamed(block) for block in sample.blocks], sample.whole)
+    def glance(self) -> Glance:
+        glance = self.feed.glance(any(field.varies for field in self.layout.fields.values()))
+        return Glance([self.encoder.renamed(block) for block in glance.blocks], glance.whole)
 
 
 def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
@@ -164,14 +164,14 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     records = plan.feed.count(near if storage.is_local(near) else None)
     if settings.shard_size is not None and records:
         sizes = np.concatenate(
-            [format.record_bytes(fields, block) for block in plan.sample().blocks[:4]]
+            [format.record_bytes(fields, block) for block in plan.glance().blocks[:4]]
         )
         count = min(math.ceil(sizes.mean() * records / int(settings.shard_size)), records)
         if count > _MOST_SHARDS:
             raise ValueError(f"shard_size would give {count:,} shards; pass a larger one.")
         names = format.shard_names(target.name, count)
     if not format.streams:
-        format = format.fitted(fields, plan.sample(), -(-records // count), names)
+        format = format.fitted(fields, plan.glance(), -(-records // count), names)
         plan = dataclasses.replace(
             plan, format=format, encoder=dataclasses.replace(plan.encoder, format=format)
         )

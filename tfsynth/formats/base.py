@@ -34,7 +34,7 @@ class Records:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Glance:
     """The first of the data to be written, for a format that must look before it writes."""
 
     blocks: Sequence[Block]
@@ -81,12 +81,12 @@ class Format:
     def indexed(self) -> bool:
         raise NotImplementedError
 
-    def plan(self, fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
         """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
         raise NotImplementedError
 
     def fitted(
-        self, fields: Fields, sample: Sample, records: int, names: Sequence[str]
+        self, fields: Fields, glance: Glance, records: int, names: Sequence[str]
     ) -> "Format":
         """This format with the options that depend on the data settled."""
         return self

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
-from tfsynth.formats.base import Destination, Format, Records, Sample
+from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.damage import BadRecords, Damage, TooManyRecords
 from tfsynth.formats.example import Example
@@ -19,7 +19,7 @@ from tfsynth.formats.payload import Payload, Raw
 from tfsynth.formats.recordio_protobuf import Protobuf
 from tfsynth.formats.rows import Rows
 from tfsynth.formats.spans import Spans
-from tfsynth.formats.streams import WINDOW_BITS, Inflater, Window
+from tfsynth.formats.streams import WINDOW_BITS, Inflater, Viewport
 
 PAYLOADS: dict[str, Payload] = {
     payload.name: payload for payload in (Protobuf(), Example(), IRHeader(), Raw())
@@ -47,7 +47,7 @@ class Framed(Format):
         """The payloads in their frames, one after another."""
         raise NotImplementedError
 
-    def unframe(self, window: Window, damage: Damage) -> Iterator[Records]:
+    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
         raise NotImplementedError
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
@@ -58,7 +58,7 @@ class Framed(Format):
     def indexed(self) -> bool:
         return self.index
 
-    def plan(self, fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
         return PAYLOADS[self.payload].plan(fields, structure)
 
     def record_bytes(self, fields: Fields, block: Block) -> np.ndarray:
@@ -99,8 +99,8 @@ class Framed(Format):
             destination.file.write(squeeze.flush())
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
-        window = Window(Inflater(stream, self.compression) if self.compression else stream)
-        return self.unframe(window, damage)
+        viewport = Viewport(Inflater(stream, self.compression) if self.compression else stream)
+        return self.unframe(viewport, damage)
 
     def decode(self, records: Records) -> dict[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])

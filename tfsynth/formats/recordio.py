@@ -18,7 +18,7 @@ from tfsynth.formats.damage import Damage, cut_short
 from tfsynth.formats.framed import Framed
 from tfsynth.formats.rows import Rows, number_piece, piece_of
 from tfsynth.formats.spans import Spans
-from tfsynth.formats.streams import Window
+from tfsynth.formats.streams import Viewport
 
 DIALECTS = ("sagemaker", "dmlc")
 WHOLE, FIRST, MIDDLE, LAST = range(4)
@@ -69,8 +69,8 @@ class RecordIO(Framed):
             return _joined([_parts(_between_magics(each)) for each in payloads.build().to_list()])
         return framed
 
-    def unframe(self, window: Window, damage: Damage) -> Iterator[Records]:
-        return _Parser(window, damage, self.dialect).records()
+    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
+        return _Parser(viewport, damage, self.dialect).records()
 
 
 def part(data: bytes, flag: int = WHOLE) -> bytes:
@@ -118,19 +118,19 @@ class _Fault(Exception):
 
 
 class _Incomplete(Exception):
-    """The record goes on beyond the window. The argument is where it ends at the earliest."""
+    """The record goes on beyond the viewport. The argument is where it ends at the earliest."""
 
 
 class _Parser:
-    def __init__(self, window: Window, damage: Damage, dialect: str | None) -> None:
-        self.window, self.damage, self.dialect = window, damage, dialect
+    def __init__(self, viewport: Viewport, damage: Damage, dialect: str | None) -> None:
+        self.viewport, self.damage, self.dialect = viewport, damage, dialect
         self.number = self.position = 0
         self.lost = False  # whether we are searching for a record after a damaged one
 
     def records(self) -> Iterator[Records]:
-        window, wanted = self.window, 0
-        while not window.ended:
-            window.advance(self.position, wanted)
+        viewport, wanted = self.viewport, 0
+        while not viewport.ended:
+            viewport.advance(self.position, wanted)
             self.position = wanted = 0
             if not self.lost:
                 yield from self._whole_records()
@@ -139,18 +139,20 @@ class _Parser:
                 if found:
                     yield self._assemble(found)
                 if isinstance(stop, _Fault):
-                    self.damage.report(str(stop), self.number, window.offset + self.position)
-                    window.fault = None if str(stop) == window.fault else window.fault
+                    self.damage.report(str(stop), self.number, viewport.offset + self.position)
+                    viewport.fault = None if str(stop) == viewport.fault else viewport.fault
                     self.number, self.position, self.lost = self.number + 1, self.position + 1, True
                 elif stop:
                     # Doubling keeps a record of very many parts from being parsed very often.
-                    wanted = max(stop.args[0], 2 * len(window.data) - self.position) - self.position
+                    wanted = (
+                        max(stop.args[0], 2 * len(viewport.data) - self.position) - self.position
+                    )
                     break
-        if window.fault:
-            self.damage.report(window.fault, self.number, window.offset + self.position)
+        if viewport.fault:
+            self.damage.report(viewport.fault, self.number, viewport.offset + self.position)
 
     def _find_record(self) -> bool:
-        data = self.window.data
+        data = self.viewport.data
         while self.lost:
             found = _MAGIC_PATTERN.search(data, self.position)
             place = found.start() if found else -1
@@ -163,7 +165,7 @@ class _Parser:
 
     def _whole_records(self) -> Iterator[Records]:
         """The usual case, at once: records of one part, each leading straight to the next."""
-        data = self.window.data
+        data = self.viewport.data
         places = _magic_places(data)
         if len(places) > 1 and places[0] == 0:
             starts = places[:-1]
@@ -173,12 +175,12 @@ class _Parser:
                 starts, numbers = starts[:count], self.number + np.arange(count)
                 self.number, self.position = self.number + count, int(places[count])
                 payloads = Spans(data, starts + 8, lengths[:count])
-                yield Records((payloads,), numbers, starts + self.window.offset)
+                yield Records((payloads,), numbers, starts + self.viewport.offset)
 
     def _any_records(self) -> tuple[list[tuple[int, list[bytes]]], Exception | None]:
         found = []
         try:
-            while self.position < len(self.window.data):
+            while self.position < len(self.viewport.data):
                 pieces, after = self._one_record()
                 found.append((self.position, pieces))
                 self.position = after
@@ -187,7 +189,7 @@ class _Parser:
         return found, None
 
     def _one_record(self) -> tuple[list[bytes], int]:
-        data, at = self.window.data, self.position
+        data, at = self.viewport.data, self.position
         pieces: list[bytes] = []
         while True:
             if not _MAGIC.startswith(data[at : at + 4]):
@@ -209,17 +211,17 @@ class _Parser:
             at = after
 
     def _need(self, end: int, where: str = "") -> None:
-        window = self.window
-        if end <= len(window.data):
+        viewport = self.viewport
+        if end <= len(viewport.data):
             return
-        if not window.ended:
+        if not viewport.ended:
             raise _Incomplete(end)
-        sizes = end - self.position, len(window.data) - self.position
-        raise _Fault(window.fault or (f"is cut short {where}." if where else cut_short(*sizes)))
+        sizes = end - self.position, len(viewport.data) - self.position
+        raise _Fault(viewport.fault or (f"is cut short {where}." if where else cut_short(*sizes)))
 
     def _check_successor(self, after: int) -> None:
         """With no checksum, the only proof of a length is that a record or the end follows."""
-        data, ended = self.window.data, self.window.ended
+        data, ended = self.viewport.data, self.viewport.ended
         if not ended:
             self._need(after + 8)
         word = data[after : after + 4]
@@ -232,7 +234,7 @@ class _Parser:
             raise _Fault("is not followed by a record: its length or what follows is damaged.")
 
     def _assemble(self, found: list[tuple[int, list[bytes]]]) -> Records:
-        offsets = np.array([position for position, _ in found]) + self.window.offset
+        offsets = np.array([position for position, _ in found]) + self.viewport.offset
         numbers = self.number + np.arange(len(found))
         cut = [n for n, (_, pieces) in enumerate(found) if len(pieces) > 1]
         if self.dialect is None and cut:

@@ -64,7 +64,7 @@ class Inflater:
         return len(data)
 
 
-class Window:
+class Viewport:
     """The part of a stream that a parser is looking at, in a buffer that the parser may change."""
 
     def __init__(self, stream: Any) -> None:

@@ -15,7 +15,7 @@ from tfsynth.formats.damage import Damage, cut_short
 from tfsynth.formats.framed import Framed
 from tfsynth.formats.rows import Rows, number_piece
 from tfsynth.formats.spans import Spans, follow_lengths, windows
-from tfsynth.formats.streams import Window
+from tfsynth.formats.streams import Viewport
 
 _HEADER, _FRAME = 12, 16
 _MASK_DELTA = np.uint32(0xA282EAD8)
@@ -48,12 +48,12 @@ class TFRecord(Framed):
         windows(framed.data, "<u4")[inside.starts + inside.lengths] = _checksums(inside)
         return framed
 
-    def unframe(self, window: Window, damage: Damage) -> Iterator[Records]:
+    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
         number = position = wanted = 0
         lost = False  # whether we are searching for a header after a damaged one
         while True:
-            window.advance(position, wanted)
-            data, position, wanted = window.data, 0, 0
+            viewport.advance(position, wanted)
+            data, position, wanted = viewport.data, 0, 0
             while True:
                 if lost:
                     position, lost = _next_header(data, position)
@@ -63,7 +63,7 @@ class TFRecord(Framed):
                 headers = np.append(starts, position) if position + _HEADER <= len(data) else starts
                 sound = _sound_headers(data, headers)
                 whole = len(starts) if sound.all() else int(sound.argmin())
-                yield from _checked(data, starts[:whole], number, window.offset, damage)
+                yield from _checked(data, starts[:whole], number, viewport.offset, damage)
                 number += whole
                 if not sound.all():
                     position, problem = int(headers[whole]), "has a damaged length."
@@ -74,16 +74,16 @@ class TFRecord(Framed):
                 else:
                     wanted = size + _FRAME if len(headers) > whole else 0
                     break
-                damage.report(problem, number, window.offset + position)
+                damage.report(problem, number, viewport.offset + position)
                 number, position, lost = number + 1, position + 1, True
-            if window.ended:
+            if viewport.ended:
                 break
         left = len(data) - position
-        if window.fault or (left and not lost):
+        if viewport.fault or (left and not lost):
             problem = "is cut short inside its header."
             if wanted:
                 problem = cut_short(wanted, left)
-            damage.report(window.fault or problem, number, window.offset + position)
+            damage.report(viewport.fault or problem, number, viewport.offset + position)
 
 
 def _checked(

@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import arguments
-from ..schema import Field, Schema
-from ..schema.structure import name_parts
-from ..sources import Source
-from . import streams
-from .likeness import Likeness
-from .models import model_likeness
+from tfsynth import arguments
+from tfsynth.mock import streams
+from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.models import model_likeness
+from tfsynth.schema import Field, Schema
+from tfsynth.schema.structure import name_parts
+from tfsynth.sources import Source
 
 Dialect = Literal["sagemaker", "dmlc"]
 _PATH = str | os.PathLike
@@ -89,8 +89,8 @@ def _in_memory(thing: Any, records: int, batched: bool | None) -> Likeness | Non
 
 def _stored(thing: Any, records: int, dialect: Any) -> Likeness:
     # Imported late, so that imitating a model loads no file or table code.
-    from .. import files, tables
-    from . import stored
+    from tfsynth import files, tables
+    from tfsynth.mock import stored
 
     if tables.is_table(thing):
         return stored.table_likeness(thing, records)

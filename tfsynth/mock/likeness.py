@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..schema import Schema
+from tfsynth.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..schema import Field
+from tfsynth.schema import Field
 
 _KINDS = {
     "sparse": ("sparsecategoricalcrossentropy", "categoricalgeneralizedcrossentropy"),

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..schema import Field, Schema, types
-from ..schema.structure import arrange, name_parts
-from .flow import Uses, uses_of_inputs
-from .likeness import Likeness
-from .losses import label_field, losses_of_outputs
-from .streams import as_tuples
+from tfsynth.mock.flow import Uses, uses_of_inputs
+from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.losses import label_field, losses_of_outputs
+from tfsynth.mock.streams import as_tuples
+from tfsynth.schema import Field, Schema, types
+from tfsynth.schema.structure import arrange, name_parts
 
 _TRIAL_BATCH = 2
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..schema import types
-from .columns import Column
+from tfsynth.mock.observed import Observed
+from tfsynth.schema import types
 
 MOST_CHOICES = 128
 _LONGEST_ROW = 8
@@ -32,7 +32,7 @@ def recurring(values: Sequence[Any] | np.ndarray, owners: np.ndarray) -> dict[st
     return {"choices": _plain(found[shared]), "weights": weights}
 
 
-def describe_numbers(column: Column) -> dict[str, Any]:
+def describe_numbers(column: Observed) -> dict[str, Any]:
     """The keys of a field whose values are like the column's."""
     values, owners = column.values, column.owners()
     if column.type.startswith("complex") or not values.size:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..schema import Field, Schema, types
-from .columns import Column
-from .numbers import describe_numbers, describe_range, rounded
-from .texts import describe_texts, image_shapes
+from tfsynth.mock.numbers import describe_numbers, describe_range, rounded
+from tfsynth.mock.observed import Observed
+from tfsynth.mock.texts import describe_texts, image_shapes
+from tfsynth.schema import Field, Schema, types
 
 _Keys = dict[str, dict[str, Any]]
 _ENDS = {"min": "max", "start": "end", "begin": "end", "x1": "x2", "y1": "y2"}
 _SIZE_NAME = re.compile(r"height|width|depth|channel|rows|cols|len|size|dim|frames|^[hwc]$", re.I)
 
 
-def describe_records(columns: Mapping[str, Column], keep_types: bool = False) -> Schema:
+def describe_records(columns: Mapping[str, Observed], keep_types: bool = False) -> Schema:
     """A schema whose records a parser of these columns would accept."""
     keys: _Keys = {}
     for name, column in columns.items():
@@ -31,7 +31,7 @@ def describe_records(columns: Mapping[str, Column], keep_types: bool = False) ->
     return Schema({name: Field.from_dict(keys[name]) for name in columns})
 
 
-def _lengths(column: Column) -> dict[str, Any]:
+def _lengths(column: Observed) -> dict[str, Any]:
     shape = list(column.shape)
     open_axes = [axis for axis, size in enumerate(shape) if size < 0]
     if not open_axes:
@@ -60,7 +60,7 @@ def _share(sizes: np.ndarray) -> float:
     return min(rounded(np.count_nonzero(sizes) / len(sizes)), 0.9999)
 
 
-def _outer_lengths(column: Column) -> np.ndarray | None:
+def _outer_lengths(column: Observed) -> np.ndarray | None:
     """Each record's number of steps or items, if that varies."""
     if not column.lengths or not len(column.counts):
         return None
@@ -68,7 +68,7 @@ def _outer_lengths(column: Column) -> np.ndarray | None:
     return lengths[:, 0] if lengths.size and np.ptp(lengths) else None
 
 
-def _tie_lengths(columns: Mapping[str, Column], keys: _Keys) -> None:
+def _tie_lengths(columns: Mapping[str, Observed], keys: _Keys) -> None:
     varying = {n: sizes for n in columns if (sizes := _outer_lengths(columns[n])) is not None}
     leaders: list[str] = []
 
@@ -107,7 +107,7 @@ def _follow(keys: dict[str, Any], sizes: np.ndarray, leader: str, leading: np.nd
     return True
 
 
-def _pin_sizes(columns: Mapping[str, Column], keys: _Keys) -> None:
+def _pin_sizes(columns: Mapping[str, Observed], keys: _Keys) -> None:
     """Where integers state the size of an image or array, fix both at one size that was seen."""
     integers = {
         name: column.values.astype(np.int64)
@@ -157,7 +157,7 @@ def _pin(keys: _Keys, name: str, value: int) -> None:
     keys[name] = {"type": keys[name]["type"], "shape": keys[name]["shape"], "choices": [value]}
 
 
-def _order_ends(columns: Mapping[str, Column], keys: _Keys) -> None:
+def _order_ends(columns: Mapping[str, Observed], keys: _Keys) -> None:
     """Keep ``xmax`` above ``xmin``, and the like, where the sample always has it so."""
     for (name, first), (low, high) in itertools.product(columns.items(), _ENDS.items()):
         other = high.join(name.rsplit(low, 1))

@@ -5,11 +5,11 @@ from typing import Any, Self, Unpack
 
 import tensorflow as tf
 
-from ..schema import Schema
-from ..sources import Batch, FromSchema, Options, dataset_function
-from .inference import Dialect, likeness_of
-from .likeness import Likeness
-from .streams import SAMPLE_RECORDS
+from tfsynth.mock.inference import Dialect, likeness_of
+from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.streams import SAMPLE_RECORDS
+from tfsynth.schema import Schema
+from tfsynth.sources import Batch, FromSchema, Options, dataset_function
 
 
 class Like(FromSchema):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..files import preview
-from ..schema.structure import name_parts
-from ..tables import preview_table
-from .columns import Column
-from .likeness import Likeness
-from .records import describe_records
-from .streams import sample_bytes
+from tfsynth.files import preview
+from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.observed import Observed
+from tfsynth.mock.records import describe_records
+from tfsynth.mock.streams import sample_bytes
+from tfsynth.schema.structure import name_parts
+from tfsynth.tables import preview_table
 
 _GLANCE = 16
 
@@ -50,17 +50,17 @@ def table_likeness(table: Any, records: int) -> Likeness:
 
 def _read_columns(
     path: Any, records: int, dialect: str | None
-) -> tuple[Any, Any, dict[str, Column]]:
+) -> tuple[Any, Any, dict[str, Observed]]:
     files, data = preview(path, records=records, dialect=dialect)
     layout, leaves = name_parts(data)
-    columns = {name: Column.of(leaf) for name, leaf in leaves.items()}
+    columns = {name: Observed.of(leaf) for name, leaf in leaves.items()}
     for name in columns.keys() & files.schema.keys():
         if files.schema[name].type == "string":
             columns[name] = dataclasses.replace(columns[name], type="string")
     return files, layout, columns
 
 
-def _column_of_cells(cells: Any) -> Column | None:
+def _column_of_cells(cells: Any) -> Observed | None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -78,10 +78,10 @@ def _column_of_cells(cells: Any) -> Column | None:
         kept = kept[np.concatenate([[0], np.cumsum(sizes)])]
     sizes = np.diff(kept)
     if sizes.all() and not np.ptp(sizes):
-        column = Column.of(values.reshape(len(sizes), -1) if is_list else values)
+        column = Observed.of(values.reshape(len(sizes), -1) if is_list else values)
     else:
-        flat = Column.of(values)
-        column = Column(flat.type, (-1,), flat.values, sizes, (sizes,))
+        flat = Observed.of(values)
+        column = Observed(flat.type, (-1,), flat.values, sizes, (sizes,))
     is_string = "string" in str(items.type)
     return dataclasses.replace(column, type="string") if is_string else column
 

@@ -7,11 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..schema.structure import name_parts
-from ..sources import Source
-from .columns import Column
-from .likeness import Likeness
-from .records import describe_records
+from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.observed import Observed
+from tfsynth.mock.records import describe_records
+from tfsynth.schema.structure import name_parts
+from tfsynth.sources import Source
 
 SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 32 << 20
@@ -64,7 +64,7 @@ def sequence_batches(sequence: keras.utils.Sequence) -> Iterator[Any]:
 
 def batches_likeness(batches: Iterable[Any], records: int) -> Likeness:
     """Describes the first ``records`` records, or fewer if they are large."""
-    parts: dict[str, list[Column]] = {}
+    parts: dict[str, list[Observed]] = {}
     layout, count, held = None, 0, 0
     for batch in batches:
         layout, leaves = name_parts(as_tuples(batch))
@@ -76,7 +76,7 @@ def batches_likeness(batches: Iterable[Any], records: int) -> Likeness:
                 "For a Dataset of single records, pass batched=False."
             )
         for name, leaf in leaves.items():
-            column = Column.of(_first(leaf, min(length, records - count)))
+            column = Observed.of(_first(leaf, min(length, records - count)))
             parts.setdefault(name, []).append(column)
             held += column.nbytes
         count += length
@@ -84,7 +84,7 @@ def batches_likeness(batches: Iterable[Any], records: int) -> Likeness:
             break
     if not count:
         raise ValueError("There are no records to imitate: the data is empty.")
-    columns = {name: Column.joined(columns) for name, columns in parts.items()}
+    columns = {name: Observed.joined(columns) for name, columns in parts.items()}
     if layout == "x" and _holds_examples(columns["x"]):
         raise ValueError(
             "This data holds serialized Examples. Pass the path of their file, or parse them first."
@@ -127,7 +127,7 @@ def _first(leaf: Any, count: int) -> Any:
     return leaf[:count]
 
 
-def _holds_examples(column: Column) -> bool:
+def _holds_examples(column: Observed) -> bool:
     if column.type != "bytes" or column.shape:
         return False
     try:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..schema import types
-from .columns import Column
-from .numbers import describe_range, recurring
+from tfsynth.mock.numbers import describe_range, recurring
+from tfsynth.mock.observed import Observed
+from tfsynth.schema import types
 
 _LONGEST_CHOICE = 64
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]")
@@ -25,7 +25,7 @@ _PROSE = string.ascii_lowercase + " " * 5
 _IMAGE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP", re.S)
 
 
-def describe_texts(column: Column, keep_type: bool) -> dict[str, Any]:
+def describe_texts(column: Observed, keep_type: bool) -> dict[str, Any]:
     """The keys of a field whose values are like the column's.
 
     Bytes that are all readable text get the type ``string``, unless ``keep_type``.

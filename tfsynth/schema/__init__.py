@@ -1,6 +1,6 @@
 """Descriptions of records: plain values, which need no TensorFlow."""
 
-from .field import Field
-from .mapping import Schema
+from tfsynth.schema.field import Field
+from tfsynth.schema.mapping import Schema
 
 __all__ = ["Field", "Schema"]

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..arguments import flag, integer, one_of, positive, real, suggestion
-from ..display import html_table
-from . import types
+from tfsynth.arguments import flag, integer, one_of, positive, real, suggestion
+from tfsynth.display import html_table
+from tfsynth.schema import types
 
 _OTHER_NAMES = {"min": "low", "max": "high", "minval": "low", "maxval": "high", "stddev": "std"}
 _OTHER_NAMES |= {"values": "choices", "categories": "choices", "probabilities": "weights"}

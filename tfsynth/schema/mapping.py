@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import suggestion
-from ..display import html_table
-from .field import Field
+from tfsynth.arguments import suggestion
+from tfsynth.display import html_table
+from tfsynth.schema.field import Field
 
 
 class Schema(Mapping[str, Field]):
@@ -37,7 +37,7 @@ class Schema(Mapping[str, Field]):
             for name, description in fields.items():
                 self._fields |= _fields_of(name, description)
         else:
-            from .specs import fields_of_structure
+            from tfsynth.schema.specs import fields_of_structure
 
             self._fields = fields_of_structure(fields)
         for name in self:
@@ -121,7 +121,7 @@ def _fields_of(name: Any, description: Any) -> dict[str, Field]:
             return {name: Field(description)}  # type: ignore[arg-type]
         if isinstance(description, Mapping) and not _holds_specs(description):
             return {name: Field.from_dict(description)}
-        from .specs import fields_of_spec
+        from tfsynth.schema.specs import fields_of_spec
 
         return fields_of_spec(name, description)
     except (TypeError, ValueError) as error:

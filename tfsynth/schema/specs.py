@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .field import Field
-from .structure import name_parts
+from tfsynth.schema.field import Field
+from tfsynth.schema.structure import name_parts
 
 _FEATURES = (
     tf.io.FixedLenFeature,

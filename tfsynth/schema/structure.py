@@ -38,13 +38,13 @@ def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str) -> Any:
     return path
 
 
-def arrange(layout: Any, values: Mapping[str, Any]) -> Any:
-    """``layout`` with each name replaced by its value."""
-    if isinstance(layout, Mapping):
-        return {key: arrange(part, values) for key, part in layout.items()}
-    if isinstance(layout, tuple | list):
-        return _same_tuple(layout, [arrange(part, values) for part in layout])
-    return None if layout is None else values[layout]
+def arrange(structure: Any, values: Mapping[str, Any]) -> Any:
+    """``structure`` with each name replaced by its value."""
+    if isinstance(structure, Mapping):
+        return {key: arrange(part, values) for key, part in structure.items()}
+    if isinstance(structure, tuple | list):
+        return _same_tuple(structure, [arrange(part, values) for part in structure])
+    return None if structure is None else values[structure]
 
 
 def _same_tuple(like: Any, items: list[Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..arguments import integer, one_of, real
+from tfsynth.arguments import integer, one_of, real
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float32", "float16", "bfloat16", "float64")

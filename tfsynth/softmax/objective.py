@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfsynth.softmax.records import Records
+from tfsynth.softmax.records import Chunk
 
 
 class Score(NamedTuple):
@@ -18,7 +18,7 @@ class Score(NamedTuple):
 
 
 def cross_entropy(
-    parameters: np.ndarray, records: Records, rows: slice
+    parameters: np.ndarray, records: Chunk, rows: slice
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The summed loss, its gradient by the logits, and the logits less each record's largest."""
     x, y, weights = records.x[rows], records.y[rows], records.weights[rows]
@@ -39,7 +39,7 @@ def cross_entropy(
 
 
 def score(
-    parameters: np.ndarray, records: Records, slices: list[slice], penalty: np.ndarray
+    parameters: np.ndarray, records: Chunk, slices: list[slice], penalty: np.ndarray
 ) -> Score:
     """Mean loss plus ``penalty / 2`` times each squared parameter, and its gradient."""
     loss, count, gradient = 0.0, 0, np.zeros_like(parameters)

@@ -16,7 +16,7 @@ _UNBATCHED = "If the data gives single records, batch it first: dataset.batch(32
 
 
 @dataclass(frozen=True)
-class Records:
+class Chunk:
     """A run of batches, joined."""
 
     x: np.ndarray  # [records, features]
@@ -41,14 +41,14 @@ class Records:
         return (slice(start, start + rows) for start in range(0, len(self), rows))
 
 
-class Layout:
+class Joiner:
     """The structure of the first batch, which every later batch must share."""
 
     def __init__(self) -> None:
         self.structure: Any = None  # of x, with each field's name
         self.shapes: dict[str, tuple[int, ...]] = {}  # of one record, in the order of joining
 
-    def chunks(self, batches: Iterable[Any], name: str) -> Iterator[Records]:
+    def chunks(self, batches: Iterable[Any], name: str) -> Iterator[Chunk]:
         """Join batches into runs of bounded size. No run is tiny unless it is the only one."""
         held: list[tuple[np.ndarray, ...]] = []
         values = full = runs = 0
@@ -110,7 +110,7 @@ class Layout:
         return columns[0] if len(columns) == 1 else np.hstack(columns), y, weights.reshape(-1)
 
 
-def check_labels(records: Records, classes: int, name: str) -> None:
+def check_labels(records: Chunk, classes: int, name: str) -> None:
     """Refuse labels that are not among the classes."""
     y = records.y
     if y.ndim == 2 and y.shape[1] != classes:
@@ -140,7 +140,7 @@ def _numbers(value: Any, what: str, name: str) -> np.ndarray:
     raise TypeError(f"In {name}, {what} {problem} first, for example with dataset.map(...).")
 
 
-def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: bool) -> Records:
+def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: bool) -> Chunk:
     x, y, weights = (np.concatenate(part, dtype=float, casting="unsafe") for part in zip(*batches))
     finite = np.isfinite(x)
     if not finite.all():
@@ -160,4 +160,4 @@ def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: boo
             f"{name} has the label {np.array2string(y[valid.argmin()], threshold=12)}. Labels must "
             "be whole numbers from 0, or one-hot vectors (probabilities that add up to 1)."
         )
-    return Records(x, y, weights, tuple(len(batch[0]) for batch in batches), is_everything)
+    return Chunk(x, y, weights, tuple(len(batch[0]) for batch in batches), is_everything)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsynth.softmax.objective import Score, score
-from tfsynth.softmax.records import Records
+from tfsynth.softmax.records import Chunk
 
 _FLAT_GRADIENT = 1e-6
 _SEPARATED_LOSS = 1e-3  # on separable classes, further steps only inflate the weights
@@ -23,7 +23,7 @@ class GradientDescent:
         self.parameters = np.zeros((classes, len(penalty)))
         self._penalty, self._learning_rate = penalty, learning_rate
 
-    def fit(self, records: Records) -> Iterator[float]:
+    def fit(self, records: Chunk) -> Iterator[float]:
         """Yield the loss before each step."""
         for rows in records.batches():
             here = score(self.parameters, records, [rows], self._penalty)
@@ -48,7 +48,7 @@ class AveragedLBFGS:
             maxlen=min(30, max(2, 4_000_000 // self.parameters.size))
         )
 
-    def fit(self, records: Records) -> Iterator[float]:
+    def fit(self, records: Chunk) -> Iterator[float]:
         """Yield the loss before each step."""
         slices = list(records.slices(len(self.parameters)))
         point = anchor = self._latest

@@ -13,7 +13,7 @@ from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.progress import progress_bar
 from tfsynth.schema.structure import arrange
 from tfsynth.softmax.objective import cross_entropy
-from tfsynth.softmax.records import Layout, Records, check_labels
+from tfsynth.softmax.records import Chunk, Joiner, check_labels
 from tfsynth.softmax.result import SoftmaxResult
 from tfsynth.softmax.solvers import AveragedLBFGS, GradientDescent
 from tfsynth.softmax.stream import Stream
@@ -66,14 +66,14 @@ def train_softmax(
     names = getattr(data, "class_names", None)
     names = () if names is None else tuple(names)
 
-    layout, history = Layout(), _History()
+    joiner, history = Joiner(), _History()
     passes = (training.take(steps) if steps else training.one_pass() for _ in range(epochs))
     length = steps or training.length
     with (
         progress_bar(progress, length and length * epochs, "Training", "batches") as bar,
         np.errstate(over="ignore", invalid="ignore"),  # a loss that is not finite raises below
     ):
-        runs = layout.chunks(itertools.chain.from_iterable(passes), "data")
+        runs = joiner.chunks(itertools.chain.from_iterable(passes), "data")
         records = next(runs, None)
         if records is None:
             raise ValueError("data gave only empty batches.")
@@ -100,11 +100,11 @@ def train_softmax(
         scored = held_out or training
         whole = steps is None or not (scored.endless or (scored.length is None and not held_out))
         batches = scored.one_pass() if whole else scored.take(steps or 0)
-        loss, confusion = _evaluate(parameters, layout.chunks(batches, scored.name), scored.name)
+        loss, confusion = _evaluate(parameters, joiner.chunks(batches, scored.name), scored.name)
 
     total = int(confusion.sum())
     return SoftmaxResult(
-        model=_keras_model(parameters, layout),
+        model=_keras_model(parameters, joiner),
         accuracy=int(confusion.trace()) / total,
         loss=_finite(loss / total, "after training"),
         majority=int(confusion.sum(axis=1).max()) / total,
@@ -151,7 +151,7 @@ def _check_lengths(
         )
 
 
-def _count_classes(records: Records, names: tuple[Any, ...]) -> int:
+def _count_classes(records: Chunk, names: tuple[Any, ...]) -> int:
     if records.y.ndim == 2:
         return records.y.shape[1]
     if records.y.max() >= _MOST_CLASSES:
@@ -197,9 +197,7 @@ def _finite(loss: float, when: str) -> float:
     return loss
 
 
-def _evaluate(
-    parameters: np.ndarray, runs: Iterable[Records], name: str
-) -> tuple[float, np.ndarray]:
+def _evaluate(parameters: np.ndarray, runs: Iterable[Chunk], name: str) -> tuple[float, np.ndarray]:
     classes = len(parameters)
     loss, confusion = 0.0, np.zeros((classes, classes), np.int64)
     for records in runs:
@@ -214,11 +212,11 @@ def _evaluate(
     return loss, confusion
 
 
-def _keras_model(parameters: np.ndarray, layout: Layout) -> keras.Model:
+def _keras_model(parameters: np.ndarray, joiner: Joiner) -> keras.Model:
     """One Dense layer; the scaling of the features is already part of its weights."""
-    names = _input_names(layout.shapes)
+    names = _input_names(joiner.shapes)
     inputs = [
-        keras.Input(shape, name=next(names), dtype="float32") for shape in layout.shapes.values()
+        keras.Input(shape, name=next(names), dtype="float32") for shape in joiner.shapes.values()
     ]
     columns = [x if len(x.shape) == 2 else keras.layers.Flatten(dtype="float32")(x) for x in inputs]
     joined = keras.layers.Concatenate(dtype="float32")(columns) if inputs[1:] else columns[0]
@@ -228,7 +226,7 @@ def _keras_model(parameters: np.ndarray, layout: Layout) -> keras.Model:
     with warnings.catch_warnings():
         # Keras wants inputs named like their keys, yet refuses names such as "features/values".
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        nested = arrange(layout.structure, dict(zip(layout.shapes, inputs)))
+        nested = arrange(joiner.structure, dict(zip(joiner.shapes, inputs)))
         model = keras.Model(nested, dense(joined))
     dense.set_weights([parameters[:, :-1].T, parameters[:, -1]])
     return model

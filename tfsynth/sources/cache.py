@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.sources.batching import Batching
 from tfsynth.sources.kernel import Kernel
-from tfsynth.sources.layout import Layout
 
 CACHE_BYTES = 128 << 20
 
@@ -22,9 +22,9 @@ class BatchCache:
     A batch is handed out once and then forgotten, so its reader may change it.
     """
 
-    def __init__(self, kernel: Kernel, layout: Layout, least_records: int) -> None:
-        self._kernel, self._layout = kernel, layout
-        self._together = max(1, max(least_records, kernel.block) // layout.batch_size)
+    def __init__(self, kernel: Kernel, batching: Batching, least_records: int) -> None:
+        self._kernel, self._batching = kernel, batching
+        self._together = max(1, max(least_records, kernel.block) // batching.batch_size)
         self._lock = threading.Lock()
         self._epoch = -1
         self._waiting: OrderedDict[int, Any] = OrderedDict()
@@ -49,12 +49,12 @@ class BatchCache:
         return tf.nest.pack_sequence_as(self._structure, fields)
 
     def _compute(self, epoch: int, batch: int, taken: int) -> list[Any]:
-        layout, length = self._layout, self._layout.batch_size
+        batching, length = self._batching, self._batching.batch_size
         first = batch - batch % self._together
-        batches = range(first, min(first + self._together, layout.count))
-        starts = layout.first_record(np.arange(batches.start, batches.stop))
-        index = (starts[:, None] + np.arange(min(length, layout.records))).ravel()
-        records = self._kernel.as_numpy(epoch, index[index < layout.records], to_keep=False)
+        batches = range(first, min(first + self._together, batching.count))
+        starts = batching.first_record(np.arange(batches.start, batches.stop))
+        index = (starts[:, None] + np.arange(min(length, batching.records))).ravel()
+        records = self._kernel.as_numpy(epoch, index[index < batching.records], to_keep=False)
         fields = tf.nest.flatten(records)
         self._structure = tf.nest.map_structure(lambda _: None, records)
         self._is_flat_tuple = type(records) is tuple and self._structure == (None,) * len(fields)

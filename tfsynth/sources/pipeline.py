@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfsynth import blocks
+from tfsynth.sources.batching import Batching
 from tfsynth.sources.kernel import Kernel
-from tfsynth.sources.layout import Layout
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -18,10 +18,14 @@ _MOST_WASTE = 1 / 8
 class Pipeline:
     """Computes stacks of batches in parallel, and hands out their batches one by one."""
 
-    def __init__(self, kernel: Kernel, layout: Layout, least_records: int, threads: int) -> None:
-        self._kernel, self._layout, self._threads = kernel, layout, threads
-        self._length = min(layout.batch_size, layout.records)
-        self._batches = min(stack_batches(self._length, kernel.block, least_records), layout.count)
+    def __init__(
+        self, kernel: Kernel, batching: Batching, least_records: int, threads: int
+    ) -> None:
+        self._kernel, self._batching, self._threads = kernel, batching, threads
+        self._length = min(batching.batch_size, batching.records)
+        self._batches = min(
+            stack_batches(self._length, kernel.block, least_records), batching.count
+        )
         # `unbatch` would copy a stack of one dense batch for nothing.
         specs = tf.nest.flatten(kernel.record_spec)
         self._single = self._batches == 1 and all(isinstance(s, tf.TensorSpec) for s in specs)
@@ -29,16 +33,16 @@ class Pipeline:
 
     def stateless(self, epoch: int) -> Dataset:
         """One epoch again and again, with nothing but ``range`` for state."""
-        layout, each = self._layout, self._batches
-        if layout.size is None:
-            return self._run(epoch, 0, layout.count // each, each, self._length)
+        batching, each = self._batching, self._batches
+        if batching.size is None:
+            return self._run(epoch, 0, batching.count // each, each, self._length)
         # In pieces of static shape the length is known. `assert_cardinality` would fail on a worker
         # of the tf.data service, which sees only its share.
-        full = layout.count - (layout.last_length < self._length)
+        full = batching.count - (batching.last_length < self._length)
         pieces = [
             (0, full // each, each, self._length),
             (full - full % each, 1, full % each, self._length),
-            (full, 1, layout.count - full, layout.last_length),
+            (full, 1, batching.count - full, batching.last_length),
         ]
         runs = [self._run(epoch, *piece) for piece in pieces if all(piece[1:])]
         dataset = functools.reduce(lambda rest, run: run.concatenate(rest), reversed(runs))
@@ -49,8 +53,8 @@ class Pipeline:
 
         Keras makes iterators that it never reads, so counting passes would skip epochs.
         """
-        layout, each = self._layout, self._batches
-        counter, last = _host_variable(first_epoch), layout.count - 1
+        batching, each = self._batching, self._batches
+        counter, last = _host_variable(first_epoch), batching.count - 1
         # The last batch is a stack of its own, so that no step has to look at every batch.
         stacks = -(-last // each) + 1
 
@@ -58,8 +62,8 @@ class Pipeline:
             is_last = number == stacks - 1
             first = tf.minimum(number * each, last)
             count = 1 if each == 1 else tf.clip_by_value(last - first, 1, each)
-            length = layout.static_length or tf.where(
-                is_last, tf.cast(layout.last_length, tf.int64), tf.cast(self._length, tf.int64)
+            length = batching.static_length or tf.where(
+                is_last, tf.cast(batching.last_length, tf.int64), tf.cast(self._length, tf.int64)
             )
             return tf.where(is_last, epoch + 1, 0), self._stack(epoch, first, each, count, length)
 
@@ -89,7 +93,7 @@ class Pipeline:
             return self._stack(tf.constant(epoch, tf.int64), start, count, count, length)
 
         starts = Dataset.range(first, first + stacks * count, count)
-        if self._layout.size is None:
+        if self._batching.size is None:
             starts = starts.repeat()
         return self._unstack(self._ahead(starts, make))
 
@@ -99,17 +103,17 @@ class Pipeline:
 
     def _stack(self, epoch: tf.Tensor, first: tf.Tensor, most: int, count: Any, length: Any) -> Any:
         """``count`` batches, of at most ``most``, from batch ``first`` on."""
-        layout, block = self._layout, self._kernel.block
+        batching, block = self._batching, self._kernel.block
         needed = most * self._length
         padded = -(-needed // block) * block
-        if layout.is_consecutive:
-            index = layout.first_record(first) + tf.range(padded, dtype=tf.int64)
+        if batching.is_consecutive:
+            index = batching.first_record(first) + tf.range(padded, dtype=tf.int64)
         else:
-            batch = tf.minimum(first + tf.range(most, dtype=tf.int64), layout.count - 1)
-            index = layout.first_record(batch)[:, None] + tf.range(self._length, dtype=tf.int64)
+            batch = tf.minimum(first + tf.range(most, dtype=tf.int64), batching.count - 1)
+            index = batching.first_record(batch)[:, None] + tf.range(self._length, dtype=tf.int64)
             index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
         # `generate` never sees an index beyond the epoch, not even as padding.
-        index = tf.minimum(index, layout.records - 1)
+        index = tf.minimum(index, batching.records - 1)
         stack = blocks.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
         if self._single:
             return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
@@ -119,9 +123,9 @@ class Pipeline:
         return stacks if self._single else stacks.unbatch()
 
     def _counted(self, dataset: Dataset) -> Dataset:
-        if tf.executing_eagerly() and dataset.cardinality() == self._layout.count:
+        if tf.executing_eagerly() and dataset.cardinality() == self._batching.count:
             return dataset
-        return dataset.apply(tf.data.experimental.assert_cardinality(self._layout.count))
+        return dataset.apply(tf.data.experimental.assert_cardinality(self._batching.count))
 
 
 def stack_batches(length: int, block: int, least_records: int) -> int:

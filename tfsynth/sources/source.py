@@ -17,10 +17,10 @@ from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction
 from tfsynth.sources.baseline import Baseline
+from tfsynth.sources.batching import Batching
 from tfsynth.sources.cache import BatchCache
 from tfsynth.sources.epochs import Epochs
 from tfsynth.sources.kernel import Kernel
-from tfsynth.sources.layout import Layout
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
 from tfsynth.sources.pipeline import Pipeline
 
@@ -93,11 +93,11 @@ class Source(keras.utils.Sequence):
         if self.fresh is None:
             self.fresh = self.split == "train"
         shard, shards = self.shard or (0, 1)
-        self._layout = Layout(
+        self._batching = Batching(
             self.size, self.batch_size, self.drop_remainder, shard, shards, self.start
         )
-        self._count = self._layout.count
-        self._check_batches(self._layout)
+        self._count = self._batching.count
+        self._check_batches(self._batching)
         self.epoch = self._options["epoch"]
 
     # What a subclass writes.
@@ -156,7 +156,7 @@ class Source(keras.utils.Sequence):
 
     def dataset(self) -> tf.data.Dataset:
         """The batches as a Dataset, which counts its own epochs from the current one on."""
-        return self._dataset(self._layout)
+        return self._dataset(self._batching)
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
         """A distributed dataset in which each worker computes only its own replicas' records.
@@ -173,7 +173,7 @@ class Source(keras.utils.Sequence):
                 f"use a multiple of {replicas}."
             )
         whole = dataclasses.replace(
-            self._layout,
+            self._batching,
             batch_size=self.batch_size // replicas,
             drop_remainder=True,
             replicas=replicas,
@@ -192,8 +192,8 @@ class Source(keras.utils.Sequence):
 
         Text is an object array of bytes, and a ragged field is a ``tf.RaggedTensor``.
         """
-        start = arguments.integer(0, self._layout.records, start=start)
-        stop = arguments.integer(start, self._layout.records, stop=stop)
+        start = arguments.integer(0, self._batching.records, start=start)
+        stop = arguments.integer(start, self._batching.records, stop=stop)
         if (stop - start) * self._kernel.record_bytes > arguments.MAX_BATCH_BYTES:
             raise ValueError(f"{stop - start:,} records would take over 8 GiB; ask for fewer.")
         return self._kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
@@ -232,7 +232,7 @@ class Source(keras.utils.Sequence):
     @property
     def element_spec(self) -> Any:
         """The structure, types and shapes of a batch."""
-        return blocks.with_length(self._kernel.record_spec, self._layout.static_length)
+        return blocks.with_length(self._kernel.record_spec, self._batching.static_length)
 
     # Epochs.
 
@@ -296,7 +296,7 @@ class Source(keras.utils.Sequence):
         super().__setattr__(name, value)
 
     def _constructed(self, given: dict[str, Any]) -> None:
-        if "_layout" not in vars(self):
+        if "_batching" not in vars(self):
             raise TypeError(f"{type(self).__name__} must call super().__init__(**options).")
         self._given = given
         kernel = Kernel(self)
@@ -309,14 +309,14 @@ class Source(keras.utils.Sequence):
             raise ValueError(
                 f"A record would take {record_bytes:,} bytes; the limit is 1 GiB. Ask for {fix}."
             )
-        if record_bytes * min(self.batch_size, self._layout.records) > arguments.MAX_BATCH_BYTES:
+        if record_bytes * min(self.batch_size, self._batching.records) > arguments.MAX_BATCH_BYTES:
             raise ValueError(
                 f"batch_size={self.batch_size:,} is too big: a batch may take 8 GiB, which is "
                 f"{arguments.MAX_BATCH_BYTES // record_bytes:,} of these records."
             )
 
-    def _check_batches(self, layout: Layout) -> None:
-        if layout.count > 0:
+    def _check_batches(self, batching: Batching) -> None:
+        if batching.count > 0:
             return
         if self.size is None:
             raise ValueError(f"start={self.start:,} lies beyond record 2**62; use a smaller one.")
@@ -335,9 +335,9 @@ class Source(keras.utils.Sequence):
             if name in self._given or (name in declared and name not in self._passed)
         }
 
-    def _dataset(self, layout: Layout) -> tf.data.Dataset:
+    def _dataset(self, batching: Batching) -> tf.data.Dataset:
         threads = 2 if self.fetches else min((os.cpu_count() or 1) + 1, _MOST_THREADS)
-        pipeline = Pipeline(self._kernel, layout, self.fetch_records, threads)
+        pipeline = Pipeline(self._kernel, batching, self.fetch_records, threads)
         build = pipeline.fresh if self.fresh and self.size is not None else pipeline.stateless
         with tf.device("/CPU:0"):
             dataset = build(self.epoch)
@@ -349,7 +349,7 @@ class Source(keras.utils.Sequence):
 
     @cached_property
     def _cache(self) -> BatchCache:
-        return BatchCache(self._kernel, self._layout, self.fetch_records)
+        return BatchCache(self._kernel, self._batching, self.fetch_records)
 
 
 def _rebuild(cls: type[Source], arguments: dict[str, Any]) -> Source:

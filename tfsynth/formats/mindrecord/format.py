@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import integer, one_of
-from tfsynth.formats.base import Destination, Format, Records, Sample
+from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.damage import Damage
 from tfsynth.formats.fields import Fields, Lists, flatten
@@ -60,8 +60,8 @@ class MindRecord(Format):
     def indexed(self) -> bool:
         return True
 
-    def plan(self, fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
-        planned = plan.plan_fields(fields, structure, sample)
+    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
+        planned = plan.plan_fields(fields, structure, glance)
         plan.check_index_fields(self.index_fields, plan.schema_of(planned))
         return planned
 
@@ -72,12 +72,12 @@ class MindRecord(Format):
         blobs, raws = self._entries(fields).encode(flatten(fields, block), block_length(block))
         return blobs.each_length() + raws.each_length()
 
-    def fitted(self, fields: Fields, sample: Sample, records: int, names: Sequence[str]) -> Format:
+    def fitted(self, fields: Fields, glance: Glance, records: int, names: Sequence[str]) -> Format:
         plan.check_file_name(names[0])
         open_ended = False  # whether later rows may be far larger than any that was seen
         if any(each.varies for each in fields.values()):
-            found = [self.record_bytes(fields, block) for block in sample.blocks]
-            sizes, open_ended = np.concatenate(found or [np.zeros(1, int)]), not sample.whole
+            found = [self.record_bytes(fields, block) for block in glance.blocks]
+            sizes, open_ended = np.concatenate(found or [np.zeros(1, int)]), not glance.whole
         else:
             sizes = np.array([plan.most_bytes(fields)])
         shard_bytes = int(records * sizes.mean())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.arguments import suggestion
-from tfsynth.formats.base import Sample
+from tfsynth.formats.base import Glance
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.mindrecord.entries import is_text
 from tfsynth.schema.structure import name_parts
@@ -19,7 +19,7 @@ _WIDENED |= dict.fromkeys(("complex64", "complex128"), "raw")
 _BAD_IN_FILE_NAME = re.compile(r"""[\\:*?"<>&';`|]|^ | $""")
 
 
-def plan_fields(fields: Fields, structure: Any, sample: Callable[[], Sample]) -> Fields:
+def plan_fields(fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
     planned, paths = {}, name_parts(structure)[1]
     for name, field in fields.items():
         # In the name of a nested part, such as x/0, the slash is ours and not the user's.
@@ -38,7 +38,7 @@ def plan_fields(fields: Fields, structure: Any, sample: Callable[[], Sample]) ->
                     f"MindRecord cannot hold {name!r}, which is a list of strings: it allows one "
                     "string per field. Join them or leave the field out, or use another format."
                 )
-            readable = encoding == "string" and all(is_text(b[name]) for b in sample().blocks)
+            readable = encoding == "string" and all(is_text(b[name]) for b in glance().blocks)
             encoding = "string" if readable else "bytes"
         planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
     return planned

@@ -1,2 +1,2 @@
-"""CSV files as people save them: ``text`` decodes, ``layout`` finds the table, ``rows`` splits it
+"""CSV files as people save them: ``text`` decodes, ``grid`` finds the table, ``rows`` splits it
 into cells, ``cells`` reads numbers, and ``table`` puts them together."""

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfsynth.tables.csv import text
-from tfsynth.tables.csv.layout import Layout
+from tfsynth.tables.csv.grid import Grid
 
 
 class BadRecord(Exception):
@@ -18,46 +18,46 @@ class BadRecord(Exception):
         self.lines, self.fault = lines, fault
 
 
-def split(chunk: bytes, layout: Layout) -> pa.Table:
+def split(chunk: bytes, grid: Grid) -> pa.Table:
     """The cells of each row that has any. They may keep their spaces."""
-    if _suits_arrow(chunk, layout.delimiter):
+    if _suits_arrow(chunk, grid.delimiter):
         try:
-            return _without_empty_rows(_split_fast(chunk, layout))
+            return _without_empty_rows(_split_fast(chunk, grid))
         except pa.ArrowInvalid:
             pass  # The careful way either copes, or says where the fault is.
-    columns = list(zip(*(cells for _, cells in numbered_rows(chunk, layout))))
-    columns = columns or [()] * len(layout.names)
-    return pa.table([pa.array(cells, pa.string()) for cells in columns], names=layout.names)
+    columns = list(zip(*(cells for _, cells in numbered_rows(chunk, grid))))
+    columns = columns or [()] * len(grid.names)
+    return pa.table([pa.array(cells, pa.string()) for cells in columns], names=grid.names)
 
 
-def numbered_rows(chunk: bytes, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def numbered_rows(chunk: bytes, grid: Grid) -> Iterator[tuple[int, list[str]]]:
     """The rows that ``split`` gives, slowly, each with the number of lines above it."""
-    width, end = len(layout.names), "\0end"
+    width, end = len(grid.names), "\0end"
     # An open quote swallows the rest of the text, and so this last record too.
-    for before, _, cells in text.records(f"{chunk.decode()}\n{end}", layout.delimiter):
+    for before, _, cells in text.records(f"{chunk.decode()}\n{end}", grid.delimiter):
         if cells == [end]:
             return
         if cells and (cells[-1].endswith(end) or cells[-1] == text.UNCLOSED):
             raise BadRecord(before, "opens a quote that is not closed. Close it, or remove it.")
         if not any(cells):
             continue
-        if len(cells) < width and layout.unnamed.issuperset(layout.names[len(cells) :]):
-            cells += [""] * (width - len(cells)) * layout.has_header
+        if len(cells) < width and grid.unnamed.issuperset(grid.names[len(cells) :]):
+            cells += [""] * (width - len(cells)) * grid.has_header
         if len(cells) < width or any(cells[width:]):
-            raise BadRecord(before, _ragged(cells, layout))
+            raise BadRecord(before, _ragged(cells, grid))
         yield before, cells[:width]
 
 
-def _ragged(cells: list[str], layout: Layout) -> str:
-    width = len(layout.names)
+def _ragged(cells: list[str], grid: Grid) -> str:
+    width = len(grid.names)
     found = f"has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has {width} columns: "
     if len(cells) > width:
         return (
-            f"{found}{cells[width]!r} comes after column {layout.names[-1]!r}. A cell that "
-            f"holds {layout.delimiter!r} needs quotes."
+            f"{found}{cells[width]!r} comes after column {grid.names[-1]!r}. A cell that "
+            f"holds {grid.delimiter!r} needs quotes."
         )
     return (
-        f"{found}it ends with {cells[-1][:40]!r}, before column {layout.names[len(cells)]!r}. Mend "
+        f"{found}it ends with {cells[-1][:40]!r}, before column {grid.names[len(cells)]!r}. Mend "
         "the line; for notes below the table, pass tfsynth.CSV(path, skip_footer=LINES)."
     )
 
@@ -72,17 +72,17 @@ def _suits_arrow(chunk: bytes, delimiter: str) -> bool:
     return chunk.count(b'"') % 2 == 0 and not (b' "' in chunk and after_space.search(chunk))
 
 
-def _split_fast(chunk: bytes, layout: Layout) -> pa.Table:
+def _split_fast(chunk: bytes, grid: Grid) -> pa.Table:
     return pyarrow.csv.read_csv(
         pa.BufferReader(chunk),
         read_options=pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(chunk) + 1, column_names=layout.names
+            use_threads=False, block_size=len(chunk) + 1, column_names=grid.names
         ),
         parse_options=pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=b'"' in chunk
+            delimiter=grid.delimiter, newlines_in_values=b'"' in chunk
         ),
         convert_options=pyarrow.csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(layout.names, pa.string())
+            check_utf8=False, column_types=dict.fromkeys(grid.names, pa.string())
         ),
     )
 

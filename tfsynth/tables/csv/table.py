@@ -15,7 +15,7 @@ import pyarrow as pa
 from tfsynth.arguments import suggestion
 from tfsynth.tables.changes import changed
 from tfsynth.tables.csv import cells, rows, text
-from tfsynth.tables.csv.layout import find_layout
+from tfsynth.tables.csv.grid import find_grid
 from tfsynth.tables.descriptions import CSV
 from tfsynth.tables.paths import File
 from tfsynth.tables.table import Table, within
@@ -42,25 +42,25 @@ class CsvTable(Table):
         self, name: str, files: Sequence[File], options: CSV, keep: int, limit: int | None
     ) -> None:
         self.name, self._files, self._options = name, files, options
-        self._layouts = [find_layout(file, options) for file in files]
-        layout = self._layouts[0]
-        for file, other in zip(files, self._layouts):
-            if set(other.names) != set(layout.names):
+        self._grids = [find_grid(file, options) for file in files]
+        grid = self._grids[0]
+        for file, other in zip(files, self._grids):
+            if set(other.names) != set(grid.names):
                 raise ValueError(
                     f"{files[0].name} and {file.name} are not parts of one table: their columns "
                     "differ. Name one file, or those that belong together with a glob."
                 )
         for column in options.text_columns or ():
-            if column not in layout.names:
-                hint = suggestion(column, layout.names)
+            if column not in grid.names:
+                hint = suggestion(column, grid.names)
                 raise ValueError(f"{name} has no column {column!r}.{hint}")
         self._starts = [0]  # the first row of each chunk
         self._kept: list[dict[str, pa.Array]] | None = []
         tallies = self._survey(keep, limit)
-        self._readings, problems = cells.decide(tallies, options, layout.delimiter, self.where)
-        fields = [(column, self._readings[column].type) for column in layout.names]
+        self._readings, problems = cells.decide(tallies, options, grid.delimiter, self.where)
+        fields = [(column, self._readings[column].type) for column in grid.names]
         # A delimiter at the end of each line makes no column.
-        while fields and fields[-1][0] in layout.unnamed and fields[-1][1] == pa.null():
+        while fields and fields[-1][0] in grid.unnamed and fields[-1][1] == pa.null():
             fields.pop()
         super().__init__(name, pa.schema(fields), problems)
 
@@ -83,7 +83,7 @@ class CsvTable(Table):
     def where(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1
         chunk = next(itertools.islice(self._chunks(), number, None))
-        numbered = rows.numbered_rows(chunk.text, self._layouts[chunk.file])
+        numbered = rows.numbered_rows(chunk.text, self._grids[chunk.file])
         lines, _ = next(itertools.islice(numbered, row - self._starts[number], None))
         return self._place(chunk, lines)
 
@@ -93,7 +93,7 @@ class CsvTable(Table):
             found = {name: cells.survey(part[name], self._options) for name in part}
             return chunk.file, part, found
 
-        tallies = {name: cells.Tally() for name in self._layouts[0].names}
+        tallies = {name: cells.Tally() for name in self._grids[0].names}
         last_rows = {}
         for file, part, found in self._each(study, self._chunks()):
             for name, (tally, _) in found.items():
@@ -149,19 +149,19 @@ class CsvTable(Table):
 
     def _chunks(self) -> Iterator[_Chunk]:
         numbers, options = itertools.count(), self._options
-        for at, (file, layout) in enumerate(zip(self._files, self._layouts)):
+        for at, (file, grid) in enumerate(zip(self._files, self._grids)):
             for chunk in text.chunks(
                 file,
                 options.encoding,
-                layout.delimiter,
-                layout.skip_lines,
+                grid.delimiter,
+                grid.skip_lines,
                 options.skip_footer or 0,
             ):
                 yield _Chunk(next(numbers), at, chunk)
 
     def _split(self, chunk: _Chunk) -> pa.Table:
         try:
-            return rows.split(chunk.text, self._layouts[chunk.file])
+            return rows.split(chunk.text, self._grids[chunk.file])
         except rows.BadRecord as bad:
             raise ValueError(f"{self._place(chunk, bad.lines)} {bad.fault}") from None
 
@@ -169,7 +169,7 @@ class CsvTable(Table):
         """Lines are counted only when an error needs them."""
         above = itertools.islice(self._chunks(), chunk.number)
         lines += sum(text.count_lines(other.text) for other in above if other.file == chunk.file)
-        line = self._layouts[chunk.file].skip_lines + lines + 1
+        line = self._grids[chunk.file].skip_lines + lines + 1
         return f"{self._files[chunk.file].name}: line {line:,}"
 
     @staticmethod

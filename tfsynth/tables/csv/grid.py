@@ -19,7 +19,7 @@ _ROWS_STUDIED, _BYTES_STUDIED = 100, 1 << 21
 
 
 @dataclass(frozen=True)
-class Layout:
+class Grid:
     """``names`` has one entry for each cell of a row; those in ``unnamed`` were made up."""
 
     delimiter: str
@@ -35,7 +35,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_layout(file: File, options: CSV) -> Layout:
+def find_grid(file: File, options: CSV) -> Grid:
     """Detect whatever ``options`` leave open, from the start of the file."""
     lines, skipped = _first_lines(file, options), options.skip_rows or 0
     delimiter = options.delimiter
@@ -66,7 +66,7 @@ def find_layout(file: File, options: CSV) -> Layout:
     require_distinct_names(file.name, names, fix)
     unnamed = frozenset(names).difference(given)
     skip_lines = first.before if header is None else header.through
-    return Layout(delimiter, skip_lines, tuple(names), unnamed, header is not None)
+    return Grid(delimiter, skip_lines, tuple(names), unnamed, header is not None)
 
 
 def _first_lines(file: File, options: CSV) -> list[str]:

@@ -7,7 +7,7 @@ from tfsynth.sources.options import MAX_RECORDS
 
 
 @dataclass(frozen=True)
-class Layout:
+class Batching:
     """The batches that one consumer gets of an epoch, numbered from 0.
 
     The epoch is cut into *steps* of ``batch_size * replicas`` records, of which a shard takes every

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..schema import types
+from tfsynth.schema import types
 
 
 @dataclass(frozen=True)
-class Column:
+class Observed:
     """A field's values, flat, with what is needed to tell their records apart.
 
     ``shape`` is that of a record, and ``lengths`` has an array of sizes for each -1 in it.
@@ -26,7 +26,7 @@ class Column:
     lengths: tuple[np.ndarray, ...] = ()
 
     @classmethod
-    def of(cls, batch: Any) -> "Column":
+    def of(cls, batch: Any) -> "Observed":
         """The column of an array, or of a dense, ragged or sparse tensor, of records."""
         if isinstance(batch, tf.SparseTensor):
             flat = batch.shape.rank == 2 and _is_left_aligned(batch)
@@ -46,7 +46,7 @@ class Column:
         return cls(kind, (*sizes, *array.shape[1:]), array.ravel(), counts, lengths)
 
     @classmethod
-    def joined(cls, parts: Sequence["Column"]) -> "Column":
+    def joined(cls, parts: Sequence["Observed"]) -> "Observed":
         """Several batches as one. A dimension that differs between them gets its greatest size."""
         shape = tuple(max(sizes) for sizes in zip(*(part.shape for part in parts)))
         lengths = tuple(map(np.concatenate, zip(*(part.lengths for part in parts))))
