@@ -79,7 +79,7 @@ class Random:
 
     def fold(self, label: Any) -> Self:
         """An independent stream for a name, an integer, or integers shaped like ``index``."""
-        return type(self)(_splitmix(self.key, _number(label)), self.index)
+        return type(self)(_splitmix(self.key, label_number(label)), self.index)
 
     def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
         """Uniform uint64 values, from which all other draws are made."""
@@ -183,14 +183,15 @@ def _key(*labels: int | str) -> tf.Tensor:
     """``_splitmix`` over constants, in Python, since each operation is slow to trace."""
     z = 0
     for label in labels:
-        z = (z + (_number(label) + 1) * _GAMMA) % 2**64
+        z = (z + (label_number(label) + 1) * _GAMMA) % 2**64
         for places, factor in _MIXING:
             z = (z ^ z >> places) * factor % 2**64
         z ^= z >> 31
     return _u64(z)
 
 
-def _number(label: Any) -> Any:
+def label_number(label: Any) -> Any:
+    """The integer that a name stands for in a key. Any other label stands for itself."""
     if not isinstance(label, str):
         return label
     digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()

@@ -11,6 +11,7 @@ from typing import Any
 from tfsynth.extras import missing
 
 _BUCKET_SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss")
+_STAMP_FIELDS = ("size", "ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 
 
 class Driver:
@@ -37,6 +38,10 @@ class Local(Driver):
 
     def size(self, path: str) -> int:
         return os.path.getsize(path)
+
+    def stamp(self, path: str) -> Any:
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
 
     def list_folder(self, path: str) -> list[str]:
         return os.listdir(path)
@@ -89,6 +94,10 @@ class GFile(Driver):
 
     def size(self, path: str) -> int:
         return self.gfile.stat(path).length
+
+    def stamp(self, path: str) -> Any:
+        status = self.gfile.stat(path)
+        return status.length, status.mtime_nsec
 
     def list_folder(self, path: str) -> set[str]:
         if path.startswith("ram://"):
@@ -167,6 +176,11 @@ class Fsspec(Driver):
 
     def size(self, path: str) -> int:
         return self.system.size(path)
+
+    def stamp(self, path: str) -> Any:
+        info = self.system.info(path)
+        # The files of memory:// have only a time of creation, which writing them again renews.
+        return [str(info.get(name)) for name in (*_STAMP_FIELDS, "created")]
 
     def list_folder(self, path: str) -> set[str]:
         own = path.partition("://")[2].strip("/")

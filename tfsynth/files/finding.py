@@ -213,7 +213,9 @@ class Finder:
         return [
             path
             for folder, names in folders.items()
-            for path in self._whole_sets(self.folder(folder), sorted(names, key=_natural), wanted)
+            for path in self._whole_sets(
+                self.folder(folder), sorted(names, key=storage.counting_order), wanted
+            )
         ]
 
     def _in_folder(self, folder: Folder) -> list[str]:
@@ -244,7 +246,7 @@ class Finder:
             )
         ((name, names),) = sets.items()
         return (
-            self._whole_sets(folder, sorted(names, key=_natural), "*")
+            self._whole_sets(folder, sorted(names, key=storage.counting_order), "*")
             if names
             else self.paths(folder.join(name))
         )
@@ -253,10 +255,6 @@ class Finder:
 def is_beside_data(path: str) -> bool:
     """Whether this is an index, a manifest or the like, which a wildcard is not meant to match."""
     return path.endswith(_BESIDE_DATA) or bool(_OURS.fullmatch(storage.split(path)[1]))
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _is_manifest(path: str) -> bool:

@@ -60,7 +60,12 @@ def split(path: str) -> tuple[str, str]:
     return folder + "/" * folder.endswith(":/"), name
 
 
-def driver(path: str) -> Driver:
+def counting_order(path: str) -> list[Any]:
+    """A key that sorts part-2 before part-10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _driver(path: str) -> Driver:
     """What serves this path."""
     url = _URL.match(path)
     if not url:
@@ -89,7 +94,7 @@ def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
 
 def _call(operation: str, path: Any, *arguments: Any) -> Any:
     text = as_text(path or ".")
-    served = driver(text)
+    served = _driver(text)
     with served.errors(text):
         return getattr(served, operation)(text, *arguments)
 
@@ -112,6 +117,11 @@ def is_folder(path: Any) -> bool:
 def size(path: Any) -> int:
     """The length of a file in bytes."""
     return retried(lambda: _call("size", path))
+
+
+def stamp(path: Any) -> Any:
+    """Something that differs after a file has been written again."""
+    return retried(lambda: _call("stamp", path))
 
 
 def list_folder(path: Any) -> list[str]:

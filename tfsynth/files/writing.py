@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth import arguments
+from tfsynth.cores import usable_cores
 from tfsynth.files import spark, storage
 from tfsynth.files.commit import Transaction
 from tfsynth.files.feeds import Feed
@@ -212,8 +213,7 @@ def _bar(settings: Settings, total: int | None) -> Any:
 def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> list[Listing]:
     if settings.spark is not None:
         return spark.write_shards(settings.spark, job, feed.source, chosen)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(settings.workers or min(cores or 1, _USUAL_WORKERS), len(chosen))
+    workers = min(settings.workers or min(usable_cores(), _USUAL_WORKERS), len(chosen))
     total = feed.records and feed.records * len(chosen) // len(job.names)
     stopping, counting = threading.Event(), threading.Lock()
     with _bar(settings, total) as bar:

@@ -9,8 +9,9 @@ from keras import tree
 from onnx import helper
 
 import tfsynth
+from tfsynth import saving
 from tfsynth.arguments import flag, integer
-from tfsynth.onnx import layers, saving, signature, verification  # noqa: F401 (layers registers)
+from tfsynth.onnx import layers, signature, verification  # noqa: F401 (layers registers)
 from tfsynth.onnx.builder import Value, declaration, is_float, needed
 from tfsynth.onnx.errors import VerificationError
 from tfsynth.onnx.walker import Graph

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth import saving
 from tfsynth.arguments import suggestion
 from tfsynth.display import html_table
 from tfsynth.schema.field import Field
@@ -80,11 +81,7 @@ class Schema(Mapping[str, Field]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON to a local file, which ``Schema(path)`` reads."""
-        if "://" in os.fspath(path):
-            raise ValueError(f"{path} is a URL; save to a local file, or upload to_json().")
-        file = Path(path).expanduser()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(self.to_json() + "\n", encoding="utf-8")
+        saving.save(saving.file_path(path), f"{self.to_json()}\n".encode())
 
     def _check_ties(self, name: str) -> None:
         field = self[name]

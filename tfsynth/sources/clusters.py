@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.random import Random
+from tfsynth.schema.types import FLOATS
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.options import FLOAT_TYPES, Options, checked_dtype
+from tfsynth.sources.options import Options, checked_dtype
 from tfsynth.sources.source import Batch, Source
 
 
@@ -37,7 +38,7 @@ class Gaussian(Source):
         super().__init__(**options)
         self.dimension = arguments.positive(dimension=dimension)
         self.classes = arguments.integer(1, 2**62, classes=classes)
-        self.dtype = checked_dtype(dtype, FLOAT_TYPES)
+        self.dtype = checked_dtype(dtype, FLOATS)
         self.separation = arguments.real(0, separation=separation)
         self.labels = arguments.one_of(["random", "cycle"], labels=labels)
         kind = tf.as_dtype(self.dtype)

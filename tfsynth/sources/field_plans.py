@@ -1,7 +1,6 @@
 """Draws all the fields of a schema, padded, and then cuts them to their lengths."""
 
 import contextlib
-import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.random import Random
+from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
 from tfsynth.sources.field_numbers import CHANCE_STEPS, draw_choices, draw_numbers, method
 from tfsynth.sources.field_texts import draw_sizes, draw_text, join_text
@@ -68,8 +67,7 @@ class Drawing:
 
     def _streams(self, names: Sequence[str]) -> Random:
         """A stream with an axis for the names, along which each has its own key."""
-        digests = (hashlib.sha256(name.encode(errors="surrogatepass")).digest() for name in names)
-        labels = np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
+        labels = np.array([label_number(name) for name in names], np.uint64)
         return self._rng.at(self._rng.index[:, None]).fold(labels[None])
 
     @cached_property

@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.random import Random
+from tfsynth.schema.types import FLOATS, INTEGERS
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.options import FLOAT_TYPES, INTEGER_TYPES, Options, checked_dtype
+from tfsynth.sources.options import Options, checked_dtype
 from tfsynth.sources.source import Batch, Source
 
 # A one-hot float32 vector of 2**28 classes is the largest record that is allowed.
@@ -59,7 +60,7 @@ class Bits(Source):
     ) -> None:
         super().__init__(**options)
         self.width = arguments.positive(width=width)
-        self.dtype = checked_dtype(dtype, ["bool", *INTEGER_TYPES, *FLOAT_TYPES])
+        self.dtype = checked_dtype(dtype, ["bool", *INTEGERS, *FLOATS])
         self.check_record_bytes(self.width * tf.as_dtype(self.dtype).size, "a smaller width")
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:

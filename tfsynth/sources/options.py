@@ -11,9 +11,6 @@ from tfsynth import arguments
 # Indices are int64, and need room for a block beyond the last one.
 MAX_RECORDS = 2**62
 
-FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
-INTEGER_TYPES = tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))
-
 
 class Options(TypedDict, total=False):
     """The keyword arguments of every source; ``Source`` describes them."""

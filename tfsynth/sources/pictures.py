@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.random import Random
+from tfsynth.schema.types import FLOATS
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.options import FLOAT_TYPES, Options, checked_dtype
+from tfsynth.sources.options import Options, checked_dtype
 from tfsynth.sources.source import Batch, Source
 
 # Pixels are made with integers alone, since floats round differently from machine to machine.
@@ -56,7 +57,7 @@ class Images(Source):
         self.shape = tuple(arguments.positive(**{"each axis of shape": axis}) for axis in shape)
         self.classes = arguments.positive(classes=classes)
         self.noise = arguments.real(0, 100, noise=noise)
-        self.dtype = checked_dtype(dtype, ("uint8", *FLOAT_TYPES))
+        self.dtype = checked_dtype(dtype, ("uint8", *FLOATS))
         self.task_seed = arguments.integer(0, task_seed=task_seed)
         pixel_bytes = tf.as_dtype(self.dtype).size
         self.check_record_bytes(math.prod(self.shape) * pixel_bytes, "a smaller shape")

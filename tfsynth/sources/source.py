@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import operator
-import os
 import reprlib
 from functools import cached_property
 from typing import Any, Self, TypeAlias, Unpack
@@ -13,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments, blocks
+from tfsynth.cores import usable_cores
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction
@@ -336,7 +336,7 @@ class Source(keras.utils.Sequence):
         }
 
     def _dataset(self, batching: Batching) -> tf.data.Dataset:
-        threads = 2 if self.fetches else min((os.cpu_count() or 1) + 1, _MOST_THREADS)
+        threads = 2 if self.fetches else min(usable_cores() + 1, _MOST_THREADS)
         pipeline = Pipeline(self._kernel, batching, self.fetch_records, threads)
         build = pipeline.fresh if self.fresh and self.size is not None else pipeline.stateless
         with tf.device("/CPU:0"):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfsynth.arguments import suggestion
 from tfsynth.files import storage
-from tfsynth.tables.changes import changed, stamp
+from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import without_password
 
 PARQUET_SUFFIX = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
@@ -42,7 +42,7 @@ class File:
             return stream.read(4) == b"PAR1" or bool(PARQUET_SUFFIX.search(self.path))
 
     def _check(self) -> None:
-        if not storage.exists(self.path) or stamp(self.path) != self.stamp:
+        if not storage.exists(self.path) or storage.stamp(self.path) != self.stamp:
             raise changed(self.name)
 
 
@@ -58,9 +58,9 @@ def find_files(path: Any) -> list[File]:
             storage.absolute(each),
             without_password(each),
             each[top.rfind("/") + 1 if top != path else len(path) :].replace(os.sep, "/"),
-            stamp(each),
+            storage.stamp(each),
         )
-        for each in sorted(found, key=_in_counting_order)
+        for each in sorted(found, key=storage.counting_order)
     ]
 
 
@@ -92,11 +92,6 @@ def table_paths(path: str) -> Iterator[str]:
 def _bare_parquet(path: str) -> bool:
     """Hive and Athena write Parquet files with no suffix."""
     return "." not in storage.split(path)[1] and File(path, path, "", None).is_parquet()
-
-
-def _in_counting_order(path: str) -> list[Any]:
-    pieces = re.split(r"([0-9]+)", path)
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)]
 
 
 def _nothing_at(path: str) -> OSError:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tfsynth import saving
 from tfsynth.arguments import real, suggestion
 from tfsynth.extras import missing
-from tfsynth.onnx import saving
 from tfsynth.onnx.conformance.catalog import cases
 from tfsynth.onnx.conformance.deviations import known_deviation
 from tfsynth.onnx.conformance.layout import files

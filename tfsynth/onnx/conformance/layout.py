@@ -7,8 +7,8 @@ from pathlib import Path
 
 from onnx import numpy_helper
 
+from tfsynth import saving
 from tfsynth.arguments import flag
-from tfsynth.onnx import saving
 from tfsynth.onnx.conformance.case import Case
 from tfsynth.onnx.conformance.catalog import cases
 

@@ -15,8 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import tfsynth
+from tfsynth import saving
 from tfsynth.arguments import flag
-from tfsynth.onnx import saving
 from tfsynth.onnx.conformance import backends
 from tfsynth.onnx.conformance.case import Case
 from tfsynth.onnx.conformance.catalog import cases

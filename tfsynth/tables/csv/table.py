@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfsynth.arguments import suggestion
+from tfsynth.cores import usable_cores
 from tfsynth.tables.changes import changed
 from tfsynth.tables.csv import cells, rows, text
 from tfsynth.tables.csv.grid import find_grid
@@ -21,7 +21,7 @@ from tfsynth.tables.paths import File
 from tfsynth.tables.table import Table, within
 
 _Result = TypeVar("_Result")
-_THREADS = min(4, os.cpu_count() or 1)
+_THREADS = min(4, usable_cores())
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
 
 

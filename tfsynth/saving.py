@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes one local file, whole or not at all."""
 
 import os
 import uuid
