@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 
 import tfsynth
-from benchmarks.bench_tfrecord import drain
+from benchmarks.draining import drain
 from benchmarks.harness import Row, Scratch, race
 from tests.interop.peers import ask
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.draining import drain
 from benchmarks.harness import Row, peak_memory, race
 
 BATCH = 256
@@ -57,13 +58,10 @@ def behind_generator(batch: Callable[[], dict], batches: int) -> tf.data.Dataset
     return made.map(assemble).prefetch(tf.data.AUTOTUNE)
 
 
-def drain(dataset: tf.data.Dataset) -> Callable[[], object]:
-    return tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))
-
-
 def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 200) -> Row:
     ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
-    seconds = race(ours=drain(ours), peer=drain(behind_generator(peer, batches)))
+    theirs = behind_generator(peer, batches)
+    seconds = race(ours=lambda: drain(ours), peer=lambda: drain(theirs))
     return Row(
         f"`from_schema`, {work}",
         "vectorised NumPy behind `from_generator`",

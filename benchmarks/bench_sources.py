@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.draining import stepping
 from benchmarks.harness import Row, race
 
 BATCH = 256
@@ -28,8 +29,8 @@ def rows() -> Iterator[Row]:
 def _gaussian() -> Row:
     steps = 1000
     seconds = race(
-        ours=_drain(tfsynth.gaussian(WIDE, CLASSES, batch_size=BATCH, size=steps * BATCH)),
-        stateless=_drain(_stateless_gaussian(steps)),
+        ours=stepping(tfsynth.gaussian(WIDE, CLASSES, batch_size=BATCH, size=steps * BATCH)),
+        stateless=stepping(_stateless_gaussian(steps)),
         numpy=lambda: [_numpy_gaussian(step, BATCH)[1] for step in range(steps)],
         rounds=2,
     )
@@ -46,7 +47,7 @@ def _gaussian() -> Row:
 
 def _onehot() -> Row:
     steps = 15_000
-    seconds = race(ours=_drain(_messages(steps)), constant=_drain(_constant(steps)), rounds=3)
+    seconds = race(ours=stepping(_messages(steps)), constant=stepping(_constant(steps)), rounds=3)
     ratio = seconds["constant"] / seconds["ours"]
     return Row(
         "`onehot(16)`, batch 256",
@@ -118,16 +119,6 @@ def _first_batch() -> Row:
         at_most=True,
         note=f"{seconds['ours']:.2f} s once TensorFlow is imported",
     )
-
-
-def _drain(dataset: tf.data.Dataset) -> Callable[[], object]:
-    @tf.function
-    def drain() -> None:
-        iterator = iter(dataset)
-        for _ in tf.range(len(dataset)):
-            next(iterator)
-
-    return drain
 
 
 def _messages(steps: int) -> tf.data.Dataset:

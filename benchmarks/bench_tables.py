@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.draining import drain
 from benchmarks.harness import Row, peak_memory, race
 from tests.interop.postgres import running_postgres
 
@@ -28,11 +29,6 @@ def rows() -> Iterator[Row]:
         yield from _postgres(url)
 
 
-def _drain(dataset: tf.data.Dataset) -> None:
-    """Pull every batch within TensorFlow, as ``fit`` does."""
-    dataset.reduce(0, lambda count, _: count + 1)
-
-
 def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.standard_normal((count, WIDTH), np.float32), columns=NAMES)
@@ -43,17 +39,17 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
 
     def slices() -> None:
         arrays = frame[NAMES].to_numpy(), frame["label"].to_numpy()
-        _drain(tf.data.Dataset.from_tensor_slices(arrays).shuffle(count).batch(BATCH))
+        drain(tf.data.Dataset.from_tensor_slices(arrays).shuffle(count).batch(BATCH))
 
     def make_csv_dataset() -> None:
         # Its default buffer of 10,000 rows shuffles less than we do, and so it is quicker.
-        _drain(tf.data.experimental.make_csv_dataset(path, BATCH, label_name="label", num_epochs=1))
+        drain(tf.data.experimental.make_csv_dataset(path, BATCH, label_name="label", num_epochs=1))
 
     seconds = race(
         rounds=3,
-        frame=lambda: _drain(tfsynth.sample(frame, batch_size=BATCH)),
+        frame=lambda: drain(tfsynth.sample(frame, batch_size=BATCH)),
         slices=slices,
-        limit=lambda: _drain(tf.data.Dataset.from_tensors(batch).repeat(count // BATCH)),
+        limit=lambda: drain(tf.data.Dataset.from_tensors(batch).repeat(count // BATCH)),
     )
     yield Row(
         "One shuffled epoch of a 500,000 x 16 frame",
@@ -67,7 +63,7 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
     plain = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(NAMES, pa.float32()))
     times = race(
         rounds=2,
-        csv=lambda: _drain(tfsynth.sample(path, batch_size=BATCH)),
+        csv=lambda: drain(tfsynth.sample(path, batch_size=BATCH)),
         parse=lambda: pyarrow.csv.read_csv(path, convert_options=plain),
     )
     start = time.perf_counter()
@@ -124,7 +120,7 @@ def _postgres(url: str, draws: int = 100_000, timed_batches: int = 5) -> Iterato
 
     def ours(buffer: str) -> None:
         options = {"features": names, "size": draws, "batch_size": BATCH, "buffer": buffer}
-        _drain(tfsynth.sample(tfsynth.SQL(url, "t"), **options))
+        drain(tfsynth.sample(tfsynth.SQL(url, "t"), **options))
 
     seconds = race(rounds=1, loaded=lambda: ours("256MB"), fetched=lambda: ours("32MB"))
     for way, how in [("fetched", "fetched by key"), ("loaded", "loaded whole into the buffer")]:

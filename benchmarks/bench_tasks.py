@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.draining import stepping
 from benchmarks.harness import Row, race
 
 BATCH = 256
@@ -104,17 +105,6 @@ TASKS = [
 ]
 
 
-def drainer(dataset: tf.data.Dataset, batches: int) -> Callable[[], object]:
-    iterator = iter(dataset)
-
-    @tf.function
-    def drain():
-        for _ in tf.range(batches):
-            next(iterator)
-
-    return drain
-
-
 def generated(batch: Callable, signature: object) -> tf.data.Dataset:
     def forever():
         while True:
@@ -143,7 +133,7 @@ def compare(
     # Replaying one batch costs what tf.data itself costs, which no source can beat.
     sides = {"ours": ours, "peer": peer, "limit": tf.data.Dataset.from_tensors(next(iter(ours)))}
     # A round is 60 MB or more, so that the few blocks computed between rounds hardly count.
-    seconds = race(3, **{name: drainer(side.repeat(), batches) for name, side in sides.items()})
+    seconds = race(3, **{name: stepping(side.repeat(), batches) for name, side in sides.items()})
     rate = batches * ours.element_spec[0].shape[0] / seconds["ours"]
     return Row(
         work,

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.draining import drain
 from benchmarks.harness import Row, Scratch, race
 
 _RANDOM = np.random.default_rng(0)
@@ -23,11 +24,6 @@ def _in_memory(arrays: dict[str, np.ndarray], batch_size: int) -> tf.data.Datase
     dataset = tf.data.Dataset.from_tensor_slices(arrays).batch(batch_size).cache()
     drain(dataset)
     return dataset
-
-
-def drain(dataset: tf.data.Dataset) -> None:
-    """Pull every batch without handing it to Python."""
-    dataset.reduce(0, lambda count, _: count + 1)
 
 
 def _plain_write(data: bytes, path: str) -> None:
