@@ -12,7 +12,7 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-dev
 	$(PYTEST) --dist loadfile --ignore tests/interop tests tfsynth
 
-# Needs Java 17, PostgreSQL and iproute2, and root for a network namespace; .ci/run sets them up.
+# Needs Java 17, PostgreSQL and iproute2, which .ci/run installs, and user namespaces.
 test-interop: $(VENV)/has-peers
 	$(PYTEST) --dist loadgroup tests/interop
 

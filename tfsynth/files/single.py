@@ -14,7 +14,7 @@ def save(path: Any, data: bytes) -> None:
     target = Target.of(storage.as_text(path))
     staging = Staging(target, uuid.uuid4().hex)
     storage.make_folder(target.folder)
-    with Lock(target.staged(GATE)):
+    with storage.naming(str(target)), Lock(target.staged(GATE)):
         try:
             storage.make_folder(target.staging)
             staging.save(data, str(target))

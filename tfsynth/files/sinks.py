@@ -206,7 +206,10 @@ def _write(format: Format, given: dict[str, Any]) -> FileSet:
         plan = _plan_payloads(feed, format, given)
     else:
         plan = _plan_fields(feed, format, given)
-    return write_files(plan, target, settings) if target else write_stream(plan, path, settings)
+    if target is None:
+        return write_stream(plan, path, settings)
+    with storage.naming(str(target)):
+        return write_files(plan, target, settings)
 
 
 def _plan_fields(feed: Feed, format: Format, given: dict[str, Any]) -> Plan:

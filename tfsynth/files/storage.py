@@ -4,13 +4,14 @@ A scheme that ``tf.io.gfile`` knows goes through it, and any other through fsspe
 is an ``OSError``.
 """
 
+import contextlib
 import errno
 import fnmatch
 import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
 from tfsynth.files.drivers import Driver, Fsspec, GFile, Local
@@ -90,6 +91,17 @@ def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
                 raise
             time.sleep(0.1 * 4**attempt)
     return action()
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Put ``path`` into an error about room, which a write to an open file raises without one."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = path
+        raise
 
 
 def _call(operation: str, path: Any, *arguments: Any) -> Any:
