@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import google_crc32c
+from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files import storage
@@ -106,4 +106,4 @@ class Manifest:
 
 
 def _checksum(content: dict[str, Any]) -> int:
-    return google_crc32c.value(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
+    return crc32c(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())

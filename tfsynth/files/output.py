@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import google_crc32c
 import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
 
 _WRITES_AHEAD = 4
 _SYNC_BYTES = 4 << 20
@@ -44,7 +44,7 @@ class Output:
             self._file.seek(position)
             self._crc = None
         if self._crc is not None:
-            self._crc = google_crc32c.extend(self._crc, data)
+            self._crc = crc32c(data, self._crc)
         self._file.write(data)
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_BYTES and self._syncing.done():
@@ -78,7 +78,7 @@ class Output:
 def measure(stream: Any, size: int = 0, crc: int = 0) -> tuple[int, int]:
     """The length and the CRC-32C of a stream, continued from those of what came before."""
     while piece := stream.read(1 << 20):
-        size, crc = size + len(piece), google_crc32c.extend(crc, piece)
+        size, crc = size + len(piece), crc32c(piece, crc)
     return size, crc
 
 

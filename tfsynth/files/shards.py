@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import google_crc32c
 import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files import storage
@@ -67,7 +67,7 @@ class _Checked:
 
     def _note(self, data: Any) -> None:
         if self._wanted and self._position == self._summed:
-            self._crc = google_crc32c.extend(self._crc, data)
+            self._crc = crc32c(data, self._crc)
             self._summed += len(data)
         self._position += len(data)
 

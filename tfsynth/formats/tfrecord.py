@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import google_crc32c
 import numpy as np
+from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.base import Records
@@ -115,7 +115,7 @@ def _all_match(payloads: Spans, stored: np.ndarray) -> bool:
     windows(payloads.data, "<u4")[ends] = rotated << np.uint32(15) | rotated >> np.uint32(17)
     windows(payloads.data, _RESTART.dtype)[payloads.starts - _HEADER] = _RESTART
     run = np.frombuffer(payloads.data, np.uint8)[payloads.starts[0] : ends[-1] + 4]
-    return google_crc32c.value(run) == google_crc32c.value(bytes(4))
+    return crc32c(run) == crc32c(bytes(4))
 
 
 def _next_header(data: bytes, position: int) -> tuple[int, bool]:
@@ -149,7 +149,7 @@ def _checksums(payloads: Spans) -> np.ndarray:
             starts = payloads.starts[group]
             cuts = map(slice, starts.tolist(), (starts + payloads.lengths[group]).tolist())
             each = map(data.__getitem__, cuts)
-        sums = list(map(google_crc32c.value, each))
+        sums = list(map(crc32c, each))
         crcs.append(struct.pack(f"{len(sums)}I", *sums))  # several times faster than NumPy
     return _masked(np.frombuffer(b"".join(crcs), np.uint32))
 
@@ -157,7 +157,7 @@ def _checksums(payloads: Spans) -> np.ndarray:
 def _length_checksums(lengths: Any) -> np.ndarray:
     """A CRC is affine, so that of eight bytes is the XOR of a table entry for each."""
     octets = np.array(lengths, "<u8", ndmin=1).view(np.uint8).reshape(-1, 8)
-    crcs = np.full(len(octets), google_crc32c.value(bytes(8)), np.uint32)
+    crcs = np.full(len(octets), crc32c(bytes(8)), np.uint32)
     for place in range((int(np.max(lengths, initial=0)).bit_length() + 7) // 8):
         crcs ^= _table(place).take(octets[:, place])
     return _masked(crcs).reshape(np.shape(lengths))
@@ -165,7 +165,7 @@ def _length_checksums(lengths: Any) -> np.ndarray:
 
 @functools.cache
 def _table(place: int) -> np.ndarray:
-    crcs = [google_crc32c.value((byte << 8 * place).to_bytes(8, "little")) for byte in range(256)]
+    crcs = [crc32c((byte << 8 * place).to_bytes(8, "little")) for byte in range(256)]
     return np.array(crcs, np.uint32) ^ np.uint32(crcs[0])
 
 
