@@ -17,7 +17,7 @@ from tfsynth.files import shards, storage
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.finding import Finder
 from tfsynth.files.layout import Layout, stored_field
-from tfsynth.files.output import is_stream
+from tfsynth.files.pipes import is_stream
 from tfsynth.files.shards import Shard
 from tfsynth.files.survey import Survey
 from tfsynth.formats.base import Format, Records

@@ -1,19 +1,17 @@
-"""Files and pipes as a format's writer sees them."""
+"""A new file as a format's writer sees it."""
 
 import contextlib
+import mmap
 import os
-import stat
-import sys
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
 _WRITES_AHEAD = 4
 _SYNC_BYTES = 4 << 20
+_DIRECT_BYTES = 2 << 20
 
 
 class Output:
@@ -26,8 +24,13 @@ class Output:
         self._disk = ThreadPoolExecutor(1, "tfsynth-sync")
         self._syncing: Future[None] = Future()
         self._syncing.set_result(None)
-        self._position = self._unsynced = 0
+        self._position = self._end = self._unsynced = 0
         self._crc: int | None = 0  # None once the writes are out of order
+        # While the writes are in order they gather here, and pass the page cache by. Filling and
+        # flushing that cache would take as much of a core as encoding does.
+        self._gathered: mmap.mmap | None = None
+        if hasattr(os, "O_DIRECT"):
+            self._gathered = mmap.mmap(-1, _DIRECT_BYTES, mmap.MAP_PRIVATE)
 
     def seek(self, position: int) -> None:
         self._position = position
@@ -40,28 +43,48 @@ class Output:
             self._pending.popleft().result()
 
     def _write(self, position: int, data: Any) -> None:
-        if position != self._file.tell():
+        if position != self._end:
+            self._stop_gathering()
             self._file.seek(position)
             self._crc = None
+        self._end, data = position + len(data), memoryview(data)
         if self._crc is not None:
             self._crc = crc32c(data, self._crc)
+        while len(data) and self._gathered is not None:
+            room = _DIRECT_BYTES - self._gathered.tell()
+            data = data[self._gathered.write(data[:room]) :]
+            if self._gathered.tell() == _DIRECT_BYTES:
+                self._write_directly(self._gathered)
         self._file.write(data)
         self._unsynced += len(data)
         if self._unsynced >= _SYNC_BYTES and self._syncing.done():
+            # This keeps the disk busy, so that the sync at the end has little to do.
             self._syncing.result()
-            self._syncing, self._unsynced = self._disk.submit(self._sync), 0
+            self._syncing, self._unsynced = self._disk.submit(os.fsync, self._file.fileno()), 0
 
-    def _sync(self) -> None:
-        """Keeps the disk busy, so that the sync at the end has little to do."""
-        os.fsync(self._file.fileno())
-        if self._crc is not None and hasattr(os, "posix_fadvise"):
-            # The next writes reuse this cache, which is far cheaper than getting new pages.
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    def _write_directly(self, gathered: mmap.mmap) -> None:
+        """If the file system refuses, the plain way takes over, and reports any real fault."""
+        written = 0
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            descriptor = os.open(self._file.name, os.O_WRONLY | os.O_DIRECT)
+            stack.callback(os.close, descriptor)
+            written = os.pwrite(descriptor, gathered, self._file.tell())
+        if written == _DIRECT_BYTES:
+            self._file.seek(written, os.SEEK_CUR)
+            gathered.seek(0)
+        else:
+            self._stop_gathering()
+
+    def _stop_gathering(self) -> None:
+        if self._gathered is not None:
+            self._file.write(self._gathered[: self._gathered.tell()])
+            self._gathered = None
 
     def finish(self) -> tuple[int, int]:
         """Close the file, and return its length and checksum."""
         while self._pending:
             self._pending.popleft().result()
+        self._stop_gathering()
         self._syncing.result()
         self._file.close()
         if self._crc is None:
@@ -85,58 +108,3 @@ def measure(stream: Any, size: int = 0, crc: int = 0) -> tuple[int, int]:
 def measure_file(path: str) -> tuple[int, int]:
     with open(path, "rb") as file:
         return measure(file)
-
-
-def is_stream(path: Any) -> bool:
-    """Whether this is a file object, ``-``, a FIFO or a device, rather than a file's name."""
-    if not isinstance(path, str | os.PathLike):
-        return hasattr(path, "write") or hasattr(path, "read")
-    if os.fspath(path) in ("-", "/dev/stdout", "/dev/stdin"):
-        return True
-    try:
-        mode = os.stat(path).st_mode
-    except (OSError, ValueError):
-        return False
-    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
-
-
-class Pipe:
-    """Counts what goes to a file object, to ``-`` or to a FIFO."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.bytes = 0
-
-    @property
-    def keeps_everything(self) -> bool:
-        try:
-            return stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
-        except (OSError, AttributeError):
-            return bool(getattr(self._file, "seekable", bool)())
-
-    def write(self, data: Any) -> None:
-        data = data.tobytes() if isinstance(data, np.ndarray) else data
-        while data:
-            written = self._file.write(data)
-            written = len(data) if written is None else written
-            self.bytes, data = self.bytes + written, data[written:]
-        getattr(self._file, "flush", bool)()
-
-
-@contextlib.contextmanager
-def open_pipe(path: Any) -> Iterator[Pipe]:
-    """Leaves a file object open. Ends quietly when the reader leaves."""
-    with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
-        if isinstance(path, str | os.PathLike) and os.fspath(path) != "-":
-            path = stack.enter_context(open(path, "ab", buffering=0))
-        elif isinstance(path, str | os.PathLike):
-            if sys.stdout.isatty():
-                raise ValueError(
-                    "Records are binary; send '-' to a pipe or a file, not a terminal."
-                )
-            sys.stdout.flush()
-            # Unbuffered, so that nothing is left for Python to fail on when it exits.
-            path = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
-        elif hasattr(path, "encoding") and "b" not in getattr(path, "mode", ""):
-            raise TypeError("The file object takes text; open it in binary mode, with 'wb'.")
-        yield Pipe(path)

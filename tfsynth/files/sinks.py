@@ -13,7 +13,7 @@ from tfsynth.files.intake import RAW_LAYOUT, feed_of, is_source
 from tfsynth.files.job import Encoder
 from tfsynth.files.layout import Layout
 from tfsynth.files.naming import Encoding, Names, named
-from tfsynth.files.output import is_stream
+from tfsynth.files.pipes import is_stream
 from tfsynth.files.target import Target
 from tfsynth.files.writing import Plan, Settings, write_files, write_stream
 from tfsynth.formats import detection

@@ -25,7 +25,7 @@ from tfsynth.files.job import Encoder, Job
 from tfsynth.files.layout import Layout
 from tfsynth.files.locks import Lock
 from tfsynth.files.manifest import Listing, Manifest
-from tfsynth.files.output import open_pipe
+from tfsynth.files.pipes import open_pipe
 from tfsynth.files.target import Marker, Target
 from tfsynth.formats.base import Destination, Format, Glance
 from tfsynth.progress import progress_bar

@@ -1,0 +1,65 @@
+"""File objects, FIFOs and standard output, as a format's writer sees them."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+def is_stream(path: Any) -> bool:
+    """Whether this is a file object, ``-``, a FIFO or a device, rather than a file's name."""
+    if not isinstance(path, str | os.PathLike):
+        return hasattr(path, "write") or hasattr(path, "read")
+    if os.fspath(path) in ("-", "/dev/stdout", "/dev/stdin"):
+        return True
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
+
+
+class Pipe:
+    """Counts what goes to a file object, to ``-`` or to a FIFO."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.bytes = 0
+
+    @property
+    def keeps_everything(self) -> bool:
+        try:
+            return stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+        except (OSError, AttributeError):
+            return bool(getattr(self._file, "seekable", bool)())
+
+    def write(self, data: Any) -> None:
+        data = data.tobytes() if isinstance(data, np.ndarray) else data
+        while data:
+            written = self._file.write(data)
+            written = len(data) if written is None else written
+            self.bytes, data = self.bytes + written, data[written:]
+        getattr(self._file, "flush", bool)()
+
+
+@contextlib.contextmanager
+def open_pipe(path: Any) -> Iterator[Pipe]:
+    """Leaves a file object open. Ends quietly when the reader leaves."""
+    with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
+        if isinstance(path, str | os.PathLike) and os.fspath(path) != "-":
+            path = stack.enter_context(open(path, "ab", buffering=0))
+        elif isinstance(path, str | os.PathLike):
+            if sys.stdout.isatty():
+                raise ValueError(
+                    "Records are binary; send '-' to a pipe or a file, not a terminal."
+                )
+            sys.stdout.flush()
+            # Unbuffered, so that nothing is left for Python to fail on when it exits.
+            path = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer)
+        elif hasattr(path, "encoding") and "b" not in getattr(path, "mode", ""):
+            raise TypeError("The file object takes text; open it in binary mode, with 'wb'.")
+        yield Pipe(path)
