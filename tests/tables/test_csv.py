@@ -185,7 +185,7 @@ def test_what_is_unclear_is_an_error_that_an_option_settles(
         ("a,b\n1,true\n2,false\n3,maybe\n", "line 4, column 'b': 'maybe' is not true or false"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4, column 'a'"),
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "is not utf-8 at byte 9"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
         (bytes(range(256)), "is not text"),
         ("", "is empty"),
         ("\n ,\n", "is empty"),
