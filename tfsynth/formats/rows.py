@@ -40,11 +40,11 @@ class Rows:
         self.lengths: Counts = 0
         for part in parts:
             self.lengths = self.lengths + _lengths(part)
-            for piece in part.pieces if isinstance(part, Rows) else [part]:
-                if isinstance(piece, bytes) and self.pieces and isinstance(self.pieces[-1], bytes):
-                    self.pieces[-1] += piece
-                else:
-                    self.pieces.append(piece)
+            more = part.pieces if isinstance(part, Rows) else [part]
+            if more and self.pieces and type(more[0]) is type(self.pieces[-1]) is bytes:
+                self.pieces[-1] += more[0]
+                more = more[1:]
+            self.pieces += more
         if isinstance(self.lengths, np.ndarray) and (width := common(self.lengths)) is not None:
             self.lengths = width
 
@@ -89,9 +89,9 @@ class Rows:
 
 
 def _lengths(part: Piece | Rows) -> Counts:
-    if isinstance(part, Rows | Spans):
-        return part.lengths
-    return len(part) if isinstance(part, bytes) else part.shape[1]
+    if isinstance(part, bytes):
+        return len(part)
+    return part.shape[1] if isinstance(part, np.ndarray) else part.lengths
 
 
 def _items(piece: Piece) -> np.ndarray | None:

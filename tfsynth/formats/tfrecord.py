@@ -115,7 +115,7 @@ def _all_match(payloads: Spans, stored: np.ndarray) -> bool:
     windows(payloads.data, "<u4")[ends] = rotated << np.uint32(15) | rotated >> np.uint32(17)
     windows(payloads.data, _RESTART.dtype)[payloads.starts - _HEADER] = _RESTART
     run = np.frombuffer(payloads.data, np.uint8)[payloads.starts[0] : ends[-1] + 4]
-    return crc32c(run) == crc32c(bytes(4))
+    return crc32c(run.data) == crc32c(bytes(4))
 
 
 def _next_header(data: bytes, position: int) -> tuple[int, bool]:

@@ -32,14 +32,19 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
         return piece_of(values.astype(np.uint8), counts, rows)
     widest = 10 if low < 0 else -(-high.bit_length() // 7)
     unsigned = values.astype(np.uint32 if widest <= 4 else np.uint64)
-    widths = np.ones(len(values), np.uint8)
-    for extra in range(1, widest):
+    widths = np.greater_equal(unsigned, 0x80).view(np.uint8)
+    widths += 1
+    for extra in range(2, widest):
         widths += (unsigned >= np.array(1 << 7 * extra, unsigned.dtype)).view(np.uint8)
-    exact = per_row(np.add, widths, counts, np.uint32).astype(np.int64)
+    sum_type = np.min_scalar_type(widest * int(np.max(counts)))
+    exact = per_row(np.add, widths, counts, sum_type).astype(np.int64)
+    groups = _seven_bit_groups(unsigned, widest)
+    # Up to four bytes, a row that needs so little padding must hold one of the widest values.
+    if widest <= 4 and (widest * counts <= _MAX_PADDING * exact).all():
+        return piece_of(_equally_wide(groups, widest), counts * widest, rows)
     row_widths = per_row(np.maximum, widths, counts)
     padded = row_widths.astype(np.int64) * counts
     pad = padded <= _MAX_PADDING * exact
-    groups = _seven_bit_groups(unsigned, widest)
     if pad.all() and (padded == widest * counts).all():
         return piece_of(_equally_wide(groups, widest), counts * widest, rows)
     widths = np.maximum(widths, np.repeat(row_widths * pad, counts))
