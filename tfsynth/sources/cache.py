@@ -25,6 +25,8 @@ class BatchCache:
     def __init__(self, kernel: Kernel, batching: Batching, least_records: int) -> None:
         self._kernel, self._batching = kernel, batching
         self._together = max(1, max(least_records, kernel.block) // batching.batch_size)
+        # A view keeps its whole block alive, so views wait only if all blocks of an epoch fit.
+        self._views_wait = batching.records * kernel.record_bytes <= CACHE_BYTES
         self._lock = threading.Lock()
         self._epoch = -1
         self._waiting: OrderedDict[int, Any] = OrderedDict()
@@ -44,6 +46,8 @@ class BatchCache:
             taken |= 1 << place
             if taken.bit_count() < self._together:
                 self._taken[group] = taken
+        if self._views_wait:
+            fields = list(map(_copied, fields))
         if self._is_flat_tuple:
             return tuple(fields)
         return tf.nest.pack_sequence_as(self._structure, fields)
@@ -60,7 +64,8 @@ class BatchCache:
         self._is_flat_tuple = type(records) is tuple and self._structure == (None,) * len(fields)
         for at, number in enumerate(batches):
             if not taken >> at & 1:
-                self._waiting[number] = [_cut(field, at * length, length) for field in fields]
+                views = [field[at * length : (at + 1) * length] for field in fields]
+                self._waiting[number] = views if self._views_wait else list(map(_copied, views))
                 self._waiting.move_to_end(number)
         size = sum(getattr(field, "nbytes", 0) for field in fields) // len(batches)
         size = max(size, self._kernel.record_bytes * length) + _ARRAY_BYTES * len(fields)
@@ -69,7 +74,5 @@ class BatchCache:
         return self._waiting.pop(batch)
 
 
-def _cut(field: Any, first: int, length: int) -> Any:
-    part = field[first : first + length]
-    # A view would keep its whole block alive.
-    return part.copy() if isinstance(part, np.ndarray) else part
+def _copied(field: Any) -> Any:
+    return field.copy() if isinstance(field, np.ndarray) else field
