@@ -1,6 +1,7 @@
 """Reads rows into arrays of records: all of a small table, or a window of a large one."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfsynth.files import storage
+from tfsynth.formats.spans import aligned
 from tfsynth.tables.changes import changed
 from tfsynth.tables.columns import Features
 from tfsynth.tables.table import Table, within
@@ -94,10 +96,12 @@ class _Fields:
         self.arrays: list[np.ndarray] = []
 
     def put(self, places: Any, parts: list[np.ndarray]) -> None:
-        self.arrays = self.arrays or [
-            np.zeros((self._length, *p.shape[1:]), p.dtype) for p in parts
-        ]
+        self.arrays = self.arrays or list(map(self._allocated, parts))
         for at, part in enumerate(parts):
             if part.dtype.kind == "S" and part.itemsize > self.arrays[at].itemsize:
                 self.arrays[at] = self.arrays[at].astype(part.dtype)
             self.arrays[at][places] = part
+
+    def _allocated(self, part: np.ndarray) -> np.ndarray:
+        shape = (self._length, *part.shape[1:])
+        return np.ndarray(shape, part.dtype, aligned(math.prod(shape) * part.itemsize))

@@ -108,7 +108,7 @@ class Sample(Source):
             _report(rows.name, self.left_out)
         if self._fits:
             with tf.init_scope(), tf.device("/CPU:0"):
-                self._fields = [tf.constant(field) for field in fields]
+                self._fields = list(map(_as_tensor, fields))
         else:
             self._start_fetching(loader, encoder)
 
@@ -221,6 +221,13 @@ class _Opened:
         if self._given is None:
             return f"<{self._kind} of {len(self.rows):,} rows>"
         return repr(self._given if isinstance(self._given, CSV | SQL) else self.recipe())
+
+
+def _as_tensor(field: np.ndarray) -> tf.Tensor:
+    """Numbers are shared and not copied, which would take the buffer twice."""
+    if field.dtype.kind in "fiu" and field.size:
+        return tf.experimental.dlpack.from_dlpack(field.__dlpack__())
+    return tf.constant(field)
 
 
 def _checked_holdout(holdout: Any, split: str) -> float:
