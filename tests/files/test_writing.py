@@ -46,7 +46,7 @@ def test_the_same_rows_give_the_same_bytes_in_any_form(target):
 
 @pytest.mark.parametrize("known", [True, False])
 def test_a_stream_too_long_to_look_ahead_in_still_gives_consecutive_shards(known, monkeypatch):
-    monkeypatch.setattr(feeds, "_SAMPLE_BYTES", 1)
+    monkeypatch.setattr(feeds, "_GLANCE_BYTES", 1)
     data = Dataset.range(200_001).batch(1000).map(lambda ids: {"id": ids})
     files = tfsynth.write(data if known else data.filter(lambda _: True), "a.rec", shards=4)
     shards = [ids_in([path]) for path in files.paths]
@@ -61,6 +61,42 @@ def test_wide_records_give_the_same_bytes_in_small_and_large_batches(batch_size)
     tfsynth.write(Dataset.from_tensor_slices(data).batch(batch_size), "dataset/a.rec")
     assert contents("dataset") == contents("arrays")
     assert rows(tfsynth.read("dataset")) == (data[0].tolist(), data[1].tolist())
+
+
+@pytest.mark.parametrize("batches", [30, 3000])
+def test_batches_of_any_lengths_are_joined_in_order_and_checked(batches):
+    def batch(n, extra=0):
+        ids = n * 10 + tf.range(n % 4)
+        return {"b": tf.stack([ids, -ids], 1), "a": tf.pad(ids, [[0, extra]])}
+
+    tfsynth.write(Dataset.range(batches).map(batch), "a.rec")
+    ids = [n * 10 + k for n in range(batches) for k in range(n % 4)]
+    assert rows(tfsynth.read("a.rec", batch_size=5000)) == {"a": ids, "b": [[i, -i] for i in ids]}
+    late = Dataset.range(batches).map(lambda n: batch(n, tf.cast(n == batches - 2, tf.int32)))
+    with pytest.raises(ValueError, match="different numbers of rows"):
+        tfsynth.write(late, "b.rec")
+
+
+def test_growing_batches_are_counted_and_not_estimated(monkeypatch):
+    monkeypatch.setattr(feeds, "_GLANCE_BYTES", 3 << 20)
+    data = Dataset.range(1, 40).map(lambda n: {"id": tf.range(1000 * n)})
+    files = tfsynth.write(data, "a.rec", shards=4)
+    assert [len(ids_in([path])) for path in files.paths] == [195_000] * 4
+
+
+@pytest.mark.parametrize("size", [(2 << 20) - 16, (4 << 20) - 15, 5_000_000])
+@pytest.mark.parametrize("accepted", [0, 1, 9])
+def test_a_large_file_is_whole_however_many_direct_writes_succeed(size, accepted, monkeypatch):
+    def pwrite(descriptor, data, place, real=os.pwrite):
+        if place >= accepted * len(data):
+            return real(descriptor, data[1:], place)  # which no file system takes directly
+        return real(descriptor, data, place)
+
+    monkeypatch.setattr(os, "pwrite", pwrite)
+    payload = np.random.default_rng(0).bytes(size)
+    files = tfsynth.write([payload], "a.tfrecord")
+    assert list(tf.data.TFRecordDataset(files.paths).as_numpy_iterator()) == [payload]
+    assert tfsynth.validate(files).bytes == size + 16
 
 
 def test_a_dataset_is_iterated_once():

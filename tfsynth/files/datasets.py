@@ -1,13 +1,14 @@
-"""A ``tf.data.Dataset`` as blocks. Batches are joined in the graph, so small ones cost little."""
+"""A ``tf.data.Dataset`` as blocks. Batches are joined, so small ones cost little."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.files import arrays
+from tfsynth.files import arrays, dense
 from tfsynth.files.feeds import BLOCK_BYTES, StreamFeed, block_records
 from tfsynth.files.layout import Layout
 from tfsynth.formats.columns import Block, Column, block_bytes, block_length
@@ -16,7 +17,6 @@ from tfsynth.formats.spans import bounds
 from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import type_name
 
-_WIDE_RECORD_BYTES = 1 << 10
 _LARGE_BATCH_BYTES = 128 << 10  # from here on, a copy in the graph costs more than a call in Python
 
 
@@ -30,21 +30,22 @@ def dataset_feed(dataset: tf.data.Dataset, batched: bool) -> StreamFeed:
         for name, spec in specs.items()
         if _is_fixed(spec, batched)
     }
-    size = Layout(structure, fixed).record_bytes
-    # Wide records tend to come in batches that need no joining, which only a look can tell.
-    if len(fixed) == len(specs) and (size < _WIDE_RECORD_BYTES or None not in sizes):
-        fields, blocks = fixed, _fixed_blocks(dataset, block_records(size), batched)
-        # The length of a batch that is not declared stays unknown once batches are joined.
-        first_length = max(sizes - {None}, default=None)
+    lengths = sizes - {None}  # of batches: as declared, or else as they are seen
+    if len(fixed) == len(specs):
+        step = block_records(Layout(structure, fixed).record_bytes)
+        fields, blocks = fixed, _fixed_blocks(dataset, step, batched, lengths.add)
     else:
-        fields, first_length, blocks = _peeked_blocks(dataset, specs, batched)
-    estimate = batches * first_length if batches >= 0 and first_length else None
+        fields, blocks = _peeked_blocks(dataset, specs, batched, lengths.add)
+
+    def estimate() -> int | None:
+        return (batches * max(lengths) or None) if batches >= 0 and len(lengths) == 1 else None
+
     feed = StreamFeed(Layout(structure, fields), blocks, estimate)
     feed.endless = batches == tf.data.INFINITE_CARDINALITY
     if None not in sizes and sizes:
-        feed.records = estimate
-    dense = [name for name, spec in specs.items() if isinstance(spec, tf.TensorSpec)]
-    feed.shapes = dict.fromkeys(name for name in dense if fields[name].ragged_rank)
+        feed.records = estimate()
+    plain = [name for name, spec in specs.items() if isinstance(spec, tf.TensorSpec)]
+    feed.shapes = dict.fromkeys(name for name in plain if fields[name].ragged_rank)
     return feed
 
 
@@ -74,46 +75,33 @@ def _leaves(element: Any) -> dict[str, Any]:
     return name_parts(arrays.nested(element))[1]
 
 
-def _fixed_blocks(dataset: tf.data.Dataset, step: int, batched: bool) -> Iterator[Block]:
-    specs = _leaves(dataset.element_spec).values()
-    lengths = {spec.shape[0] for spec in specs} if batched else {1}
-    # Stacking equal batches is the fastest. Otherwise `rebatch` goes by the first field alone,
-    # so it is told nothing of batches whose fields differ in length.
-    if None not in lengths:
-        joined = dataset.batch(max(1, step // max(*lengths, 1)))
-    else:
-        joined = (dataset.map(_equally_long) if len(specs) > 1 else dataset).rebatch(step)
-    stacked = batched and None not in lengths
+def _fixed_blocks(
+    dataset: tf.data.Dataset, step: int, batched: bool, note_length: Callable[[int], None]
+) -> Iterator[Block]:
+    places = range(len(tf.nest.flatten(dataset.element_spec)))
+    named = _leaves(tf.nest.pack_sequence_as(dataset.element_spec, places))
+    with _explained():
+        for fields, length in dense.runs(dataset, step, batched):
+            note_length(length)
+            yield {name: Column(fields[place]) for name, place in named.items()}
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
     try:
-        for element in joined.prefetch(2).as_numpy_iterator():
-            leaves = _leaves(element)
-            if stacked:
-                leaves = {
-                    n: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]) for n, a in leaves.items()
-                }
-            yield arrays.check_lengths({name: Column(array) for name, array in leaves.items()})
+        yield
     except tf.errors.InvalidArgumentError as error:
-        _explain(error)
+        if dense.UNEQUAL in error.message:
+            raise ValueError(dense.UNEQUAL) from None
         raise
 
 
-_UNEQUAL = f"The fields of a batch have different numbers of rows. {arrays.NOT_A_BATCH}"
-
-
-def _equally_long(*parts: Any) -> Any:
-    first, *others = (tf.shape(leaf)[0] for leaf in tf.nest.flatten(parts))
-    tf.raw_ops.Assert(condition=tf.reduce_all(tf.equal(first, others)), data=[_UNEQUAL])
-    return parts[0] if len(parts) == 1 else parts
-
-
-def _explain(error: tf.errors.OpError) -> None:
-    if _UNEQUAL in error.message:
-        raise ValueError(_UNEQUAL) from None
-
-
 def _peeked_blocks(
-    dataset: tf.data.Dataset, specs: dict[str, Any], batched: bool
-) -> tuple[Fields, int | None, Iterator[Block]]:
+    dataset: tf.data.Dataset,
+    specs: dict[str, Any],
+    batched: bool,
+    note_length: Callable[[int], None],
+) -> tuple[Fields, Iterator[Block]]:
     iterator = iter(dataset)
     element = next(iterator, None)
     if element is None:
@@ -124,7 +112,7 @@ def _peeked_blocks(
             name: StoredField(spec.dtype.name, tuple(-1 if n is None else n for n in shapes[name]))
             for name, spec in specs.items()
         }
-        return empty, None, iter(())
+        return empty, iter(())
     fields, first = {}, {}
     for name, leaf in _leaves(element).items():
         column, type = arrays.column_of(name, leaf if batched else tf.expand_dims(leaf, 0))
@@ -137,7 +125,8 @@ def _peeked_blocks(
         fields[name] = StoredField(type, (-1,) * rank + shape[rank:])
         first[name] = arrays.conformed(name, column, type, fields[name])
     arrays.check_lengths(first)
-    return fields, block_length(first), _pulled(iterator, fields, first, batched)
+    note_length(block_length(first))
+    return fields, _pulled(iterator, fields, first, batched)
 
 
 def _pulled(iterator: Any, fields: Fields, first: Block, batched: bool) -> Iterator[Block]:
@@ -160,7 +149,7 @@ def _pulled(iterator: Any, fields: Fields, first: Block, batched: bool) -> Itera
         def add() -> Any:
             leaves = _leaves(found.get_value())
             each = [_parts(leaves[name], field, batched) for name, field in fields.items()]
-            _equally_long(*(parts[min(1, len(parts) - 1)] for parts in each))
+            dense.common_length([parts[min(1, len(parts) - 1)] for parts in each])
             flat = [tf.reshape(part, [-1]) for parts in each for part in parts]
             added = [store.write(store.size(), part) for store, part in zip(stores, flat)]
             return True, size + 64 + sum(map(_bytes, flat)), added
@@ -185,12 +174,8 @@ def _pulled(iterator: Any, fields: Fields, first: Block, batched: bool) -> Itera
 
     going = True
     while going:
-        try:
-            with tf.device("/CPU:0"):
-                going, flat = pull()
-        except tf.errors.InvalidArgumentError as error:
-            _explain(error)
-            raise
+        with _explained(), tf.device("/CPU:0"):
+            going, flat = pull()
         found, block = (part.numpy() for part in flat), {}
         for name, field in fields.items():
             values, splits = next(found), [bounds(next(found)) for _ in range(field.ragged_rank)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +20,9 @@ _MOST_BLOCK_RECORDS = 1 << 15
 
 def block_records(record_bytes: float) -> int:
     """How many records to encode at once: enough to hide NumPy's overhead, yet in cache."""
-    return max(1, min(int(BLOCK_BYTES // max(record_bytes, 1)), _MOST_BLOCK_RECORDS))
+    # A power of two, like a source's blocks, so that none of those is computed for a part of it.
+    fitting = max(BLOCK_BYTES / max(record_bytes, 1), 1)
+    return min(1 << round(math.log2(fitting)), _MOST_BLOCK_RECORDS)
 
 
 class Feed:
@@ -108,7 +111,10 @@ class StreamFeed(Feed):
     repeatable = False
 
     def __init__(
-        self, layout: Layout, blocks: Iterable[Block], estimate: int | None = None
+        self,
+        layout: Layout,
+        blocks: Iterable[Block],
+        estimate: Callable[[], int | None] = lambda: None,
     ) -> None:
         self.layout, self.records, self._estimate = layout, None, estimate
         self._blocks = regrouped(blocks)
@@ -143,8 +149,8 @@ class StreamFeed(Feed):
     def count(self, folder: str | None) -> int:
         if self.records is None and self.glance().whole:
             self.records = sum(map(block_length, self.glance().blocks))
-        if self.records is None and self._estimate is not None:
-            return self._estimate
+        if self.records is None and (estimate := self._estimate()) is not None:
+            return estimate
         if self.records is None:
             spool, self.records = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
             for block in self._blocks:

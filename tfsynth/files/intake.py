@@ -146,7 +146,7 @@ def _iterator_feed(items: Iterator[Any], batched: bool, count: int | None = None
         )
     estimate = None if count is None else count * block_length(block)
     feed = StreamFeed(
-        layout, (arrays.block_of(batch, layout.fields) for batch in batches), estimate
+        layout, (arrays.block_of(batch, layout.fields) for batch in batches), lambda: estimate
     )
     feed.shapes = dict.fromkeys(dense)
     return feed
