@@ -48,12 +48,10 @@ def batches(
 
 def stack(block: Any, count: Any, length: Any) -> Any:
     """A block of ``count * length`` records as ``count`` batches; Python ints give static axes."""
-    outer = tf.stack([tf.cast(count, tf.int64), tf.cast(length, tf.int64)])
-
     # Tracing an operation takes a millisecond, which adds up over hundreds of fields.
     @functools.cache
     def shape(*inner: int) -> tf.Tensor:
-        return tf.concat([outer, tf.constant(inner, tf.int64)], 0)
+        return _vector(count, length, *inner)
 
     def split(field: Any) -> Any:
         if isinstance(field, tf.RaggedTensor):
@@ -61,14 +59,14 @@ def stack(block: Any, count: Any, length: Any) -> Any:
             return tf.RaggedTensor.from_uniform_row_length(field, rows, total, validate=False)
         if field.shape[1:].is_fully_defined():
             return tf.reshape(field, shape(*field.shape[1:]))
-        return tf.reshape(field, tf.concat([outer, tf.shape(field, tf.int64)[1:]], 0))
+        return tf.reshape(field, tf.concat([shape(), tf.shape(field, tf.int64)[1:]], 0))
 
     return tf.nest.map_structure(split, block)
 
 
 def head(block: Any, records: Any) -> Any:
     """The first records of a block."""
-    span = [tf.stack([tf.cast(number, tf.int64)]) for number in (0, records, 1)]
+    span = [_vector(number) for number in (0, records, 1)]
 
     def cut(field: Any) -> Any:
         if isinstance(field, tf.RaggedTensor):
@@ -93,6 +91,11 @@ def with_length(specs: Any, length: int | None) -> Any:
         return tf.TensorSpec(shape, spec.dtype)
 
     return tf.nest.map_structure(change, specs)
+
+
+def _vector(*numbers: Any) -> tf.Tensor:
+    """Python ints and int64 tensors as one tensor, which is a single constant if it can be."""
+    return tf.convert_to_tensor(numbers, tf.int64)
 
 
 def _components(block: Any) -> tuple[tf.Tensor, ...]:

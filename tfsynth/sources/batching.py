@@ -57,6 +57,8 @@ class Batching:
 
     def first_record(self, batch: Any) -> Any:
         """The index at which a batch begins, for integers, arrays and tensors alike."""
+        if self.is_consecutive:  # The same, with fewer operations to trace.
+            return (batch + self.start * self.replicas) * self.batch_size
         step = (batch // self.own_replicas + self.start) * self.shards + self.shard
         replica = self.first_replica + batch % self.own_replicas
         return (step * self.replicas + replica) * self.batch_size
