@@ -14,9 +14,11 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Rows:
     each = np.zeros(rows, np.int64) + counts
     codes = np.zeros(rows, np.uint8)
     if values.size:
-        low, high = (per_row(f, values, counts).astype(np.int64) for f in (np.minimum, np.maximum))
+        largest = per_row(np.maximum, values, counts).astype(np.int64)
+        if values.min() < 0:
+            largest = np.maximum(largest, ~per_row(np.minimum, values, counts).astype(np.int64))
         for bits in (7, 15, 31):
-            codes += np.maximum(high, ~low) >> bits > 0
+            codes += largest >> bits > 0
     sizes = each + 3 >> 2
     code_bytes = np.repeat(codes * np.uint8(0x55), sizes)
     unused = (2 * (-each % 4)).astype(np.uint8)[each > 0]
