@@ -1,21 +1,24 @@
 """What must not grow with the data: memory, the cost of a record, and planning."""
 
 import contextlib
-import pickle
+import itertools
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tfsynth
 from benchmarks.harness import Row, Scratch, peak_memory, race
+from tests.interop.spark import running_spark
 
 _MEMORY = {
     "writing": "tfsynth.write(tfsynth.Gaussian(784, size={size}), '{path}')",
     "reading": "tfsynth.read('{path}', batch_size=256).reduce(0, lambda n, _: n + 1)",
     "validating": "tfsynth.validate('{path}')",
-    "converting": "tfsynth.convert('{path}', '{path}.mindrecord')",
+    "converting": "tfsynth.convert('{path}', '{path}.copy{other}')",
 }
+_CONVERSIONS = {".tfrecord": ".mindrecord", ".mindrecord": ".rec", ".rec": ".tfrecord"}
 
 
 class _Enough(Exception):
@@ -66,18 +69,7 @@ def rows() -> Iterator[Row]:
         )
         yield Row(work, "shard 0 of 10^6", seconds["first"] / seconds["last"], goal=1, note=note)
 
-        recipe, warm = pickle.dumps(tfsynth.Gaussian(784, size=1)), tfsynth.Gaussian(784, size=1)
-        seconds = race(
-            3,
-            out.tidy,
-            task=lambda: tfsynth.write(pickle.loads(recipe), out("a.tfrecord")),
-            warm=lambda: tfsynth.write(warm, out("a.tfrecord")),
-        )
-        work, note = (
-            "A task's fixed cost: unpickle, compile, one record",
-            f"{seconds['task']:.2f} s",
-        )
-        yield Row(work, "a compiled source", seconds["task"] / seconds["warm"], note=note)
+        yield _spark_task(out)
 
         out.tidy()
         start = time.perf_counter()
@@ -92,19 +84,43 @@ def rows() -> Iterator[Row]:
             note=f"{spent * 1000:.0f} ms",
         )
 
-        paths = {size: f"{folder}/{size}.tfrecord" for size in (60_000, 600_000)}
-        for work, code in _MEMORY.items():
-            few, many = (
-                peak_memory("import tfsynth\n" + code.format(size=s, path=p))
-                for s, p in paths.items()
-            )
-            note = f"{many / 1e6:.0f} MB"
-            yield Row(
-                f"Peak memory {work} 600,000 records",
-                "60,000",
-                many / few,
-                1.15,
-                1,
-                True,
-                note=note,
-            )
+    yield from _memory()
+
+
+def _spark_task(out: Scratch) -> Row:
+    tasks = 20
+    source = tfsynth.Gaussian(784, size=tasks)
+    with tempfile.TemporaryDirectory() as folder, running_spark(Path(folder)) as session:
+        seconds = race(
+            3,
+            out.tidy,
+            ours=lambda: tfsynth.write(source, out("a.tfrecord"), shards=tasks, spark=session),
+            idle=lambda: session.sparkContext.parallelize(range(tasks), tasks).map(int).collect(),
+        )
+    return Row(
+        "The cost of a Spark task that writes one record",
+        "a task that does nothing",
+        seconds["ours"] / seconds["idle"],
+        at_most=True,
+        note=f"{seconds['ours'] / (tasks / 2):.2f} s on each of two executors",
+    )
+
+
+def _memory() -> Iterator[Row]:
+    peaks: dict[str, dict[str, list[int]]] = {work: {} for work in _MEMORY}
+    for (suffix, other), size in itertools.product(_CONVERSIONS.items(), (60_000, 600_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            for work, code in _MEMORY.items():
+                filled = code.format(size=size, path=f"{folder}/a{suffix}", other=other)
+                peak = peak_memory(f"import tfsynth\n{filled}")
+                peaks[work].setdefault(suffix, []).append(peak)
+    for work, found in peaks.items():
+        yield Row(
+            f"Peak memory {work} 600,000 records, in the worst format",
+            "60,000",
+            max(many / few for few, many in found.values()),
+            target=1.15,
+            goal=1,
+            at_most=True,
+            note=", ".join(f"`{suffix}` {big / 1e6:.0f} MB" for suffix, (_, many) in found.items()),
+        )

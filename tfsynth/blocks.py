@@ -48,6 +48,7 @@ def batches(
 
 def stack(block: Any, count: Any, length: Any) -> Any:
     """A block of ``count * length`` records as ``count`` batches; Python ints give static axes."""
+
     # Tracing an operation takes a millisecond, which adds up over hundreds of fields.
     @functools.cache
     def shape(*inner: int) -> tf.Tensor:

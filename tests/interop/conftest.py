@@ -1,11 +1,11 @@
 """Real servers on loopback, started once for all the tests that use them."""
 
 import os
-import sys
 
 import pytest
 
 from tests.interop.postgres import running_postgres
+from tests.interop.spark import running_spark
 
 
 @pytest.fixture(scope="session")
@@ -18,30 +18,8 @@ def postgres():
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """Two executor processes. Tests that use it carry ``pytest.mark.xdist_group("spark")``."""
-    from pyspark.sql import SparkSession
-
-    scratch = tmp_path_factory.mktemp("spark")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(scratch)
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_LOCAL_HOSTNAME", "127.0.0.1")
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        settings = {
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.local.dir": str(scratch / "local"),
-            "spark.sql.warehouse.dir": str(scratch / "warehouse"),
-            "spark.sql.shuffle.partitions": "4",
-            # These processes live for a minute, in which optimising costs more than it saves.
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-            "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-        }
-        builder = SparkSession.builder.master("local-cluster[2,1,2048]")
-        session = builder.config(map=settings).getOrCreate()
-    yield session
-    session.stop()
+    with running_spark(tmp_path_factory.mktemp("spark")) as session:
+        yield session
 
 
 @pytest.fixture(scope="session")
