@@ -122,5 +122,5 @@ def _memory() -> Iterator[Row]:
             target=1.15,
             goal=1,
             at_most=True,
-            note=", ".join(f"`{suffix}` {big / 1e6:.0f} MB" for suffix, (_, many) in found.items()),
+            note=", ".join(f"`{suffix}` {big / 1e6:.0f} MB" for suffix, (_, big) in found.items()),
         )

@@ -180,9 +180,10 @@ def rows() -> Iterator[Row]:
             3,
             out.tidy,
             ours=lambda: tfsynth.compat.build_record_file(out("ours.rec"), 60_000, 784),
+            one=lambda: tfsynth.compat.build_record_file(out("ours.rec"), 1, 784),
             peer=lambda: _script(out("peer"), 60_000, 784),
         )
         against = "`np.random.normal` and an Example per record"
-        yield Row(
-            "`build_record_file`, 60,000 x 784", against, seconds["peer"] / seconds["ours"], 3, 6
-        )
+        note = f"{seconds['ours']:.2f} s, of which one record takes {seconds['one']:.2f} s"
+        ratio = seconds["peer"] / seconds["ours"]
+        yield Row("`build_record_file`, 60,000 x 784", against, ratio, 3, 6, note=note)
