@@ -13,7 +13,7 @@ from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Glance
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 _GLANCE_BYTES = 32 << 20
 _MOST_BLOCK_RECORDS = 1 << 15
 
