@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
-from benchmarks.draining import drain
+from benchmarks.draining import stepping
 from benchmarks.harness import Row, peak_memory, race
 
 BATCH = 256
@@ -60,8 +60,8 @@ def behind_generator(batch: Callable[[], dict], batches: int) -> tf.data.Dataset
 
 def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 200) -> Row:
     ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
-    theirs = behind_generator(peer, batches)
-    seconds = race(ours=lambda: drain(ours), peer=lambda: drain(theirs))
+    theirs = behind_generator(peer, batches).apply(tf.data.experimental.assert_cardinality(batches))
+    seconds = race(ours=stepping(ours), peer=stepping(theirs))
     return Row(
         f"`from_schema`, {work}",
         "vectorised NumPy behind `from_generator`",

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -28,19 +29,23 @@ class _Enough(Exception):
 class _Prefix(tfsynth.Gaussian):
     """Stops a write after its first records."""
 
-    left = 0
+    asked: list[tuple[float, int]]
 
     def records(self, start: int, stop: int) -> Any:
-        if self.left <= 0:
+        self.asked.append((time.perf_counter(), start))
+        if start - self.asked[0][1] >= 100_000:
             raise _Enough
-        self.left -= stop - start
         return super().records(start, stop)
 
 
-def _prefix(source: _Prefix, path: str, shards: int, number: int) -> None:
-    source.left = 100_000
+def _prefix_rate(source: _Prefix, out: Scratch, shards: int, number: int) -> float:
+    """Records per second, from the first that a shard asks for to the last."""
+    out.tidy()
+    source.asked = []
     with contextlib.suppress(_Enough):
-        tfsynth.write(source, path, shards=shards, only=[number])
+        tfsynth.write(source, out("a.tfrecord"), shards=shards, only=[number])
+    (began, first), *_, (ended, last) = source.asked
+    return (last - first) / (ended - began)
 
 
 def rows() -> Iterator[Row]:
@@ -57,17 +62,13 @@ def rows() -> Iterator[Row]:
         )
 
         huge, small = _Prefix(784, size=10**12), _Prefix(784, size=10**6)
-        seconds = race(
-            3,
-            out.tidy,
-            last=lambda: _prefix(huge, out("a.tfrecord"), 10_000, 9_999),
-            first=lambda: _prefix(small, out("a.tfrecord"), 2, 0),
-        )
-        work, note = (
-            "Shard 9,999 of 10^12 records",
-            f"{100_000 / seconds['last']:,.0f} records/s, planning included",
-        )
-        yield Row(work, "shard 0 of 10^6", seconds["first"] / seconds["last"], goal=1, note=note)
+        rates = [
+            (_prefix_rate(huge, out, 10_000, 9_999), _prefix_rate(small, out, 2, 0))
+            for _ in range(6)
+        ]
+        last, first = map(statistics.median, zip(*rates[1:]))
+        work, note = "Shard 9,999 of 10^12 records", f"{last:,.0f} records/s"
+        yield Row(work, "shard 0 of 10^6", last / first, goal=1, note=note)
 
         yield _spark_task(out)
 

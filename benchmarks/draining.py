@@ -12,12 +12,18 @@ def drain(dataset: tf.data.Dataset) -> None:
 
 def stepping(dataset: tf.data.Dataset, batches: int | None = None) -> Callable[[], object]:
     """A loop over an iterator in a ``tf.function``: a new pass, or the next ``batches``."""
-    running = None if batches is None else iter(dataset)
+    # They are kept, since dropping one may wait for tf.data's autotuner, on either side.
+    iterators: list[tf.data.Iterator] = []
+    steps = batches or len(dataset)
 
     @tf.function
-    def loop() -> None:
-        iterator = iter(dataset) if running is None else running
-        for _ in tf.range(batches or len(dataset)):
+    def loop(iterator: tf.data.Iterator) -> None:
+        for _ in tf.range(steps):
             next(iterator)
 
-    return loop
+    def run() -> None:
+        if batches is None or not iterators:
+            iterators.append(iter(dataset))
+        loop(iterators[-1])
+
+    return run
