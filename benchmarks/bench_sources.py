@@ -47,7 +47,7 @@ def _gaussian() -> Row:
 
 def _onehot() -> Row:
     steps = 15_000
-    seconds = race(ours=stepping(_messages(steps)), constant=stepping(_constant(steps)), rounds=3)
+    seconds = race(ours=stepping(_messages(steps)), constant=stepping(_constant(steps)), rounds=9)
     ratio = seconds["constant"] / seconds["ours"]
     return Row(
         "`onehot(16)`, batch 256",

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastcrc.crc32 import iscsi as crc32c
 
-_WRITES_AHEAD = 4
+_WRITES_AHEAD = 2
 _SYNC_BYTES = 4 << 20
 _DIRECT_BYTES = 2 << 20
 
