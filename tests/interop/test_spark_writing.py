@@ -10,6 +10,7 @@ import pytest
 import tfsynth
 from tests.examples import run_examples
 from tests.files.records import TARGETS, contents
+from tfsynth.files.feeds import block_records
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -26,13 +27,14 @@ def test_spark_writes_the_same_bytes(spark, target):
 def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tmp_path):
     driver, notes = os.getpid(), tmp_path / "notes"
     notes.mkdir()
+    block = block_records(4 * 1024)
 
     class Unlucky(tfsynth.Source):
         def generate(self, rng, index):
             return rng.uniform("x", [1024])
 
         def records(self, start, stop):
-            if os.getpid() != driver and start == 512:  # the second block of the first shard
+            if os.getpid() != driver and start == block:  # the second block of the first shard
                 if not (notes / "killed").exists():
                     (notes / "killed").touch()
                     os.kill(os.getpid(), signal.SIGKILL)
@@ -43,7 +45,7 @@ def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tm
                     time.sleep(0.1)
             return super().records(start, stop)
 
-    source = Unlucky(size=3000)
+    source = Unlucky(size=5 * block)
     tfsynth.write(source, "one/a.tfrecord", shards=2, workers=1)
     tfsynth.write(source, "spark/a.tfrecord", shards=2, spark=spark)
     assert sorted(os.listdir(notes)) == ["killed", "twin"]
