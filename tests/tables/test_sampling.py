@@ -207,3 +207,12 @@ def test_the_weights_agree_with_scikit_learn(load):
     peer = linear_model.LogisticRegression(C=1, tol=1e-10, max_iter=1000)
     peer.fit(scaler.fit_transform(frame.iloc[:, :-1]), frame.target)
     np.testing.assert_allclose(kernel * scaler.scale_[:, None], peer.coef_.T, atol=2e-3)
+
+
+@pytest.mark.parametrize("buffer", ["1MB", 1])
+def test_a_transform_may_give_big_endian_integers(buffer):
+    def transform(frame):
+        return frame.a.to_numpy().astype(">i4"), frame.a
+
+    x, y = next(iter(tfsynth.sample({"a": [1, 2, 300]}, transform=transform, buffer=buffer)))
+    assert x.numpy().tolist() == y.numpy().tolist() and sorted(x.numpy()) == [1, 2, 300]

@@ -71,8 +71,10 @@ def _as_arrays(made: Any, length: int) -> Any:
         if all(isinstance(cell, str | bytes) for cell in cells):
             encoded = [cell.encode() if isinstance(cell, str) else cell for cell in cells]
             return np.array(encoded, bytes).reshape(array.shape)
+    if array.dtype.kind in "biuS":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
     try:
-        return array if array.dtype.kind in "biuS" else array.astype(np.float32, casting="unsafe")
+        return array.astype(np.float32, casting="unsafe")
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"Each array from transform must be all numbers or all text: {error}"
