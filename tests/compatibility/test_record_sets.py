@@ -9,7 +9,7 @@ import pytest
 import tfsynth
 from tests.files.records import rows
 
-RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+RELEASES = sorted((Path(__file__).parent.parent / "releases").iterdir())
 SETS = ["a.tfrecord", "a.tfrecord.gz", "a.rec", "protobuf.rec", "a.mindrecord"]
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

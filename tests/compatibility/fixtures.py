@@ -1,0 +1,122 @@
+"""Writes a release's pickles, recipes, unfinished jobs and saved models.
+
+Run ``python -m tests.compatibility.fixtures FOLDER`` with that release installed. Cases that an
+earlier release's folder already holds are left out.
+"""
+
+import contextlib
+import json
+import os
+import pickle
+import sqlite3
+import sys
+from functools import partial
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import tfsynth
+from tests.files.records import rows
+from tests.sources.table import ALL_SOURCES, TABLE
+
+RELEASES = Path(__file__).resolve().parent.parent / "releases"
+# A pickled Sample holds its table's absolute path and time. These are the same in any folder.
+HERE, MODIFIED_NS = "/proc/self/cwd", 1_700_000_000 * 10**9
+OPTIONS = {"size": 12, "batch_size": 4, "seed": 3}
+
+SOURCES = ALL_SOURCES | {
+    "sample-csv": partial(tfsynth.Sample, f"{HERE}/table.csv"),
+    "sample-csv-fetched": lambda **options: tfsynth.Sample(
+        tfsynth.CSV(f"{HERE}/table.csv", delimiter=","), buffer=400, **options
+    ),
+    "sample-parquet": partial(tfsynth.Sample, f"{HERE}/table.parquet", one_hot=True),
+    "sample-sql": lambda **options: tfsynth.Sample(
+        tfsynth.SQL(f"sqlite:///{HERE}/table.db", "rows"), **options
+    ),
+}
+JOB_SOURCES = {
+    "gaussian": SOURCES["gaussian"],
+    "from_schema": partial(
+        tfsynth.FromSchema, {"ids": {"type": "int32", "shape": [5]}, "x": {"type": "float32"}}
+    ),
+    "like": SOURCES["like"],
+    "sample": SOURCES["sample"],
+    "sample-csv": SOURCES["sample-csv"],
+}
+SUFFIXES = [".tfrecord", ".tfrecord.gz", ".rec", ".mindrecord"]
+
+
+def channel_model():
+    return keras.Sequential(
+        [keras.Input([3]), keras.layers.Dense(2), tfsynth.AWGN(7.0, 0.5, seed=1)]
+    )
+
+
+MODELS = {"awgn": channel_model}
+
+
+def stored(pattern):
+    """The fixtures of all releases that match a pattern."""
+    return sorted(RELEASES.glob(f"*/{pattern}"))
+
+
+def plain_records(source):
+    """A source's records as JSON holds them, with bytes as hexadecimal text."""
+    return json.loads(json.dumps(rows(source.dataset()), default=bytes.hex))
+
+
+def set_table_times():
+    for path in Path().glob("table.*"):
+        os.utime(path, ns=(MODIFIED_NS, MODIFIED_NS))
+
+
+def write_tables():
+    import pandas as pd
+
+    frame = pd.DataFrame(TABLE)
+    frame.to_csv("table.csv", index=False)
+    frame.to_parquet("table.parquet", index=False)
+    with contextlib.closing(sqlite3.connect("table.db")) as database:
+        frame.to_sql("rows", database, index=False)
+    set_table_times()
+
+
+def write_source(name):
+    source = SOURCES[name](**OPTIONS)
+    Path(f"sources/{name}.pickle").write_bytes(pickle.dumps(source))
+    described = {"records": plain_records(source)}
+    with contextlib.suppress(TypeError):  # A table in memory has no recipe.
+        described["recipe"] = source.get_config()
+    Path(f"sources/{name}.json").write_text(json.dumps(described))
+
+
+def write_job(name):
+    for suffix in SUFFIXES:
+        source = JOB_SOURCES[name](**OPTIONS)
+        tfsynth.write(source, f"jobs/{name}/a{suffix}", shards=2, only=[0])
+
+
+def write_model(name):
+    model = MODELS[name]()
+    model.save(f"models/{name}.keras")
+    np.save(f"models/{name}.npy", model(np.ones([4, 3], "float32"), training=True))
+
+
+def write_fixtures(folder):
+    for part in ("sources", "jobs", "models"):
+        Path(folder, part).mkdir(parents=True)
+    os.chdir(folder)
+    write_tables()
+    for names, pattern, write in [
+        (SOURCES, "sources/{}.pickle", write_source),
+        (JOB_SOURCES, "jobs/{}", write_job),
+        (MODELS, "models/{}.keras", write_model),
+    ]:
+        for name in names:
+            if not stored(pattern.format(name)):
+                write(name)
+
+
+if __name__ == "__main__":
+    write_fixtures(sys.argv[1])

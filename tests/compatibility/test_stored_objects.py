@@ -1,0 +1,62 @@
+"""Pickles, recipes, unfinished jobs and models that each release saved keep working."""
+
+import json
+import pickle
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfsynth
+from tests.compatibility import fixtures
+from tests.files.records import contents, rows
+
+
+def each(pattern):
+    return pytest.mark.parametrize(
+        "path", fixtures.stored(pattern), ids=lambda path: f"{path.parts[-3]}-{path.stem}"
+    )
+
+
+@pytest.fixture(autouse=True)
+def _copy_the_tables(path, _run_in_an_empty_folder):
+    for table in path.parent.parent.glob("table.*"):
+        shutil.copy(table, ".")
+    fixtures.set_table_times()
+
+
+def assert_equal_but_for_rounding(found, expected):
+    tf.nest.assert_same_structure(found, expected, check_types=False)
+    assert tf.nest.flatten(found) == pytest.approx(tf.nest.flatten(expected), abs=1e-4)
+
+
+@each("sources/*.pickle")
+def test_a_pickle_and_a_recipe_give_the_same_records(path):
+    saved = json.loads(path.with_suffix(".json").read_text())
+    sources = [pickle.loads(path.read_bytes())]
+    if "recipe" in saved:
+        sources.append(tfsynth.from_config(saved["recipe"]))
+        assert sources[-1].get_config() == saved["recipe"]
+    for source in sources:
+        assert_equal_but_for_rounding(fixtures.plain_records(source), saved["records"])
+
+
+@each("jobs/*")
+def test_an_unfinished_job_resumes_in_every_format(path):
+    shutil.copytree(path, "job")
+    finished = {name: data for name, data in contents("job").items() if name.startswith("a")}
+    source = fixtures.JOB_SOURCES[path.name](**fixtures.OPTIONS)
+    for suffix in fixtures.SUFFIXES:
+        files = tfsynth.write(source, f"job/a{suffix}", shards=2, resume=True)
+        found = rows(tfsynth.read(tfsynth.validate(files)))
+        assert_equal_but_for_rounding(found, rows(source.dataset()))
+    assert finished and finished.items() <= contents("job").items()
+
+
+@each("models/*.keras")
+def test_a_saved_model_loads_and_gives_the_same_output(path):
+    tfsynth.channels  # noqa: B018  (registers the layers)
+    output = keras.saving.load_model(path)(np.ones([4, 3], "float32"), training=True)
+    np.testing.assert_allclose(output, np.load(path.with_suffix(".npy")), atol=1e-5)
