@@ -1,7 +1,10 @@
-"""Tables for notebooks and terminals."""
+"""Tables and progress bars, for notebooks and terminals."""
 
 import html
+import importlib.util
+import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 def html_table(title: str, rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
@@ -33,3 +36,22 @@ def text_table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) 
 
 def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def progress_bar(progress: bool | None, total: int | None, title: str, unit: str) -> Any:
+    """A tqdm bar on stderr. With ``progress=None`` it shows only to a person, on slow work."""
+    in_notebook = "ipykernel" in sys.modules
+    if in_notebook and importlib.util.find_spec("ipywidgets"):
+        from tqdm.auto import tqdm
+    else:
+        from tqdm import tqdm
+    watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    return tqdm(
+        total=total,
+        desc=title,
+        unit=f" {unit}",
+        unit_scale=True,
+        disable=not (watched if progress is None else progress),
+        delay=1.0 if progress is None else 0.0,
+        leave=bool(progress),
+    )

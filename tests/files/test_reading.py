@@ -170,7 +170,7 @@ def test_urls_are_written_replaced_and_read(url, target, tmp_path):
         tfsynth.write(numbered(9), path)
     tfsynth.write(numbered(4), path, shards=2, overwrite=True)
     assert ids_in(tfsynth.validate(path)) == ids_in(path.rpartition("/")[0]) == [0, 1, 2, 3]
-    assert len(tfsynth.files.storage.list_folder(path.rpartition("/")[0])) == (
+    assert len(tfsynth.storage.list_folder(path.rpartition("/")[0])) == (
         5 if "mind" in target else 3
     )
 

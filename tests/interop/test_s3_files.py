@@ -14,7 +14,7 @@ from s3fs import S3FileSystem
 import tfsynth
 from tests.examples import run_examples
 from tests.files.records import TARGETS, contents, ids_in, numbered, rows
-from tfsynth.files import storage
+from tfsynth import storage
 
 pytestmark = pytest.mark.xdist_group("s3")
 

@@ -1,4 +1,3 @@
-from . import storage as storage
 from .conversion import convert as convert
 from .fileset import FileSet as FileSet
 from .inspection import inspect as inspect

@@ -11,13 +11,12 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from tfsynth import arguments
+from tfsynth import arguments, storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import shards, storage
+from tfsynth.files import shards
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.finding import Finder
 from tfsynth.files.layout import Layout, stored_field
-from tfsynth.files.pipes import is_stream
 from tfsynth.files.shards import Shard
 from tfsynth.files.survey import Survey
 from tfsynth.formats.base import Format, Records
@@ -27,6 +26,7 @@ from tfsynth.formats.fields import Lists, restore
 from tfsynth.formats.framed import Framed
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.schema import Schema
+from tfsynth.storage.pipes import is_stream
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ import dataclasses
 import time
 from collections.abc import Iterator, Sequence
 
+from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
-from tfsynth.files.locks import Lock
 from tfsynth.files.manifest import Listing, Manifest
 from tfsynth.files.staging import ALIVE, GATE, Staging
 from tfsynth.files.target import Marker, Target
 from tfsynth.formats.base import Format
+from tfsynth.storage.locks import Lock
 
 
 class Transaction:

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.manifest import Listing, Manifest
 from tfsynth.files.target import Marker, Target, mindrecord_siblings, target_names

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
 from tfsynth.files.collection import Collection
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.finding import MissingShardError

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.files.commit import taken_over
 from tfsynth.files.feeds import Feed
 from tfsynth.files.manifest import Listing

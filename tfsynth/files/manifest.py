@@ -8,8 +8,8 @@ from typing import Any
 
 from fastcrc.crc32 import iscsi as crc32c
 
+from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
 from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Format
 from tfsynth.formats.detection import FORMATS

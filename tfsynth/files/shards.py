@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
+from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
 from tfsynth.files.manifest import Listing
 from tfsynth.files.output import measure
 from tfsynth.formats import detection

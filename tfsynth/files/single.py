@@ -3,10 +3,10 @@
 import uuid
 from typing import Any
 
-from tfsynth.files import storage
-from tfsynth.files.locks import Lock
+from tfsynth import storage
 from tfsynth.files.staging import GATE, Staging
 from tfsynth.files.target import Target
+from tfsynth.storage.locks import Lock
 
 
 def save(path: Any, data: bytes) -> None:

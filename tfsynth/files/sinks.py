@@ -5,15 +5,13 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
-from tfsynth import arguments
-from tfsynth.files import storage
+from tfsynth import arguments, storage
 from tfsynth.files.feeds import Feed
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.intake import RAW_LAYOUT, feed_of, is_source
 from tfsynth.files.job import Encoder
 from tfsynth.files.layout import Layout
 from tfsynth.files.naming import Encoding, Names, named
-from tfsynth.files.pipes import is_stream
 from tfsynth.files.target import Target
 from tfsynth.files.writing import Plan, Settings, write_files, write_stream
 from tfsynth.formats import detection
@@ -23,6 +21,7 @@ from tfsynth.formats.framed import Framed
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import DIALECTS, RecordIO
 from tfsynth.formats.tfrecord import TFRecord
+from tfsynth.storage.pipes import is_stream
 
 Path = str | os.PathLike[str]
 

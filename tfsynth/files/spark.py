@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.files.intake import feed_of
 from tfsynth.files.job import Job
 from tfsynth.files.manifest import Listing

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.files.manifest import Listing
 from tfsynth.files.target import Target
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import storage
 from tfsynth.files.manifest import plain_name
 from tfsynth.formats.base import numbered
 from tfsynth.formats.mindrecord import MindRecord

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import blocks
+from tfsynth import rebatch
 from tfsynth.files.bridge import Bridge
 from tfsynth.files.layout import Layout
 from tfsynth.files.ordering import Passes
@@ -63,4 +63,4 @@ def dataset_of(layout: Layout, passes: Passes, batch_size: int) -> tf.data.Datas
             epochs = epochs.flat_map(plain(lambda epoch: Dataset.from_tensors(epoch).repeat()))
         found = Dataset.zip((epochs, Dataset.range(1 << 62))).map(plain(fetch))
         found = found.take_while(plain(lambda going, _: going)).map(plain(lambda _, block: block))
-        return blocks.batches(found, batch_size)
+        return rebatch.batches(found, batch_size)

@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth import arguments
-from tfsynth.cores import usable_cores
-from tfsynth.files import spark, storage
+from tfsynth import arguments, storage
+from tfsynth.display import progress_bar
+from tfsynth.files import spark
 from tfsynth.files.commit import Transaction
 from tfsynth.files.feeds import Feed
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.job import Encoder, Job
 from tfsynth.files.layout import Layout
-from tfsynth.files.locks import Lock
 from tfsynth.files.manifest import Listing, Manifest
-from tfsynth.files.pipes import open_pipe
 from tfsynth.files.target import Marker, Target
 from tfsynth.formats.base import Destination, Format, Glance
-from tfsynth.progress import progress_bar
+from tfsynth.storage.locks import Lock
+from tfsynth.storage.pipes import open_pipe
+from tfsynth.threads import usable_cores
 
 _MOST_SHARDS = 1_000_000
 _USUAL_WORKERS = 8

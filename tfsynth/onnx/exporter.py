@@ -9,12 +9,12 @@ from keras import tree
 from onnx import helper
 
 import tfsynth
-from tfsynth import saving
 from tfsynth.arguments import flag, integer
 from tfsynth.onnx import layers, signature, verification  # noqa: F401 (layers registers)
 from tfsynth.onnx.builder import Value, declaration, is_float, needed
 from tfsynth.onnx.errors import VerificationError
 from tfsynth.onnx.walker import Graph
+from tfsynth.storage import atomic
 
 _LOWEST_OPSET = 15
 
@@ -47,7 +47,7 @@ def export(
             f"model must be a Keras 3 model, got {type(model).__name__}. Load a file with "
             "keras.saving.load_model, and put a single layer in a keras.Sequential."
         )
-    target = None if path is None else saving.file_path(path)
+    target = None if path is None else atomic.file_path(path)
     opset = integer(_LOWEST_OPSET, onnx.defs.onnx_opset_version(), opset=opset)
     runtime = verification.runtime(None if verify is None else flag(verify=verify))
     graph = Graph(opset, flag(fuse_masks=fuse_masks))
@@ -62,7 +62,7 @@ def export(
     if runtime is not None:
         verification.verify(runtime, content, model, graph, inputs, example)
     if target is not None:
-        saving.save(target, content)
+        atomic.save(target, content)
     return proto
 
 

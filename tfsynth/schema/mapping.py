@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth import saving
 from tfsynth.arguments import suggestion
 from tfsynth.display import html_table
 from tfsynth.schema.field import Field
+from tfsynth.storage import atomic
 
 
 class Schema(Mapping[str, Field]):
@@ -81,7 +81,7 @@ class Schema(Mapping[str, Field]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON to a local file, which ``Schema(path)`` reads."""
-        saving.save(saving.file_path(path), f"{self.to_json()}\n".encode())
+        atomic.save(atomic.file_path(path), f"{self.to_json()}\n".encode())
 
     def _check_ties(self, name: str) -> None:
         field = self[name]

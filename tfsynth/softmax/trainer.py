@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from tfsynth.arguments import flag, integer, positive, real
-from tfsynth.progress import progress_bar
+from tfsynth.display import progress_bar
 from tfsynth.schema.structure import arrange
 from tfsynth.softmax.objective import cross_entropy
 from tfsynth.softmax.records import Chunk, Joiner, check_labels

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import blocks
+from tfsynth import rebatch
 from tfsynth.random import Random
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Kernel:
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
         fields = [_viewed(field, spec, index.shape[0]) for field, spec in zip(fields, self._specs)]
-        records = self._source.finish(self._pack(blocks.head(fields, count)))
+        records = self._source.finish(self._pack(rebatch.head(fields, count)))
         return self._fetch_in_graph(records) if self._source.fetches else records
 
     def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
@@ -78,7 +78,7 @@ class Kernel:
         elif (example := self._source.fetch_example) is None:
             with tf.init_scope():
                 example = self.as_numpy(0, np.zeros(1, np.int64))
-        return blocks.with_length(tf.nest.map_structure(_spec, example), None)
+        return rebatch.with_length(tf.nest.map_structure(_spec, example), None)
 
     def function(self) -> Any:
         """``generate`` for one block, compiled if that can be done."""
@@ -132,7 +132,7 @@ class Kernel:
 
     @cached_property
     def _finish(self) -> Any:
-        specs = blocks.with_length(self._specs, None)
+        specs = rebatch.with_length(self._specs, None)
         finish = tf.function(
             lambda *fields: self._source.finish(self._pack([*fields])), autograph=False
         )

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfsynth import blocks
+from tfsynth import rebatch
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.kernel import Kernel
 
@@ -114,7 +114,7 @@ class Pipeline:
             index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
         # `generate` never sees an index beyond the epoch, not even as padding.
         index = tf.minimum(index, batching.records - 1)
-        stack = blocks.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
+        stack = rebatch.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
         if self._single:
             return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
         return stack

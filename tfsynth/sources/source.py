@@ -11,8 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import arguments, blocks
-from tfsynth.cores import usable_cores
+from tfsynth import arguments, rebatch
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction
@@ -23,6 +22,7 @@ from tfsynth.sources.epochs import Epochs
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
 from tfsynth.sources.pipeline import Pipeline
+from tfsynth.threads import usable_cores
 
 # Tensors or arrays, alone or in tuples and dicts, whose first axis counts records.
 Batch: TypeAlias = Any
@@ -232,7 +232,7 @@ class Source(keras.utils.Sequence):
     @property
     def element_spec(self) -> Any:
         """The structure, types and shapes of a batch."""
-        return blocks.with_length(self._kernel.record_spec, self._batching.static_length)
+        return rebatch.with_length(self._kernel.record_spec, self._batching.static_length)
 
     # Epochs.
 

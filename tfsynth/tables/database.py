@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tfsynth.extras import missing
-from tfsynth.files.storage import stamp
+from tfsynth.storage.filesystem import stamp
 from tfsynth.tables.descriptions import without_password
 
 # A server that vanishes is noticed in about a minute, rather than in the system's two hours.

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from tfsynth import storage
 from tfsynth.arguments import positive
 from tfsynth.extras import require
-from tfsynth.files import storage
 from tfsynth.tables.descriptions import CSV, SQL, Spark, is_frame_of, without_password
 from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, table_paths
 

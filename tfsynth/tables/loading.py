@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.formats.spans import aligned
 from tfsynth.tables.changes import changed
 from tfsynth.tables.columns import Features

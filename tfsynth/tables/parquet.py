@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.tables.frames import pandas_index
 from tfsynth.tables.paths import File
 from tfsynth.tables.table import (

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tfsynth import storage
 from tfsynth.arguments import suggestion
-from tfsynth.files import storage
 from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import without_password
 

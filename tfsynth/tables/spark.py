@@ -6,8 +6,8 @@ import tempfile
 import uuid
 import weakref
 
+from tfsynth import storage
 from tfsynth.arguments import suggestion
-from tfsynth.files import storage
 from tfsynth.tables.descriptions import Spark
 from tfsynth.tables.parquet import ParquetTable
 from tfsynth.tables.paths import find_files

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from tfsynth import storage
 from tfsynth.arguments import suggestion
-from tfsynth.files import storage
 from tfsynth.tables.changes import changed
 from tfsynth.tables.database import Database
 from tfsynth.tables.descriptions import SQL

@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tfsynth import saving
 from tfsynth.arguments import real, suggestion
+from tfsynth.display import progress_bar
 from tfsynth.extras import missing
 from tfsynth.onnx.conformance.catalog import cases
 from tfsynth.onnx.conformance.deviations import known_deviation
 from tfsynth.onnx.conformance.layout import files
 from tfsynth.onnx.conformance.naming import NAMED, backend_name
 from tfsynth.onnx.conformance.report import BackendReport, CaseResult
-from tfsynth.progress import progress_bar
+from tfsynth.storage import atomic
 
 _START_SECONDS = 120.0
 
@@ -53,7 +53,7 @@ def check_backend(
         chosen = cases(only)
         for case in chosen:
             for path, content in files(case):
-                saving.save(Path(folder, path), content, sync=False)
+                atomic.save(Path(folder, path), content, sync=False)
         with progress_bar(progress, len(chosen), name, "cases") as bar:
             while remaining := [case.name for case in chosen[len(results) :]]:
                 with _worker(name, python, folder, remaining) as (version, receive):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from onnx import numpy_helper
 
-from tfsynth import saving
 from tfsynth.arguments import flag
 from tfsynth.onnx.conformance.case import Case
 from tfsynth.onnx.conformance.catalog import cases
+from tfsynth.storage import atomic
 
 
 def write_cases(folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -22,14 +22,14 @@ def write_cases(folder: str | os.PathLike[str], *, overwrite: bool = False) -> P
     >>> sorted(path.name for path in (write_cases("cases") / "test_gru_clip").iterdir())
     ['data.json', 'model.onnx', 'test_data_set_0']
     """
-    root, overwrite = saving.local_path(folder=folder), flag(overwrite=overwrite)
+    root, overwrite = atomic.local_path(folder=folder), flag(overwrite=overwrite)
     if root.exists() and not root.is_dir():
         raise NotADirectoryError(f"{folder} is a file; name a folder for the cases.")
     contents = {root / path: content for case in cases() for path, content in files(case)}
     for path, content in contents.items():
-        saving.refuse_to_change(path, content, overwrite)
+        atomic.refuse_to_change(path, content, overwrite)
     for path, content in contents.items():
-        saving.save(path, content, sync=False)
+        atomic.save(path, content, sync=False)
     return root
 
 

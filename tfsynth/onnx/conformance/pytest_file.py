@@ -15,13 +15,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 import tfsynth
-from tfsynth import saving
 from tfsynth.arguments import flag
 from tfsynth.onnx.conformance import backends
 from tfsynth.onnx.conformance.case import Case
 from tfsynth.onnx.conformance.catalog import cases
 from tfsynth.onnx.conformance.deviations import MEASURED_ON, known_deviation
 from tfsynth.onnx.conformance.naming import backend_name
+from tfsynth.storage import atomic
 
 _WIDTH, _INDENT = 100, "    "
 _PREAMBLE = '''\
@@ -100,12 +100,12 @@ def write_pytest(
     >>> "def test_gru_clip(check):" in write_pytest("test_rnn.py").read_text()
     True
     """
-    target, name = saving.file_path(path), backend_name(backend)
+    target, name = atomic.file_path(path), backend_name(backend)
     overwrite = flag(overwrite=overwrite)
     tests = [_test(case, known_deviation(name, case.name)) for case in cases()]
     content = "\n\n".join([_preamble(name, target.name), *tests]).encode()
-    saving.refuse_to_change(target, content, overwrite)
-    saving.save(target, content)
+    atomic.refuse_to_change(target, content, overwrite)
+    atomic.save(target, content)
     return target
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tfsynth.files import storage
+from tfsynth import storage
 from tfsynth.tables.paths import File
 
 CHUNK_BYTES = 1 << 21

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfsynth import blocks
+from tfsynth import rebatch
 from tfsynth.testing import assert_same_records
 
 NUMBERS = np.arange(23)
@@ -24,7 +24,7 @@ def rows(records, start, stop):
 def test_blocks_of_any_lengths_become_batches_in_order(records, size, drop_remainder):
     edges = np.minimum([0, 0, 1, 2, 15, 15, 20, 23], size)
     spans = tf.data.Dataset.from_tensor_slices((edges[:-1], edges[1:]))
-    batches = blocks.batches(spans.map(lambda a, b: rows(records, a, b)), 5, drop_remainder)
+    batches = rebatch.batches(spans.map(lambda a, b: rows(records, a, b)), 5, drop_remainder)
     starts = range(0, size - 4 * drop_remainder, 5)
     assert_same_records(list(batches), [rows(records, at, min(at + 5, size)) for at in starts])
     lengths = {spec.shape[0] for spec in tf.nest.flatten(batches.element_spec)}

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
-from tfsynth.files.drivers import Driver, Fsspec, GFile, Local
+from tfsynth.storage.drivers import Driver, Fsspec, GFile, Local
 
 T = TypeVar("T")
 

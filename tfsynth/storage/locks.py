@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 
-from tfsynth.files import storage
+from tfsynth.storage import filesystem
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS)
 
@@ -20,7 +20,7 @@ class Lock:
     def acquire(self, shared: bool = False, wait: bool = True) -> bool:
         """Whether it was granted. What this object held before is released first."""
         self.release()
-        if sys.platform == "win32" or not storage.is_local(self._path):
+        if sys.platform == "win32" or not filesystem.is_local(self._path):
             return True
         import fcntl
 
