@@ -6,6 +6,10 @@ package does not import TensorFlow.
 
 import lazy_loader as _lazy_loader
 
+from tfsynth.moved import register_old_names as _register_old_names
+
+_register_old_names()
+
 __getattr__, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 
 # `from tfsynth import *` must not shadow the modules of the same names.

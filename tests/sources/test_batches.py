@@ -11,9 +11,9 @@ import tensorflow as tf
 
 import tfsynth
 from tests.sources.custom import Fetched, Numbered, Words
-from tfsynth.sources import cache
+from tfsynth.sources import sequence
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.pipeline import stack_batches
+from tfsynth.sources.dataset import stack_batches
 from tfsynth.testing import assert_same_records
 
 # Eight such records fill a block.
@@ -120,7 +120,7 @@ def test_a_reader_may_change_what_it_gets():
 
 
 def test_threads_may_read_in_any_order_through_a_small_cache(monkeypatch):
-    monkeypatch.setattr(cache, "CACHE_BYTES", 3 << 20)
+    monkeypatch.setattr(sequence, "CACHE_BYTES", 3 << 20)
     source = Numbered(WIDE, size=200, batch_size=2)
     order = np.random.default_rng(0).permutation(200) % 100
     with ThreadPoolExecutor(4) as threads:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tests.tables.streams import joined, numbered
 from tfsynth import Sample
-from tfsynth.sources import cache
+from tfsynth.sources import sequence
 from tfsynth.tables.frames import FrameTable
 from tfsynth.testing import assert_same_records
 
@@ -62,7 +62,7 @@ def test_a_pass_serves_many_batches_and_a_shard_fetches_only_its_own(passes):
 
 
 def test_shuffled_indices_cost_no_more_passes(passes, monkeypatch):
-    monkeypatch.setattr(cache, "CACHE_BYTES", 1)
+    monkeypatch.setattr(sequence, "CACHE_BYTES", 1)
     held = Sample(FRAME, batch_size=2000)
     fetched = held.replace(buffer=BUFFER)
     for batch in np.random.default_rng(0).permutation(len(held)):

@@ -17,11 +17,10 @@ from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.cache import BatchCache
-from tfsynth.sources.epochs import Epochs
+from tfsynth.sources.dataset import Pipeline
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
-from tfsynth.sources.pipeline import Pipeline
+from tfsynth.sources.sequence import BatchCache, Epochs
 from tfsynth.threads import usable_cores
 
 # Tensors or arrays, alone or in tuples and dicts, whose first axis counts records.

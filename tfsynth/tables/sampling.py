@@ -14,10 +14,10 @@ from tfsynth.extras import require
 from tfsynth.random import Random
 from tfsynth.sources.construction import check_keywords, dataset_function
 from tfsynth.sources.options import Options, checked
+from tfsynth.sources.permutation import Order
 from tfsynth.sources.source import Batch, Source
 from tfsynth.tables.descriptions import CSV, SQL, without_password
 from tfsynth.tables.kinds import open_table
-from tfsynth.tables.order import Order
 
 _DESCRIPTIONS = {"CSV": CSV, "SQL": SQL}
 

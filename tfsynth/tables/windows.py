@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfsynth.random import Random
 from tfsynth.sources.options import MAX_RECORDS
+from tfsynth.sources.permutation import Order
 from tfsynth.tables.fetcher import Fetcher, Fields, Window
 from tfsynth.tables.loading import Loader
-from tfsynth.tables.order import Order
 
 _SORTING_BYTES = 32  # for each record of the window that is being fetched
 _LEAST_WINDOW_BYTES, _LEAST_WINDOW_RECORDS = 1 << 20, 1 << 14

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
-from tfsynth.sources.field_numbers import CHANCE_STEPS, draw_choices, draw_numbers, method
-from tfsynth.sources.field_texts import draw_sizes, draw_text, join_text
+from tfsynth.sources.fields.numbers import CHANCE_STEPS, draw_choices, draw_numbers, method
+from tfsynth.sources.fields.text import draw_sizes, draw_text, join_text
 
 # "parts" has each field's padded values, and "lengths" its lengths along each axis that varies.
 # "shared" and "held" have the values and the presence of several fields at once, by their names.

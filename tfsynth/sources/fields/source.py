@@ -10,7 +10,7 @@ from tfsynth.random import Random
 from tfsynth.schema import Schema, types
 from tfsynth.schema.structure import arrange
 from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.field_plans import Drawing, cut
+from tfsynth.sources.fields.sampler import Drawing, cut
 from tfsynth.sources.options import Options
 from tfsynth.sources.source import Batch, Source
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.random import Random
 from tfsynth.schema import Field, types
-from tfsynth.sources.field_numbers import draw_choices, draw_numbers
+from tfsynth.sources.fields.numbers import draw_choices, draw_numbers
 
 _DEFAULT_BYTES = (8, 16)
 _IMAGE_CELLS = 8

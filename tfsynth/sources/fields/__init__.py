@@ -1,0 +1,1 @@
+"""Records drawn field by field from a schema."""
