@@ -13,11 +13,11 @@ import numpy as np
 import tfsynth
 from tfsynth import arguments
 from tfsynth.files.feeds import IndexedFeed, block_records
-from tfsynth.files.layout import Layout
 from tfsynth.files.single import save
 from tfsynth.formats import recordio
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField
+from tfsynth.formats.layout import Layout
 
 __all__ = [
     "build_record_file",

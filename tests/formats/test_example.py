@@ -12,8 +12,8 @@ from hypothesis.extra import numpy as arrays
 import tfsynth
 from tests.files.records import rows
 from tfsynth.files.reading import first_block
-from tfsynth.formats.example import Example
-from tfsynth.formats.spans import Spans
+from tfsynth.formats.buffers import Spans
+from tfsynth.formats.payloads.example import Example
 from tfsynth.schema.types import TEXT, TYPES, numpy_type
 
 NUMBER_TYPES = [name for name in TYPES if name not in TEXT]

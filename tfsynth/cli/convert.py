@@ -16,7 +16,7 @@ from tfsynth.cli.reader_options import one_or_list
 @click.option("--on-error", type=click.Choice(["raise", "skip"]), default="raise")
 def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values: Any) -> None:
     """Copy records to another format, or to other shards."""
-    from tfsynth.formats.detection import by_name
+    from tfsynth.formats.registry import by_name
 
     target = values["format"] or getattr(by_name(dst), "name", None)
     if target != "recordio":  # then a dialect can only be that of the source

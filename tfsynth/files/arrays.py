@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.formats.buffers import bounds
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.spans import bounds
 from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import TYPES
 

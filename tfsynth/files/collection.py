@@ -16,14 +16,14 @@ from tfsynth.errors import CorruptRecordError
 from tfsynth.files import shards
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.finding import Finder
-from tfsynth.files.layout import Layout, stored_field
 from tfsynth.files.shards import Shard
 from tfsynth.files.survey import Survey
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
-from tfsynth.formats.damage import BadRecords, Damage, refuse
+from tfsynth.formats.errors import BadRecords, Damage, refuse
 from tfsynth.formats.fields import Lists, restore
 from tfsynth.formats.framed import Framed
+from tfsynth.formats.layout import Layout, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.schema import Schema
 from tfsynth.storage.pipes import is_stream

@@ -8,11 +8,11 @@ from tfsynth.files.collection import Collection
 from tfsynth.files.feeds import StreamFeed
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.intake import RAW_LAYOUT
-from tfsynth.files.layout import Layout
 from tfsynth.files.sinks import format_for, write
-from tfsynth.formats import images
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.detection import FORMATS
+from tfsynth.formats.layout import Layout
+from tfsynth.formats.payloads import images
+from tfsynth.formats.registry import FORMATS
 
 
 def convert(

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from tfsynth.files import arrays, dense
 from tfsynth.files.feeds import BLOCK_BYTES, StreamFeed, block_records
-from tfsynth.files.layout import Layout
+from tfsynth.formats.buffers import bounds
 from tfsynth.formats.columns import Block, Column, block_bytes, block_length
 from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.spans import bounds
+from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import type_name
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Glance
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
+from tfsynth.formats.layout import Layout
 
 BLOCK_BYTES = 4 << 20
 _GLANCE_BYTES = 32 << 20

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfsynth.display import html_table
-from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Format
-from tfsynth.formats.example import Example
 from tfsynth.formats.fields import ENCODINGS
+from tfsynth.formats.layout import Layout
+from tfsynth.formats.payloads.example import Example
 from tfsynth.schema import Schema
 
 _TF_TYPES = {"float32": "float32", "int64": "int64"}

@@ -15,7 +15,7 @@ from tfsynth.errors import CorruptRecordError
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.manifest import Listing, Manifest
 from tfsynth.files.target import Marker, Target, mindrecord_siblings, target_names
-from tfsynth.formats import detection
+from tfsynth.formats import registry
 from tfsynth.formats.base import numbered
 
 _BESIDE_DATA = (".idx", ".index", ".db", ".json", ".crc")
@@ -266,6 +266,6 @@ def _holds_records(path: str) -> bool:
     with contextlib.suppress(IsADirectoryError, FileNotFoundError):
         if not storage.is_folder(path):
             with storage.open_read(path) as file:
-                kind = detection.by_content(file.read(detection.HEAD_BYTES))[0]
-            return bool(kind or detection.by_name(storage.split(path)[1]))
+                kind = registry.by_content(file.read(registry.HEAD_BYTES))[0]
+            return bool(kind or registry.by_name(storage.split(path)[1]))
     return False

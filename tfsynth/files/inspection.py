@@ -17,7 +17,7 @@ from tfsynth.files.output import measure
 from tfsynth.files.shards import Shard, opened
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
-from tfsynth.formats.damage import refuse
+from tfsynth.formats.errors import refuse
 from tfsynth.formats.mindrecord import MindRecord, index
 from tfsynth.formats.mindrecord.header import Header
 from tfsynth.schema import Field, Schema

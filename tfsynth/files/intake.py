@@ -11,7 +11,6 @@ import numpy as np
 
 from tfsynth.files import arrays
 from tfsynth.files.feeds import BLOCK_BYTES, Feed, IndexedFeed, StreamFeed, block_records
-from tfsynth.files.layout import Layout
 from tfsynth.formats.columns import (
     Block,
     Column,
@@ -22,6 +21,7 @@ from tfsynth.formats.columns import (
     objects,
 )
 from tfsynth.formats.fields import StoredField
+from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import name_parts
 
 RAW_LAYOUT = Layout.flat({"payload": StoredField("bytes", (), "bytes", "payload")})

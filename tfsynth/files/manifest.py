@@ -10,9 +10,9 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Format
-from tfsynth.formats.detection import FORMATS
+from tfsynth.formats.layout import Layout
+from tfsynth.formats.registry import FORMATS
 
 VERSION = 1
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.arguments import one_of, suggestion
-from tfsynth.files.layout import Layout
-from tfsynth.formats import images
 from tfsynth.formats.fields import ENCODINGS, Fields
-from tfsynth.formats.payload import names_in
+from tfsynth.formats.layout import Layout
+from tfsynth.formats.payloads import images
+from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Schema
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT

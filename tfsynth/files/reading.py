@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tfsynth import arguments
 from tfsynth.files.collection import Collection
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.layout import Layout
 from tfsynth.files.ordering import Passes
 from tfsynth.formats.columns import block_length, cut_block, join_blocks
 from tfsynth.formats.fields import restore
+from tfsynth.formats.layout import Layout
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -13,9 +13,9 @@ from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import Listing
 from tfsynth.files.output import measure
-from tfsynth.formats import detection
+from tfsynth.formats import registry
 from tfsynth.formats.base import Format, Records
-from tfsynth.formats.damage import BadRecords, Damage, TooManyRecords
+from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.mindrecord.header import Header
 from tfsynth.formats.recordio import RecordIO
@@ -91,7 +91,7 @@ def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked
         contextlib.nullcontext(shard.pipe) if shard.pipe else storage.open_read(shard.path) as file
     ):
         stream = _Checked(file, wanted=shard.listing is not None)
-        format = shard.format or _detected(shard.path, stream.peek(detection.HEAD_BYTES))
+        format = shard.format or _detected(shard.path, stream.peek(registry.HEAD_BYTES))
         if isinstance(format, RecordIO) and dialect:
             if shard.format and dialect != format.dialect:
                 raise ValueError(
@@ -103,11 +103,11 @@ def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked
 
 
 def _detected(path: str, head: bytes) -> Format:
-    kind, compression = detection.by_content(head)
+    kind, compression = registry.by_content(head)
     if kind is MindRecord and compression:
         raise ValueError(f"{path} is a MindRecord file inside {compression}; decompress it first.")
     # A file whose start is damaged, or that is empty, goes by its name.
-    kind = kind or detection.by_name(storage.split(path)[1])
+    kind = kind or registry.by_name(storage.split(path)[1])
     if kind is None and head and not compression:
         problem = "is not the start of a TFRecord, RecordIO or MindRecord file."
         raise CorruptRecordError(problem, path, 0, 0)

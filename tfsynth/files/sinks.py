@@ -10,14 +10,14 @@ from tfsynth.files.feeds import Feed
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.intake import RAW_LAYOUT, feed_of, is_source
 from tfsynth.files.job import Encoder
-from tfsynth.files.layout import Layout
 from tfsynth.files.naming import Encoding, Names, named
 from tfsynth.files.target import Target
 from tfsynth.files.writing import Plan, Settings, write_files, write_stream
-from tfsynth.formats import detection
+from tfsynth.formats import registry
 from tfsynth.formats.base import Format
 from tfsynth.formats.fields import Fields
 from tfsynth.formats.framed import Framed
+from tfsynth.formats.layout import Layout
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import DIALECTS, RecordIO
 from tfsynth.formats.tfrecord import TFRecord
@@ -175,7 +175,7 @@ def format_for(path: Any, format: str | None) -> str:
     if format is not None:
         return arguments.one_of(SINKS, format=format)
     name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
-    if found := detection.by_name(storage.split(str(name))[1]):
+    if found := registry.by_name(storage.split(str(name))[1]):
         return found.name
     raise ValueError(
         f"The format of {str(name)!r} is not clear from its suffix. End it with .tfrecord, .rec "
@@ -185,7 +185,7 @@ def format_for(path: Any, format: str | None) -> str:
 
 def _implied(path: Any) -> str | None:
     """The compression that a path's suffix stands for."""
-    return None if is_stream(path) else detection.compression_by_name(storage.as_text(path))
+    return None if is_stream(path) else registry.compression_by_name(storage.as_text(path))
 
 
 def _write(format: Format, given: dict[str, Any]) -> FileSet:

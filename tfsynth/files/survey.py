@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfsynth.files.intake import RAW_LAYOUT
-from tfsynth.files.layout import Layout
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column, objects
-from tfsynth.formats.damage import refuse
+from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import Lists, StoredField
+from tfsynth.formats.layout import Layout
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.mindrecord.entries import is_text
 

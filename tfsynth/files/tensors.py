@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfsynth import rebatch
 from tfsynth.files.bridge import Bridge
-from tfsynth.files.layout import Layout
 from tfsynth.files.ordering import Passes
 from tfsynth.formats.columns import Block
 from tfsynth.formats.fields import restore
+from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
 

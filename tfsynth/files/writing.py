@@ -22,10 +22,10 @@ from tfsynth.files.commit import Transaction
 from tfsynth.files.feeds import Feed
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.job import Encoder, Job
-from tfsynth.files.layout import Layout
 from tfsynth.files.manifest import Listing, Manifest
 from tfsynth.files.target import Marker, Target
 from tfsynth.formats.base import Destination, Format, Glance
+from tfsynth.formats.layout import Layout
 from tfsynth.storage.locks import Lock
 from tfsynth.storage.pipes import open_pipe
 from tfsynth.threads import usable_cores

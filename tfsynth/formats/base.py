@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Block
-from tfsynth.formats.damage import Damage
+from tfsynth.formats.errors import Damage
 from tfsynth.formats.fields import Fields, Lists
-from tfsynth.formats.spans import Spans
 
 _SUFFIX = re.compile(r"(?:\.[a-z][a-z_-]*)?(?:\.(?:gz|gzip|zz|zlib))?$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\D.*|)", re.DOTALL)

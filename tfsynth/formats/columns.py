@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.formats.spans import bounds
+from tfsynth.formats.buffers import bounds
 
 
 @dataclass(frozen=True)

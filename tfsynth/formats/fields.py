@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats import images
+from tfsynth.formats.buffers import Counts, Spans, as_bytes, bounds, common
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.damage import refuse
-from tfsynth.formats.rows import Counts
-from tfsynth.formats.spans import Spans, as_bytes, bounds, common
+from tfsynth.formats.errors import refuse
+from tfsynth.formats.payloads import images
 from tfsynth.schema.types import TEXT, numpy_type
 
 ENCODINGS = ("raw", "jpeg", "png")

@@ -10,16 +10,15 @@ import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
 from tfsynth.formats.base import Destination, Format, Glance, Records
+from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
-from tfsynth.formats.damage import BadRecords, Damage, TooManyRecords
-from tfsynth.formats.example import Example
+from tfsynth.formats.compression import WINDOW_BITS, Inflater, Viewport
+from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
 from tfsynth.formats.fields import Fields, Lists, flatten
-from tfsynth.formats.irheader import IRHeader
-from tfsynth.formats.payload import Payload, Raw
-from tfsynth.formats.recordio_protobuf import Protobuf
-from tfsynth.formats.rows import Rows
-from tfsynth.formats.spans import Spans
-from tfsynth.formats.streams import WINDOW_BITS, Inflater, Viewport
+from tfsynth.formats.payloads.base import Payload, Raw
+from tfsynth.formats.payloads.example import Example
+from tfsynth.formats.payloads.mxnet import IRHeader
+from tfsynth.formats.payloads.sagemaker import Protobuf
 
 PAYLOADS: dict[str, Payload] = {
     payload.name: payload for payload in (Protobuf(), Example(), IRHeader(), Raw())

@@ -14,11 +14,10 @@ import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of, positive
 from tfsynth.formats.base import Records
-from tfsynth.formats.damage import Damage, cut_short
+from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of
+from tfsynth.formats.compression import Viewport
+from tfsynth.formats.errors import Damage, cut_short
 from tfsynth.formats.framed import Framed
-from tfsynth.formats.rows import Rows, number_piece, piece_of
-from tfsynth.formats.spans import Spans
-from tfsynth.formats.streams import Viewport
 
 DIALECTS = ("sagemaker", "dmlc")
 WHOLE, FIRST, MIDDLE, LAST = range(4)

@@ -11,11 +11,10 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.base import Records
-from tfsynth.formats.damage import Damage, cut_short
+from tfsynth.formats.buffers import Rows, Spans, follow_lengths, number_piece, windows
+from tfsynth.formats.compression import Viewport
+from tfsynth.formats.errors import Damage, cut_short
 from tfsynth.formats.framed import Framed
-from tfsynth.formats.rows import Rows, number_piece
-from tfsynth.formats.spans import Spans, follow_lengths, windows
-from tfsynth.formats.streams import Viewport
 
 _HEADER, _FRAME = 12, 16
 _MASK_DELTA = np.uint32(0xA282EAD8)

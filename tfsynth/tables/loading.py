@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfsynth import storage
-from tfsynth.formats.spans import aligned
+from tfsynth.formats.buffers import aligned
 from tfsynth.tables.changes import changed
 from tfsynth.tables.columns import Features
 from tfsynth.tables.table import Table, within

@@ -6,12 +6,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from tfsynth.formats.buffers import Piece, Rows, Spans, array_piece, number_piece, windows
 from tfsynth.formats.columns import Column
-from tfsynth.formats.damage import BadRecords, refuse
+from tfsynth.formats.errors import BadRecords, refuse
 from tfsynth.formats.fields import Lists
 from tfsynth.formats.mindrecord import integers
-from tfsynth.formats.rows import Piece, Rows, array_piece, number_piece
-from tfsynth.formats.spans import Spans, windows
 
 TYPES = ("int32", "int64", "float32", "float64", "string", "bytes")
 

@@ -10,7 +10,7 @@ import numpy as np
 from tfsynth.arguments import integer, one_of
 from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.columns import Block, block_length
-from tfsynth.formats.damage import Damage
+from tfsynth.formats.errors import Damage
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.mindrecord import index, pages, plan
 from tfsynth.formats.mindrecord.entries import Entries, is_text

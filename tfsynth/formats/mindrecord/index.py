@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tfsynth.errors import CorruptRecordError
+from tfsynth.formats.buffers import common
 from tfsynth.formats.mindrecord.header import Header
-from tfsynth.formats.spans import common
 
 _PLACES = (
     *("PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END", "ROW_GROUP_ID"),

@@ -2,9 +2,20 @@
 
 import numpy as np
 
-from tfsynth.formats.damage import refuse
-from tfsynth.formats.rows import Counts, Rows, array_piece, number_piece, per_row, piece_of
-from tfsynth.formats.spans import Spans, as_bytes, bounds, common, windows
+from tfsynth.formats.buffers import (
+    Counts,
+    Rows,
+    Spans,
+    array_piece,
+    as_bytes,
+    bounds,
+    common,
+    number_piece,
+    per_row,
+    piece_of,
+    windows,
+)
+from tfsynth.formats.errors import refuse
 
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfsynth.formats.base import Records
-from tfsynth.formats.damage import Damage
+from tfsynth.formats.buffers import Spans, bounds, follow_lengths, windows
+from tfsynth.formats.compression import PIECE_BYTES
+from tfsynth.formats.errors import Damage
 from tfsynth.formats.mindrecord.header import Group, Header
-from tfsynth.formats.spans import Spans, bounds, follow_lengths, windows
-from tfsynth.formats.streams import PIECE_BYTES
 
 _FIRST_PIECES = (1 << 16, 1 << 19, 1 << 22)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.formats.damage import BadRecords
-from tfsynth.formats.packed import Runs
-from tfsynth.formats.spans import Spans, common, windows
+from tfsynth.formats.buffers import Spans, common, windows
+from tfsynth.formats.errors import BadRecords
+from tfsynth.formats.protobuf.packed import Runs
 
 Locate = Callable[[Spans], dict[str, Runs]]
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats import packed
+from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.packed import Runs
-from tfsynth.formats.payload import Payload
-from tfsynth.formats.rows import Rows
-from tfsynth.formats.spans import Spans
-from tfsynth.formats.templates import Templates
-from tfsynth.formats.wire import Nodes, delimited, map_entry
+from tfsynth.formats.payloads.base import Payload
+from tfsynth.formats.protobuf import packed
+from tfsynth.formats.protobuf.packed import Runs
+from tfsynth.formats.protobuf.templates import Templates
+from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT
 
 _KINDS = {1: "bytes", 2: "float32", 3: "int64"}  # the fields of a Feature

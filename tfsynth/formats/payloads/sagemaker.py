@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.formats import packed
-from tfsynth.formats.damage import TooManyRecords, refuse
+from tfsynth.formats.buffers import Rows, Spans, bounds
+from tfsynth.formats.errors import TooManyRecords, refuse
 from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.packed import Runs
-from tfsynth.formats.payload import Payload, label_names
-from tfsynth.formats.rows import Rows
-from tfsynth.formats.spans import Spans, bounds
-from tfsynth.formats.wire import Nodes, delimited, map_entry
+from tfsynth.formats.payloads.base import Payload, label_names
+from tfsynth.formats.protobuf import packed
+from tfsynth.formats.protobuf.packed import Runs
+from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT
 
 _MAPS = {"features": 1, "label": 2}

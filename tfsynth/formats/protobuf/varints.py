@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from tfsynth.formats.damage import refuse
-from tfsynth.formats.rows import Counts, Piece, per_row, piece_of
-from tfsynth.formats.spans import Spans, aligned, as_bytes, bounds, common, windows
+from tfsynth.formats.buffers import (
+    Counts,
+    Piece,
+    Spans,
+    aligned,
+    as_bytes,
+    bounds,
+    common,
+    per_row,
+    piece_of,
+    windows,
+)
+from tfsynth.formats.errors import refuse
 
 # A list's values are padded to one width when that costs at most this much. Equal widths make
 # equal records, which are several times faster to write and to read. Every parser accepts it.

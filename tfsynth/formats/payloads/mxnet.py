@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.damage import refuse
+from tfsynth.formats.buffers import Rows, Spans, array_piece, bounds, number_piece, windows
+from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import Fields, Lists
-from tfsynth.formats.payload import Payload, is_one_string, label_names
-from tfsynth.formats.rows import Rows, array_piece, number_piece
-from tfsynth.formats.spans import Spans, bounds, windows
+from tfsynth.formats.payloads.base import Payload, is_one_string, label_names
 from tfsynth.schema.types import FLOATS, INTEGERS, TEXT
 
 _HEADER = np.dtype([("flag", "<u4"), ("label", "<f4"), ("id", "<u8"), ("id2", "<u8")])

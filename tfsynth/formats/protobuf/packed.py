@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.formats import varints
-from tfsynth.formats.damage import refuse
+from tfsynth.formats.buffers import Rows, Spans, array_piece, common
+from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import NO_KIND, Lists
-from tfsynth.formats.rows import Rows, array_piece
-from tfsynth.formats.spans import Spans, common
-from tfsynth.formats.wire import DELIMITED, FIXED32, FIXED64, VARINT, Nodes, delimited
+from tfsynth.formats.protobuf import varints
+from tfsynth.formats.protobuf.wire import DELIMITED, FIXED32, FIXED64, VARINT, Nodes, delimited
 
 _UNPACKED: dict[str | None, int] = {"bytes": DELIMITED, "float32": FIXED32, "float64": FIXED64}
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats import varints
-from tfsynth.formats.damage import BadRecords, refuse
-from tfsynth.formats.rows import Piece, Rows
-from tfsynth.formats.spans import Spans
+from tfsynth.formats.buffers import Piece, Rows, Spans
+from tfsynth.formats.errors import BadRecords, refuse
+from tfsynth.formats.protobuf import varints
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _FIXED_SIZES = np.array([0, 8, 0, -1, -1, 4, -1, -1])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfsynth.formats.columns import Column
-from tfsynth.formats.damage import BadRecords
+from tfsynth.formats.errors import BadRecords
 from tfsynth.schema.types import numpy_type
 
 KINDS = ("jpeg", "png")

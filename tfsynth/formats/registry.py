@@ -5,9 +5,9 @@ import io
 import re
 
 from tfsynth.formats.base import Format
+from tfsynth.formats.compression import BrokenStream, Inflater, compression_of
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import RecordIO
-from tfsynth.formats.streams import BrokenStream, Inflater, compression_of
 from tfsynth.formats.tfrecord import TFRecord
 
 FORMATS: dict[str, type[Format]] = {each.name: each for each in (TFRecord, RecordIO, MindRecord)}

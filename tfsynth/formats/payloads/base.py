@@ -5,9 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.fields import Fields, Lists
-from tfsynth.formats.rows import Rows
-from tfsynth.formats.spans import Spans
 from tfsynth.schema.types import TEXT
 
 

@@ -1,0 +1,1 @@
+"""What a record's bytes mean, for the formats that only frame them."""
