@@ -4,9 +4,9 @@ from . import onnx as onnx
 from . import random as random
 from . import testing as testing
 from .channels import AWGN as AWGN
+from .conversion import convert as convert
 from .errors import CorruptRecordError as CorruptRecordError
 from .files import FileSet as FileSet
-from .files import convert as convert
 from .files import inspect as inspect
 from .files import payloads as payloads
 from .files import read as read

@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.adapters.stream import Stream
 from tfsynth.arguments import flag, integer, real
 from tfsynth.display import html_table, text_table
-from tfsynth.softmax.stream import Stream
 
 __all__ = ["AWGN", "ErrorRates", "block_error_rate"]
 

@@ -12,8 +12,8 @@ import numpy as np
 
 import tfsynth
 from tfsynth import arguments
-from tfsynth.files.feeds import IndexedFeed, block_records
-from tfsynth.files.single import save
+from tfsynth.adapters.feeds import IndexedFeed, block_records
+from tfsynth.files.writer.single import save
 from tfsynth.formats import recordio
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField

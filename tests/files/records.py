@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from tfsynth.files.reading import first_block
+from tfsynth.files.reader.reader import first_block
 
 TARGETS = ["data/a.tfrecord", "data/a.rec", "data/a.mindrecord"]
 

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
-from tfsynth.files import bridge, collection, ordering
-from tfsynth.files.reading import first_block
+from tfsynth.files.reader import collection, dataset, shuffle
+from tfsynth.files.reader.reader import first_block
 
 
 def test_with_a_manifest_read_has_a_length_and_shards_by_batch():
@@ -25,7 +25,7 @@ def test_with_a_manifest_read_has_a_length_and_shards_by_batch():
 
 
 def test_many_iterators_at_once_each_get_all_records(monkeypatch):
-    monkeypatch.setattr(bridge, "_MOST_CURSORS", 1)
+    monkeypatch.setattr(dataset, "_MOST_CURSORS", 1)
     tfsynth.write(numbered(8), "a.rec", shards=4)
     dataset = tfsynth.read("a.rec", batch_size=2)
     found = [rows(batches)["id"] for batches in zip(*zip(dataset, dataset, dataset))]
@@ -39,7 +39,7 @@ def test_python_exits_while_a_dataset_reads_ahead():
 
 
 def test_a_shuffle_is_new_each_pass_and_the_same_each_run(monkeypatch):
-    monkeypatch.setattr(ordering, "_SHUFFLE_BYTES", 1000)
+    monkeypatch.setattr(shuffle, "_SHUFFLE_BYTES", 1000)
     tfsynth.write(numbered(500), "a.rec", shards=12)
     first, again, other = (tfsynth.read("a.rec", shuffle=True, seed=seed) for seed in (1, 1, 2))
     passes = [rows(first)["id"], rows(first)["id"], rows(other)["id"]]

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, contents, ids_in, numbered, rows
-from tfsynth.files import feeds
-from tfsynth.files.reading import first_block
+from tfsynth.adapters import feeds
+from tfsynth.files.reader.reader import first_block
 
 Dataset = tf.data.Dataset
 

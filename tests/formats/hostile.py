@@ -30,7 +30,7 @@ def seeds():
 def read_somehow(data, path):
     """Anything but an error that explains itself is a bug."""
     from tfsynth import CorruptRecordError
-    from tfsynth.files.collection import Collection
+    from tfsynth.files.reader.collection import Collection
 
     Path(path).write_bytes(data)
     for on_error in ("raise", "skip"):
@@ -49,8 +49,8 @@ if __name__ == "__main__":
     import atheris
 
     with atheris.instrument_imports(include=["tfsynth"]):
-        import tfsynth.files.sinks  # noqa: F401
-        from tfsynth.files import collection  # noqa: F401
+        import tfsynth.files.writer.sinks  # noqa: F401
+        from tfsynth.files.reader import collection  # noqa: F401
     with tempfile.TemporaryDirectory() as corpus, tempfile.NamedTemporaryFile() as file:
         for number, seed in enumerate(seeds()):
             # Long runs of zeros, which pad MindRecord's pages, would use up the mutations.

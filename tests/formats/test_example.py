@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 import tfsynth
 from tests.files.records import rows
-from tfsynth.files.reading import first_block
+from tfsynth.files.reader.reader import first_block
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.payloads.example import Example
 from tfsynth.schema.types import TEXT, TYPES, numpy_type

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tfsynth
 from tests.files.records import ids_in, numbered
-from tfsynth.files.reading import first_block
+from tfsynth.files.reader.reader import first_block
 from tfsynth.schema.types import TEXT, TYPES, numpy_type
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfsynth
-from tfsynth.files.reading import first_block
+from tfsynth.files.reader.reader import first_block
 
 MAGIC = bytes.fromhex("0a23d7ce")
 PAYLOADS = st.lists(st.lists(st.just(MAGIC) | st.binary(max_size=5)).map(b"".join), min_size=1)

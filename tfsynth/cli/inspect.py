@@ -27,9 +27,9 @@ def command(
     paths: tuple[str, ...], head: int, schema: bool, dialect: str | None, as_json: bool
 ) -> None:
     """Show the counts, fields and value ranges of record files."""
-    from tfsynth.files.collection import Collection
     from tfsynth.files.fileset import summary
-    from tfsynth.files.inspection import inspected
+    from tfsynth.files.reader.collection import Collection
+    from tfsynth.files.reader.validation import inspected
 
     path = reader_options.one_or_list(paths)
     if schema:

@@ -13,7 +13,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 def one_or_list(paths: tuple[str, ...]) -> str | list[str]:
     """A shell turns a glob into several paths, among which indexes and manifests are not meant."""
-    from tfsynth.files.finding import is_beside_data
+    from tfsynth.files.reader.discovery import is_beside_data
 
     return paths[0] if len(paths) == 1 else [path for path in paths if not is_beside_data(path)]
 

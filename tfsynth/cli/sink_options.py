@@ -78,7 +78,7 @@ PARALLEL_OPTIONS = [
 
 def take(values: dict[str, Any], path: str) -> dict[str, Any]:
     """Move the sink's options out of ``values``, and refuse those of another format."""
-    from tfsynth.files.sinks import SINKS, format_for
+    from tfsynth.files.writer.sinks import SINKS, format_for
 
     names = [option.name or "" for option in OPTIONS + PARALLEL_OPTIONS]
     given = {name: value for name in names if (value := values.pop(name, None)) is not None}

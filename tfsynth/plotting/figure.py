@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
+from tfsynth.adapters.stream import Stream
 from tfsynth.arguments import positive
 from tfsynth.channels import ErrorRates
 from tfsynth.extras import require
@@ -15,7 +16,6 @@ from tfsynth.files import FileSet, preview
 from tfsynth.plotting.records import record_panels
 from tfsynth.plotting.results import error_rate_panels, softmax_panels
 from tfsynth.softmax import SoftmaxResult
-from tfsynth.softmax.stream import Stream
 from tfsynth.sources import Source
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfsynth.adapters.stream import Stream
 from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.display import progress_bar
 from tfsynth.schema.structure import arrange
@@ -16,7 +17,6 @@ from tfsynth.softmax.objective import cross_entropy
 from tfsynth.softmax.records import Chunk, Joiner, check_labels
 from tfsynth.softmax.result import SoftmaxResult
 from tfsynth.softmax.solvers import AveragedLBFGS, GradientDescent
-from tfsynth.softmax.stream import Stream
 
 _MOST_CLASSES = 32_768  # the confusion table then takes 8 GiB
 _HISTORY_POINTS = 1000

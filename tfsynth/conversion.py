@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfsynth.files.collection import Collection
-from tfsynth.files.feeds import StreamFeed
+from tfsynth.adapters.feeds import StreamFeed
+from tfsynth.adapters.intake import RAW_LAYOUT
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.intake import RAW_LAYOUT
-from tfsynth.files.sinks import format_for, write
+from tfsynth.files.reader.collection import Collection
+from tfsynth.files.writer.sinks import format_for, write
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads import images

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsynth.files.collection import Collection
+from tfsynth.files.reader.collection import Collection
 from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks
 
 _SHUFFLE_BYTES = 64 << 20

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import arguments
-from tfsynth.files.collection import Collection
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.ordering import Passes
+from tfsynth.files.reader.collection import Collection
+from tfsynth.files.reader.shuffle import Passes
 from tfsynth.formats.columns import block_length, cut_block, join_blocks
 from tfsynth.formats.fields import restore
 from tfsynth.formats.layout import Layout
@@ -58,7 +58,7 @@ def read(
         layout = _labelled(layout, label)
     import tensorflow as tf
 
-    from tfsynth.files.tensors import dataset_of
+    from tfsynth.files.reader.dataset import dataset_of
 
     dataset = dataset_of(
         layout, Passes(files, batch_size, shard, seed if shuffle else None), batch_size
@@ -119,7 +119,7 @@ def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[Co
 
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:
     """The files, and their first records as one batch. With no manifest, only those count."""
-    from tfsynth.files.tensors import as_batch
+    from tfsynth.files.reader.dataset import as_batch
 
     files, block = first_block(path, arguments.positive(records=records), dialect)
     assert files.layout

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 from tfsynth import arguments, storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files import shards
 from tfsynth.files.fileset import FileSet, file_set
-from tfsynth.files.finding import Finder
-from tfsynth.files.shards import Shard
-from tfsynth.files.survey import Survey
+from tfsynth.files.reader import scan
+from tfsynth.files.reader.discovery import Finder
+from tfsynth.files.reader.infer import Survey
+from tfsynth.files.reader.scan import Shard
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, refuse
@@ -98,7 +98,7 @@ class Collection:
         with contextlib.closing(self.runs(quiet=True)) as found:
             for format, _, _ in found:
                 return format
-        with shards.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
+        with scan.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
             return (
                 format
                 if self.layout or not isinstance(format, Framed)
@@ -110,7 +110,7 @@ class Collection:
         local = storage.is_local(self.paths[0])
         for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
             if shard.listing and storage.size(shard.path) != shard.listing.bytes:
-                for _ in shards.scan(shard, self.dialect, Damage(shard.path), thorough=True):
+                for _ in scan.scan(shard, self.dialect, Damage(shard.path), thorough=True):
                     pass
 
     def runs(
@@ -120,7 +120,7 @@ class Collection:
         for shard in map(self._placed, self.shards if chosen is None else chosen):
             damage = Damage(shard.path, self.skip)
             try:
-                for format, records in shards.scan(shard, self.dialect, damage, thorough):
+                for format, records in scan.scan(shard, self.dialect, damage, thorough):
                     if isinstance(format, Framed) and not self._listed:
                         listed = shard.format is not None
                         self._payload = self._payload or format.guess_payload(records, listed)
@@ -135,7 +135,7 @@ class Collection:
         self, runs: Iterable[tuple[Format, Records, Damage]], decode: Callable[[Format, Records], T]
     ) -> Iterator[tuple[Records, T]]:
         for format, records, damage in runs:
-            yield from shards.decoded(records, functools.partial(decode, format), damage)
+            yield from scan.decoded(records, functools.partial(decode, format), damage)
 
     def survey(
         self, whole: bool = False, records: int | None = None, thorough: bool = False

@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from tfsynth import arguments, storage
+from tfsynth.adapters.feeds import Feed
 from tfsynth.display import progress_bar
-from tfsynth.files import spark
-from tfsynth.files.commit import Transaction
-from tfsynth.files.feeds import Feed
+from tfsynth.files.filenames import Marker, Target
 from tfsynth.files.fileset import FileSet, file_set
-from tfsynth.files.job import Encoder, Job
 from tfsynth.files.manifest import Listing, Manifest
-from tfsynth.files.target import Marker, Target
+from tfsynth.files.writer import spark
+from tfsynth.files.writer.commit import Transaction
+from tfsynth.files.writer.shard import Encoder, Job
 from tfsynth.formats.base import Destination, Format, Glance
 from tfsynth.formats.layout import Layout
 from tfsynth.storage.locks import Lock

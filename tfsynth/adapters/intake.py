@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.files import arrays
-from tfsynth.files.feeds import BLOCK_BYTES, Feed, IndexedFeed, StreamFeed, block_records
+from tfsynth.adapters import arrays
+from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, IndexedFeed, StreamFeed, block_records
 from tfsynth.formats.columns import (
     Block,
     Column,
@@ -39,7 +39,7 @@ def feed_of(data: Any, batched: bool) -> Feed:
     # Data of these kinds cannot exist before their modules are imported.
     tf, keras = sys.modules.get("tensorflow"), sys.modules.get("keras")
     if tf and isinstance(data, tf.data.Dataset):
-        from tfsynth.files.datasets import dataset_feed
+        from tfsynth.adapters.datasets import dataset_feed
 
         return dataset_feed(data, batched)
     if keras and isinstance(data, keras.utils.Sequence):

@@ -12,7 +12,7 @@ from fastcrc.crc32 import iscsi as crc32c
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import Listing
-from tfsynth.files.output import measure
+from tfsynth.files.writer.output import measure
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords

@@ -4,8 +4,8 @@ import uuid
 from typing import Any
 
 from tfsynth import storage
-from tfsynth.files.staging import GATE, Staging
-from tfsynth.files.target import Target
+from tfsynth.files.filenames import Target
+from tfsynth.files.writer.staging import GATE, Staging
 from tfsynth.storage.locks import Lock
 
 

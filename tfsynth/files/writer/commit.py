@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
+from tfsynth.files.filenames import Marker, Target
 from tfsynth.files.manifest import Listing, Manifest
-from tfsynth.files.staging import ALIVE, GATE, Staging
-from tfsynth.files.target import Marker, Target
+from tfsynth.files.writer.staging import ALIVE, GATE, Staging
 from tfsynth.formats.base import Format
 from tfsynth.storage.locks import Lock
 

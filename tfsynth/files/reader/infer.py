@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.files.intake import RAW_LAYOUT
+from tfsynth.adapters.intake import RAW_LAYOUT
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import refuse

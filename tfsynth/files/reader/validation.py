@@ -10,11 +10,11 @@ import numpy as np
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.collection import Collection
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.finding import MissingShardError
-from tfsynth.files.output import measure
-from tfsynth.files.shards import Shard, opened
+from tfsynth.files.reader.collection import Collection
+from tfsynth.files.reader.discovery import MissingShardError
+from tfsynth.files.reader.scan import Shard, opened
+from tfsynth.files.writer.output import measure
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import refuse

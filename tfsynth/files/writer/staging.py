@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Iterator
 
 from tfsynth import storage
+from tfsynth.files.filenames import Target
 from tfsynth.files.manifest import Listing
-from tfsynth.files.target import Target
 
 GATE, ALIVE = "gate.lock", "alive.lock"
 

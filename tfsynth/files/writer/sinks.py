@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 from tfsynth import arguments, storage
-from tfsynth.files.feeds import Feed
+from tfsynth.adapters.feeds import Feed
+from tfsynth.adapters.intake import RAW_LAYOUT, feed_of, is_source
+from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.intake import RAW_LAYOUT, feed_of, is_source
-from tfsynth.files.job import Encoder
-from tfsynth.files.naming import Encoding, Names, named
-from tfsynth.files.target import Target
-from tfsynth.files.writing import Plan, Settings, write_files, write_stream
+from tfsynth.files.writer.naming import Encoding, Names, named
+from tfsynth.files.writer.plan import Plan, Settings, write_files, write_stream
+from tfsynth.files.writer.shard import Encoder
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format
 from tfsynth.formats.fields import Fields

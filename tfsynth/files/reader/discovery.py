@@ -12,9 +12,9 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
+from tfsynth.files.filenames import Marker, Target, mindrecord_siblings, target_names
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.manifest import Listing, Manifest
-from tfsynth.files.target import Marker, Target, mindrecord_siblings, target_names
 from tfsynth.formats import registry
 from tfsynth.formats.base import numbered
 

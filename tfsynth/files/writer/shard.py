@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tfsynth import storage
-from tfsynth.files.commit import taken_over
-from tfsynth.files.feeds import Feed
+from tfsynth.adapters.feeds import Feed
+from tfsynth.files.filenames import Target
 from tfsynth.files.manifest import Listing
-from tfsynth.files.output import Output, measure_file
-from tfsynth.files.staging import Staging
-from tfsynth.files.target import Target
+from tfsynth.files.writer.commit import taken_over
+from tfsynth.files.writer.output import Output, measure_file
+from tfsynth.files.writer.staging import Staging
 from tfsynth.formats.base import Destination, Format
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.fields import Fields

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfsynth import storage
-from tfsynth.files.intake import feed_of
-from tfsynth.files.job import Job
+from tfsynth.adapters.intake import feed_of
+from tfsynth.files.filenames import Target
 from tfsynth.files.manifest import Listing
-from tfsynth.files.target import Target
+from tfsynth.files.writer.shard import Job
 
 _PRIVATE_SCHEMES = ("memory://", "ram://")
 

@@ -1,0 +1,1 @@
+"""Turns whatever ``model.fit`` takes into batches."""

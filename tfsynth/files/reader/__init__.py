@@ -1,0 +1,1 @@
+"""Finds, reads and checks sets of record files."""

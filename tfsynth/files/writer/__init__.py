@@ -1,0 +1,1 @@
+"""Writes sets of record files."""
