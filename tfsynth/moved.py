@@ -14,6 +14,16 @@ MOVED = {
     "sources.messages": "sources.tasks.onehot",
     "sources.pictures": "sources.tasks.images",
     "sources.schemas": "sources.fields.source",
+    "tables.csv": "tables.backends.csv",
+    "tables.csv.cells": "tables.backends.csv.cells",
+    "tables.csv.grid": "tables.backends.csv.grid",
+    "tables.csv.table": "tables.backends.csv.table",
+    "tables.database": "tables.backends.database",
+    "tables.frames": "tables.backends.frames",
+    "tables.parquet": "tables.backends.parquet",
+    "tables.postgres": "tables.backends.postgres",
+    "tables.spark": "tables.backends.spark",
+    "tables.sql": "tables.backends.sql",
 }
 
 

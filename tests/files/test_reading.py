@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
-from tfsynth.files.reader import collection, dataset, shuffle
+from tfsynth.files.reader import collection, shuffle
 from tfsynth.files.reader.reader import first_block
 
 
@@ -25,7 +25,7 @@ def test_with_a_manifest_read_has_a_length_and_shards_by_batch():
 
 
 def test_many_iterators_at_once_each_get_all_records(monkeypatch):
-    monkeypatch.setattr(dataset, "_MOST_CURSORS", 1)
+    monkeypatch.setattr("tfsynth.files.reader.dataset._MOST_CURSORS", 1)
     tfsynth.write(numbered(8), "a.rec", shards=4)
     dataset = tfsynth.read("a.rec", batch_size=2)
     found = [rows(batches)["id"] for batches in zip(*zip(dataset, dataset, dataset))]

@@ -13,8 +13,8 @@ from tests.examples import run_examples
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import SQL, Sample
 from tfsynth.tables import preview_table
+from tfsynth.tables.backends.postgres import PostgresTable
 from tfsynth.tables.kinds import open_table
-from tfsynth.tables.postgres import PostgresTable
 
 ROWS = 3000
 FRAME = numbered(ROWS)

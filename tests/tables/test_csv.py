@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tfsynth import CSV
 from tfsynth.tables import preview_table
-from tfsynth.tables.csv import text
+from tfsynth.tables.backends.csv import text
 from tfsynth.tables.kinds import open_table
 
 CLEAN = (

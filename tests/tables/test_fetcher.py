@@ -12,7 +12,7 @@ import tensorflow as tf
 from tests.tables.streams import joined, numbered
 from tfsynth import Sample
 from tfsynth.sources import sequence
-from tfsynth.tables.frames import FrameTable
+from tfsynth.tables.backends.frames import FrameTable
 from tfsynth.testing import assert_same_records
 
 FRAME = numbered(100_000)

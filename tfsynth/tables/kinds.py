@@ -13,7 +13,7 @@ from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, t
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tfsynth.tables.table import Table
+    from tfsynth.tables.backends.base import Table
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow")
 _PREVIEW_BYTES = 64 << 20
@@ -65,21 +65,21 @@ def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table
     """
     require("pyarrow", "tables", "Reading a table")
     if isinstance(thing, Spark) or is_frame_of("pyspark", thing):
-        from tfsynth.tables.spark import SparkTable
+        from tfsynth.tables.backends.spark import SparkTable
 
         return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit)
     if isinstance(thing, SQL):
         require("sqlalchemy", "sql", "Reading from a database")
-        from tfsynth.tables.database import Database
-        from tfsynth.tables.postgres import PostgresTable
-        from tfsynth.tables.sql import SqlTable
+        from tfsynth.tables.backends.database import Database
+        from tfsynth.tables.backends.postgres import PostgresTable
+        from tfsynth.tables.backends.sql import SqlTable
 
         database = Database(thing.url)
         return (PostgresTable if database.kind == "postgresql" else SqlTable)(database, thing)
     if isinstance(thing, CSV | str | os.PathLike):
         return _open_files(thing, keep, limit)
     if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):
-        from tfsynth.tables.frames import FrameTable
+        from tfsynth.tables.backends.frames import FrameTable
 
         return FrameTable(thing)
     raise TypeError(
@@ -90,8 +90,8 @@ def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table
 
 
 def _open_files(thing: Any, keep: int, limit: int | None) -> "Table":
-    from tfsynth.tables.csv.table import CsvTable
-    from tfsynth.tables.parquet import ParquetTable
+    from tfsynth.tables.backends.csv.table import CsvTable
+    from tfsynth.tables.backends.parquet import ParquetTable
 
     path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
     name = without_password(path)

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from tfsynth import storage
 from tfsynth.formats.buffers import aligned
+from tfsynth.tables.backends.base import Table, within
 from tfsynth.tables.changes import changed
-from tfsynth.tables.columns import Features
-from tfsynth.tables.table import Table, within
+from tfsynth.tables.encoding import Features
 from tfsynth.tables.transformed import Transformed
 
 _ATTEMPTS = 5  # over about nine seconds, in which a server can restart

@@ -62,7 +62,7 @@ class Sample(Source):
         **options: Unpack[Options],
     ) -> None:
         require("pyarrow", "tables", "Sampling a table")
-        from tfsynth.tables.columns import Features
+        from tfsynth.tables.encoding import Features
         from tfsynth.tables.loading import Loader
         from tfsynth.tables.transformed import Transformed
 

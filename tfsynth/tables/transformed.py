@@ -8,7 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tfsynth.extras import require
-from tfsynth.tables.table import Table
+from tfsynth.tables.backends.base import Table
 
 
 class Transformed:

@@ -1,4 +1,8 @@
-"""Blocks as tensors, and passes over blocks as a Dataset of batches."""
+"""Blocks as tensors, and passes over blocks as a Dataset of batches.
+
+``Dataset.from_generator`` cannot serve: it changes the allocator's settings for the whole process,
+which makes every large array slower, and a read-ahead behind it can hang Python's exit.
+"""
 
 import atexit
 import itertools

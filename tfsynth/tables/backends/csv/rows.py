@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tfsynth.tables.csv import text
-from tfsynth.tables.csv.grid import Grid
+from tfsynth.tables.backends.csv import text
+from tfsynth.tables.backends.csv.grid import Grid
 
 
 class BadRecord(Exception):

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfsynth.arguments import suggestion
+from tfsynth.tables.backends.base import Table, within
+from tfsynth.tables.backends.csv import cells, rows, text
+from tfsynth.tables.backends.csv.grid import find_grid
 from tfsynth.tables.changes import changed
-from tfsynth.tables.csv import cells, rows, text
-from tfsynth.tables.csv.grid import find_grid
 from tfsynth.tables.descriptions import CSV
 from tfsynth.tables.paths import File
-from tfsynth.tables.table import Table, within
 from tfsynth.threads import usable_cores
 
 _Result = TypeVar("_Result")

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfsynth import arguments
+from tfsynth.tables.backends.base import Table
 from tfsynth.tables.changes import changed
-from tfsynth.tables.table import Table
 
 _MOST_CLASSES = 1 << 20
 _POSITION = re.compile(r"-?[0-9]+")

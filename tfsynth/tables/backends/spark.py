@@ -8,10 +8,10 @@ import weakref
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
+from tfsynth.tables.backends.base import require_distinct_names
+from tfsynth.tables.backends.parquet import ParquetTable
 from tfsynth.tables.descriptions import Spark
-from tfsynth.tables.parquet import ParquetTable
 from tfsynth.tables.paths import find_files
-from tfsynth.tables.table import require_distinct_names
 
 _NAME = "The Spark DataFrame"
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from tfsynth.tables.sql import SqlTable, column_named
-from tfsynth.tables.table import rows_per_part
+from tfsynth.tables.backends.base import rows_per_part
+from tfsynth.tables.backends.sql import SqlTable, column_named
 
 # By the server's number for a type: what to cast it to, and the function and layout of its bytes.
 _INTEGER, _DOUBLE = (sa.BigInteger, "int8send", ">i8"), (sa.Double, "float8send", ">f8")

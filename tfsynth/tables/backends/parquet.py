@@ -12,9 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfsynth import storage
-from tfsynth.tables.frames import pandas_index
-from tfsynth.tables.paths import File
-from tfsynth.tables.table import (
+from tfsynth.tables.backends.base import (
     Table,
     pick,
     require_distinct_names,
@@ -22,6 +20,8 @@ from tfsynth.tables.table import (
     within,
     without_views,
 )
+from tfsynth.tables.backends.frames import pandas_index
+from tfsynth.tables.paths import File
 
 
 class ParquetTable(Table):

@@ -14,11 +14,11 @@ import sqlalchemy as sa
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
+from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part
+from tfsynth.tables.backends.database import Database
+from tfsynth.tables.backends.frames import odd_cell
 from tfsynth.tables.changes import changed
-from tfsynth.tables.database import Database
 from tfsynth.tables.descriptions import SQL
-from tfsynth.tables.frames import odd_cell
-from tfsynth.tables.table import Table, require_distinct_names, rows_per_part
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
 _ROWS_FOR_TYPES = 1000

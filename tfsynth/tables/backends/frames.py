@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part, without_views
 from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import is_frame_of
-from tfsynth.tables.table import Table, require_distinct_names, rows_per_part, without_views
 
 _NAME = "The table"
 

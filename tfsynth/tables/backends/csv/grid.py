@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tfsynth.tables.csv import text
-from tfsynth.tables.csv.cells import MISSING_WORDS, looks_like_a_value
+from tfsynth.tables.backends.base import require_distinct_names
+from tfsynth.tables.backends.csv import text
+from tfsynth.tables.backends.csv.cells import MISSING_WORDS, looks_like_a_value
 from tfsynth.tables.descriptions import CSV
 from tfsynth.tables.paths import File
-from tfsynth.tables.table import require_distinct_names
 
 _DELIMITERS = "\t;|,"  # a tie goes to the first, since commas also occur within numbers
 _ROWS_STUDIED, _BYTES_STUDIED = 100, 1 << 21

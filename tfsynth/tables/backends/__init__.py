@@ -1,0 +1,1 @@
+"""Row access for each kind of table."""
