@@ -10,9 +10,8 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import plain_name
+from tfsynth.formats import registry
 from tfsynth.formats.base import numbered
-from tfsynth.formats.mindrecord import MindRecord
-from tfsynth.formats.mindrecord.header import Header
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,9 @@ class Target:
         found, siblings = [], set()
         for name in names:
             if name.startswith(self.name) and re.fullmatch(r"\d{1,3}", name[len(self.name) :]):
-                # Only its header tells MindRecord's shard `a1` from a target of that name.
-                listed = [] if name in siblings else mindrecord_siblings(self.beside(name))
-                if 1 < len(listed) <= 1000 and listed == MindRecord().shard_names(
-                    self.name, len(listed)
-                ):
+                # Only its header tells the shard `a1` of `a` from a target of that name.
+                listed = [] if name in siblings else header_siblings(self.beside(name))
+                if len(listed) > 1 and listed[0] == self.name + "0" * len(str(len(listed) - 1)):
                     siblings.update(listed)
             parts = numbered(name)
             if (
@@ -77,12 +74,13 @@ def target_names(shard: str) -> list[str]:
     return [*shorter, shard]
 
 
-def mindrecord_siblings(path: str) -> list[str]:
-    """The names of all shards in a MindRecord file's set; none for any other file."""
+def header_siblings(path: str) -> list[str]:
+    """The names of all shards in this file's set, if its header lists them."""
     try:
         with storage.open_read(path) as file:
-            if MindRecord.recognises(file.read(16)):
-                return list(Header.read(file, path).shard_names)
+            kind, compression = registry.by_content(file.read(16))
+            if kind and not compression:
+                return list(kind().opened(file, path).sibling_names)
     except (CorruptRecordError, IsADirectoryError, FileNotFoundError):
         pass
     return []

@@ -18,17 +18,17 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Listing:
+class ShardInfo:
     """What is known of one finished file."""
 
     name: str
     bytes: int
     crc32c: int
     records: int = 0
-    index: "Listing | None" = None
+    index: "ShardInfo | None" = None
 
     @property
-    def files(self) -> list["Listing"]:
+    def files(self) -> list["ShardInfo"]:
         return [self.index, self] if self.index else [self]
 
     def to_json(self) -> dict[str, Any]:
@@ -38,7 +38,7 @@ class Listing:
         return {key: value for key, value in content.items() if value is not None}
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Listing":
+    def from_json(cls, content: Mapping[str, Any]) -> "ShardInfo":
         index = cls.from_json(content["index"]) if "index" in content else None
         name = plain_name(content["name"])
         return cls(
@@ -61,7 +61,7 @@ def plain_name(name: Any) -> str:
 class Manifest:
     format: Format
     layout: Layout | None  # None for payloads that were written as they came
-    shards: list[Listing]
+    shards: list[ShardInfo]
     recipe: dict[str, Any] | None = None
     fingerprint: str | None = None
 
@@ -99,7 +99,7 @@ class Manifest:
     def _parse(cls, content: dict[str, Any]) -> "Manifest":
         if content.pop("crc32c") != _checksum(content):
             raise ValueError("it has changed since it was written")
-        shards = [Listing.from_json(shard) for shard in content["shards"]]
+        shards = [ShardInfo.from_json(shard) for shard in content["shards"]]
         format = FORMATS[content["format"]](**content["options"])
         layout = None if content["fields"] is None else Layout.from_json(content)
         return cls(format, layout, shards, content["recipe"], content["fingerprint"])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -53,11 +53,15 @@ class Destination:
 
 @dataclass(frozen=True)
 class Format:
-    """A file format with its options, which are the dataclass's fields."""
+    """A file format with its options, which are the dataclass's fields.
+
+    A subclass defines the methods that raise ``NotImplementedError``. The others are optional.
+    """
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
     streams: ClassVar[bool]  # whether it is written front to back, knowing nothing of what follows
+    payloads: ClassVar[tuple[str, ...]] = ()  # if a record is one byte string, the kinds it can be
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -75,11 +79,12 @@ class Format:
 
     def index_name(self, shard: str) -> str:
         """The name that a shard's index has, if it has one."""
-        raise NotImplementedError
+        return f"{shard}.idx"
 
     @property
     def indexed(self) -> bool:
-        raise NotImplementedError
+        """Whether ``write`` also makes an index file."""
+        return False
 
     def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
         """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
@@ -97,6 +102,32 @@ class Format:
 
     def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
         raise NotImplementedError
+
+    def opened(self, stream: Any, path: str) -> "Format":
+        """This format, with what the file's header says. The methods below are called on it."""
+        return self
+
+    @property
+    def sibling_names(self) -> Sequence[str]:
+        """The names of all shards in the set, if the header lists them."""
+        return ()
+
+    @property
+    def declared_types(self) -> Mapping[str, tuple[str, Sequence[int]]]:
+        """The type and shape of each key, if the header gives them."""
+        return {}
+
+    def check_index(self, path: str, download: Callable[[str], str]) -> None:
+        """Raise if the index does not fit the file. ``download`` gives a file's local path."""
+
+    def guess_payload(self, records: Records, listed: bool) -> str:
+        """Which of ``payloads`` these records hold. ``listed`` is whether a manifest names one."""
+        return "raw"
+
+    def with_payload(self, payload: str) -> "Format":
+        """This format with that kind of payload, if it can hold it."""
+        changes: dict[str, Any] = {"payload": payload} if payload in self.payloads else {}
+        return dataclasses.replace(self, **changes)
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
         """The intact records of a file, a few megabytes at a time."""

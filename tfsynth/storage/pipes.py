@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +23,16 @@ def is_stream(path: Any) -> bool:
     except (OSError, ValueError):
         return False
     return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
+
+
+@contextlib.contextmanager
+def local_file(file: Any) -> Iterator[str]:
+    """The path of a temporary file that holds the rest of this stream."""
+    # Windows cannot open a NamedTemporaryFile a second time.
+    with tempfile.TemporaryDirectory(prefix="tfsynth-", ignore_cleanup_errors=True) as folder:
+        with open(path := os.path.join(folder, "stream"), "wb") as copy:
+            shutil.copyfileobj(file, copy)
+        yield path
 
 
 class Pipe:

@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-import shutil
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
@@ -22,11 +20,10 @@ from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, refuse
 from tfsynth.formats.fields import Lists, restore
-from tfsynth.formats.framed import Framed
 from tfsynth.formats.layout import Layout, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.schema import Schema
-from tfsynth.storage.pipes import is_stream
+from tfsynth.storage.pipes import is_stream, local_file
 
 T = TypeVar("T")
 
@@ -55,7 +52,7 @@ class Collection:
             return
         finder = Finder()
         self.paths = finder.paths(path)
-        found = list(map(finder.listing, self.paths))
+        found = list(map(finder.shard_info, self.paths))
         self.shards = [
             Shard(path, *((each[0].format, each[1]) if each else ()))
             for path, each in zip(self.paths, found)
@@ -80,11 +77,9 @@ class Collection:
             weakref.finalize(self, file.close)
         if once:
             return Shard(name, pipe=file)
-        copy = tempfile.NamedTemporaryFile(prefix="tfsynth-stream-")  # noqa: SIM115
-        weakref.finalize(self, copy.close)
-        shutil.copyfileobj(file, copy)
-        copy.flush()
-        return Shard(copy.name)
+        cleanup = contextlib.ExitStack()
+        weakref.finalize(self, cleanup.close)
+        return Shard(cleanup.enter_context(local_file(file)))
 
     def _placed(self, shard: Shard) -> Shard:
         """A Dataset may be iterated after the working directory has changed."""
@@ -99,17 +94,13 @@ class Collection:
             for format, _, _ in found:
                 return format
         with scan.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
-            return (
-                format
-                if self.layout or not isinstance(format, Framed)
-                else dataclasses.replace(format, payload="raw")
-            )
+            return format if self.layout else format.with_payload("raw")
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
         local = storage.is_local(self.paths[0])
         for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
-            if shard.listing and storage.size(shard.path) != shard.listing.bytes:
+            if shard.info and storage.size(shard.path) != shard.info.bytes:
                 for _ in scan.scan(shard, self.dialect, Damage(shard.path), thorough=True):
                     pass
 
@@ -121,11 +112,10 @@ class Collection:
             damage = Damage(shard.path, self.skip)
             try:
                 for format, records in scan.scan(shard, self.dialect, damage, thorough):
-                    if isinstance(format, Framed) and not self._listed:
+                    if format.payloads and not self._listed:
                         listed = shard.format is not None
                         self._payload = self._payload or format.guess_payload(records, listed)
-                        if self._payload in format.payloads:
-                            format = dataclasses.replace(format, payload=self._payload)
+                        format = format.with_payload(self._payload)
                     yield format, records, damage
             finally:
                 if not quiet:
@@ -209,8 +199,7 @@ class Collection:
     def described(self, records: int) -> FileSet:
         assert self.layout
         size = sum(
-            s.listing.bytes if s.listing else storage.size(self._placed(s).path)
-            for s in self.shards
+            s.info.bytes if s.info else storage.size(self._placed(s).path) for s in self.shards
         )
         format = self.shards[0].format if self._listed else self.format
         assert format

@@ -12,9 +12,9 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.filenames import Marker, Target, mindrecord_siblings, target_names
+from tfsynth.files.filenames import Marker, Target, header_siblings, target_names
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.manifest import Listing, Manifest
+from tfsynth.files.manifest import Manifest, ShardInfo
 from tfsynth.formats import registry
 from tfsynth.formats.base import numbered
 
@@ -38,7 +38,7 @@ class Folder:
                 raise
             self.names = []
         self._known = set(self.names)
-        self._manifests: dict[str, tuple[Manifest | None, dict[str, Listing]]] = {}
+        self._manifests: dict[str, tuple[Manifest | None, dict[str, ShardInfo]]] = {}
         self._markers: dict[str, Marker | None] = {}
 
     def has(self, name: str) -> bool:
@@ -47,7 +47,7 @@ class Folder:
     def join(self, name: str) -> str:
         return storage.join(self.path, name)
 
-    def manifest(self, name: str) -> tuple[Manifest | None, dict[str, Listing]]:
+    def manifest(self, name: str) -> tuple[Manifest | None, dict[str, ShardInfo]]:
         """The manifest of the target of that name, and its shards by name."""
         if name not in self._manifests:
             file = Target(self.path, name).manifest_name
@@ -77,7 +77,7 @@ class Folder:
                     self.join(name),
                 )
 
-    def listing(self, name: str) -> tuple[Manifest, Listing] | None:
+    def shard_info(self, name: str) -> tuple[Manifest, ShardInfo] | None:
         """The manifest that lists this file, and its entry."""
         self.refuse_mixed(name)
         for target in target_names(name):
@@ -88,7 +88,7 @@ class Folder:
 
     def set_of(self, name: str) -> list[str]:
         """The names of all files in this file's set, as its manifest, name or header gives them."""
-        if found := self.listing(name):
+        if found := self.shard_info(name):
             return [shard.name for shard in found[0].shards]
         if (parts := numbered(name)) and parts[2] <= 1_000_000:
             stem, _, count, suffix = parts
@@ -96,7 +96,7 @@ class Folder:
             names = [f"{stem}-{n:0{width}}-of-{count:0{width}}{suffix}" for n in range(count + 1)]
             # Some writers count from 1.
             return names[1:] if self.has(names[-1]) else names[:-1]
-        siblings = mindrecord_siblings(self.join(name)) if name[-1].isdigit() else []
+        siblings = header_siblings(self.join(name)) if name[-1].isdigit() else []
         return siblings if name in siblings else [name]
 
     def require(self, names: Iterable[str], whole: str) -> list[str]:
@@ -120,12 +120,12 @@ class Finder:
             self._folders[path] = Folder(path)
         return self._folders[path]
 
-    def listing(self, path: str) -> tuple[Manifest, Listing] | None:
+    def shard_info(self, path: str) -> tuple[Manifest, ShardInfo] | None:
         if storage.is_local(path) and os.path.islink(path):
             folder, name = os.path.split(os.path.realpath(path))
             self.folder(folder).refuse_mixed(name)
         folder, name = storage.split(path)
-        return self.folder(folder).listing(name)
+        return self.folder(folder).shard_info(name)
 
     def paths(self, given: Any) -> list[str]:
         if isinstance(given, FileSet):
@@ -176,7 +176,7 @@ class Finder:
             )
         # A web server, or a file system that ignores case, has files that it does not list.
         if (folder.has(name) or storage.exists(str(target))) and not storage.is_folder(str(target)):
-            siblings = mindrecord_siblings(str(target)) if name[-1].isdigit() else []
+            siblings = header_siblings(str(target)) if name[-1].isdigit() else []
             return folder.require(siblings, "its set") if name in siblings else [str(target)]
         others = (each for each in folder.names if each != name)
         return self._whole_sets(folder, target.shards_among(others), "*")

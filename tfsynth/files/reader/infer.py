@@ -1,5 +1,6 @@
 """Infers the layout of records that have no manifest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,6 @@ from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.mindrecord.entries import is_text
 
 
@@ -29,7 +29,7 @@ class Survey:
     def __init__(self) -> None:
         self.records = 0
         self._seen: dict[str, _Seen] = {}
-        self._declared: dict[str, dict] = {}
+        self._declared: dict[str, tuple[str, Sequence[int]]] = {}
 
     def decode(self, format: Format, records: Records) -> dict[str, Lists]:
         """Decode records, and refuse those whose types contradict the earlier ones."""
@@ -44,8 +44,7 @@ class Survey:
             ):
                 problem = f"has another type in {key!r} than the {seen.kind} of other records."
                 refuse(None, stored.per_record(len(records)) > 0, problem)
-        if isinstance(format, MindRecord) and format.header:
-            self._declared |= format.header.entries.schema
+        self._declared |= format.declared_types
         return lists
 
     def add(self, lists: dict[str, Lists], records: int) -> None:
@@ -70,10 +69,10 @@ class Survey:
     def _field(self, key: str, seen: _Seen) -> StoredField:
         count = seen.count if seen.count and seen.records == self.records else -1
         if declared := self._declared.get(key):
-            shape = declared.get("shape", [])
+            type, shape = declared
             known = max(int(np.prod([size for size in shape if size >= 0])), 1)
             shape = [count // known if size < 0 < count else size for size in shape]
-            return StoredField(declared["type"], tuple(shape), declared["type"], key)
+            return StoredField(type, tuple(shape), type, key)
         type = kind = seen.kind or "bytes"
         if kind == "bytes" and seen.text and key not in ("payload", "data"):
             type = "string"

@@ -1,7 +1,6 @@
 """Reads the records of one file, and holds them against its manifest."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,15 +10,11 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.manifest import Listing
-from tfsynth.files.writer.output import measure
+from tfsynth.files.manifest import ShardInfo
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
-from tfsynth.formats.mindrecord import MindRecord
-from tfsynth.formats.mindrecord.header import Header
-from tfsynth.formats.recordio import RecordIO
-from tfsynth.formats.tfrecord import TFRecord
+from tfsynth.storage.checksums import measure
 
 T = TypeVar("T")
 
@@ -29,8 +24,8 @@ _STALE = "If it was replaced on purpose, remove the manifest."
 @dataclass(frozen=True)
 class Shard:
     path: str
-    format: Format | None = None  # with `listing`, from a manifest
-    listing: Listing | None = None
+    format: Format | None = None  # with `info`, from a manifest
+    info: ShardInfo | None = None
     pipe: Any = None  # an open stream, to be read in place of the path
 
 
@@ -86,52 +81,54 @@ class _Checked:
 
 @contextlib.contextmanager
 def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked]]:
-    """The file's format, ready to scan it, and its stream."""
+    """The file's format and its stream. Pass both to ``Format.opened`` before scanning."""
     with (
         contextlib.nullcontext(shard.pipe) if shard.pipe else storage.open_read(shard.path) as file
     ):
-        stream = _Checked(file, wanted=shard.listing is not None)
+        stream = _Checked(file, wanted=shard.info is not None)
         format = shard.format or _detected(shard.path, stream.peek(registry.HEAD_BYTES))
-        if isinstance(format, RecordIO) and dialect:
-            if shard.format and dialect != format.dialect:
+        if dialect and "dialect" in (options := format.options()):
+            if shard.format and dialect != options["dialect"]:
                 raise ValueError(
-                    f"{shard.path} was written with dialect={format.dialect!r}, says its manifest; "
-                    f"leave out dialect={dialect!r}."
+                    f"{shard.path} was written with dialect={options['dialect']!r}, says its "
+                    f"manifest; leave out dialect={dialect!r}."
                 )
-            format = dataclasses.replace(format, dialect=dialect)
+            format = type(format)(**options | {"dialect": dialect})
         yield format, stream
 
 
 def _detected(path: str, head: bytes) -> Format:
     kind, compression = registry.by_content(head)
-    if kind is MindRecord and compression:
-        raise ValueError(f"{path} is a MindRecord file inside {compression}; decompress it first.")
     # A file whose start is damaged, or that is empty, goes by its name.
     kind = kind or registry.by_name(storage.split(path)[1])
     if kind is None and head and not compression:
-        problem = "is not the start of a TFRecord, RecordIO or MindRecord file."
+        *others, last = (each.__name__ for each in registry.FORMATS.values())
+        problem = f"is not the start of a {', '.join(others)} or {last} file."
         raise CorruptRecordError(problem, path, 0, 0)
-    if kind is MindRecord:
-        return MindRecord()
-    return (kind or TFRecord)(compression=compression)  # type: ignore[call-arg]
+    kind = kind or next(iter(registry.FORMATS.values()))
+    if compression and "compression" not in kind().options():
+        raise ValueError(
+            f"{path} is a {kind.__name__} file inside {compression}; decompress it first."
+        )
+    options = {"compression": compression} if compression else {}
+    return kind(**options)
 
 
 def scan(
     shard: Shard, dialect: str | None, damage: Damage, thorough: bool = False
 ) -> Iterator[tuple[Format, Records]]:
     """The intact records. ``thorough`` checks a checksum even if that means a second download."""
-    listing, count, end = shard.listing, 0, 0
+    info, count, end = shard.info, 0, 0
     with opened(shard, dialect) as (format, stream):
-        if isinstance(format, MindRecord):
-            try:
-                format = dataclasses.replace(format, header=Header.read(stream, shard.path))
-            except CorruptRecordError as error:
-                return damage.report(error.problem, error.record, error.offset)
-        unchecked = listing if format.streams or thorough or storage.is_local(shard.path) else None
+        try:
+            format = format.opened(stream, shard.path)
+        except CorruptRecordError as error:
+            return damage.report(error.problem, error.record, error.offset)
+        unchecked = info if format.streams or thorough or storage.is_local(shard.path) else None
         for records in format.scan(stream, damage):
             count, end = int(records.numbers[-1]) + 1, int(records.offsets[-1])
-            if listing and count > listing.records and not damage.count:
-                extra = records[records.numbers >= listing.records]
+            if info and count > info.records and not damage.count:
+                extra = records[records.numbers >= info.records]
                 damage.report(
                     f"is not in the manifest. {_STALE}", extra.numbers[0], extra.offsets[0]
                 )
@@ -140,21 +137,21 @@ def scan(
                 _check_total(unchecked, stream, damage)
                 unchecked = None
             yield format, records
-        if listing and count < listing.records and not damage.count:
+        if info and count < info.records and not damage.count:
             compressed = getattr(format, "compression", None)
-            problem = f"is missing: the file ends, but its manifest lists {listing.records:,}."
+            problem = f"is missing: the file ends, but its manifest lists {info.records:,}."
             damage.report(f"{problem} {_STALE}", count, end if compressed else stream.total()[0])
         elif unchecked:
             _check_total(unchecked, stream, damage)
 
 
-def _check_total(listing: Listing, stream: _Checked, damage: Damage) -> None:
+def _check_total(info: ShardInfo, stream: _Checked, damage: Damage) -> None:
     size, crc = stream.total()
-    if (size, crc) != (listing.bytes, listing.crc32c) and not damage.count:
-        if size != listing.bytes:
-            problem = f"ends a file of {size:,} bytes, but its manifest lists {listing.bytes:,}."
+    if (size, crc) != (info.bytes, info.crc32c) and not damage.count:
+        if size != info.bytes:
+            problem = f"ends a file of {size:,} bytes, but its manifest lists {info.bytes:,}."
             return damage.report(
-                f"{problem} {_STALE}", max(listing.records - 1, 0), min(size, listing.bytes)
+                f"{problem} {_STALE}", max(info.records - 1, 0), min(size, info.bytes)
             )
         damage.report(
             "does not match the checksum in its manifest: something has changed in or after "

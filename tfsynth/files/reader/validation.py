@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import shutil
-import tempfile
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,13 @@ from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.collection import Collection
 from tfsynth.files.reader.discovery import MissingShardError
 from tfsynth.files.reader.scan import Shard, opened
-from tfsynth.files.writer.output import measure
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import refuse
-from tfsynth.formats.mindrecord import MindRecord, index
-from tfsynth.formats.mindrecord.header import Header
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import TEXT
+from tfsynth.storage.checksums import measure
+from tfsynth.storage.pipes import local_file
 
 
 def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
@@ -102,30 +99,19 @@ def _check_values(name: str, field: Field, column: Column) -> None:
 
 def _check_index(shard: Shard) -> None:
     folder = storage.split(shard.path)[0]
-    if shard.listing and (listed := shard.listing.index):
+    if shard.info and (listed := shard.info.index):
         with _index_file(storage.join(folder, listed.name)) as file:
             if measure(file) != (listed.bytes, listed.crc32c):
                 problem = "does not match the length and checksum in its manifest."
                 raise CorruptRecordError(problem, storage.join(folder, listed.name))
-    elif not shard.listing:
-        with opened(shard, None) as (format, stream):
-            if isinstance(format, MindRecord):
-                _check_database(shard.path, Header.read(stream, shard.path))
+    elif not shard.info:
+        with opened(shard, None) as (format, stream), contextlib.ExitStack() as stack:
 
+            def download(path: str) -> str:
+                with _index_file(path) as file:
+                    return path if storage.is_local(path) else stack.enter_context(local_file(file))
 
-def _check_database(path: str, header: Header) -> None:
-    own = header.shard_names[header.shard_number]
-    if own != storage.split(path)[1]:
-        raise CorruptRecordError(f"was renamed, and MindSpore opens it only as {own!r}.", path)
-    with contextlib.ExitStack() as stack:
-        local = shown = MindRecord().index_name(path)
-        file = stack.enter_context(_index_file(shown))
-        if not storage.is_local(path):
-            copy = stack.enter_context(tempfile.NamedTemporaryFile())
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            local = copy.name
-        index.check(local, shown, header)
+            format.opened(stream, shard.path).check_index(shard.path, download)
 
 
 def _index_file(path: str) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.filenames import Marker, Target
-from tfsynth.files.manifest import Listing, Manifest
+from tfsynth.files.manifest import Manifest, ShardInfo
 from tfsynth.files.writer.staging import ALIVE, GATE, Staging
 from tfsynth.formats.base import Format
 from tfsynth.storage.locks import Lock
@@ -140,7 +140,7 @@ class Transaction:
         self.staging.save(self.marker.to_bytes(), self.target.beside(self.target.marker_name))
         storage.sync_folder(self.target.folder)
 
-    def commit(self, shards: Sequence[Listing], manifest: Manifest | None) -> None:
+    def commit(self, shards: Sequence[ShardInfo], manifest: Manifest | None) -> None:
         target = self.target
         while True:
             with self._gate:
@@ -156,7 +156,7 @@ class Transaction:
                     raise taken_over(target)
             time.sleep(0.05)
 
-    def _replace(self, shards: Sequence[Listing], manifest: Manifest | None) -> None:
+    def _replace(self, shards: Sequence[ShardInfo], manifest: Manifest | None) -> None:
         target, manifest_path = self.target, self.target.beside(self.target.manifest_name)
         if self.marker.old:
             self.marker = dataclasses.replace(self.marker, replacing=True)

@@ -9,6 +9,8 @@ from typing import Any
 
 from fastcrc.crc32 import iscsi as crc32c
 
+from tfsynth.storage.checksums import measure
+
 _WRITES_AHEAD = 2
 _SYNC_BYTES = 4 << 20
 _DIRECT_BYTES = 2 << 20
@@ -96,13 +98,6 @@ class Output:
         self._disk.shutdown()
         with contextlib.suppress(OSError):
             self._file.close()
-
-
-def measure(stream: Any, size: int = 0, crc: int = 0) -> tuple[int, int]:
-    """The length and the CRC-32C of a stream, continued from those of what came before."""
-    while piece := stream.read(1 << 20):
-        size, crc = size + len(piece), crc32c(piece, crc)
-    return size, crc
 
 
 def measure_file(path: str) -> tuple[int, int]:

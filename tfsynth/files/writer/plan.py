@@ -20,7 +20,7 @@ from tfsynth.adapters.feeds import Feed
 from tfsynth.display import progress_bar
 from tfsynth.files.filenames import Marker, Target
 from tfsynth.files.fileset import FileSet, file_set
-from tfsynth.files.manifest import Listing, Manifest
+from tfsynth.files.manifest import Manifest, ShardInfo
 from tfsynth.files.writer import spark
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.files.writer.shard import Encoder, Job
@@ -90,7 +90,8 @@ def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
         settings.shards > 1 or bool(settings.shard_size)
     )
     if not plan.format.streams:
-        raise ValueError("MindRecord needs a file's name, since it is two files and no stream.")
+        name = type(plan.format).__name__
+        raise ValueError(f"{name} needs a file's name; it cannot go to a pipe or file object.")
     if given := given + ["index"] * plan.format.indexed:
         raise ValueError(f"{given[0]} needs a file's name; a pipe or file object is one stream.")
     counts: list[int] = [0]
@@ -210,7 +211,7 @@ def _bar(settings: Settings, total: int | None) -> Any:
     return progress_bar(settings.progress, total, "Writing", "records")
 
 
-def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> list[Listing]:
+def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> list[ShardInfo]:
     if settings.spark is not None:
         return spark.write_shards(settings.spark, job, feed.source, chosen)
     workers = min(settings.workers or min(usable_cores(), _USUAL_WORKERS), len(chosen))
@@ -224,7 +225,7 @@ def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> lis
             with counting:
                 bar.update(records)
 
-        def shard(number: int) -> Listing:
+        def shard(number: int) -> ShardInfo:
             with Lock(job.target.staged(f"{number}.lock")):
                 return job.write(feed, number, advance)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tfsynth import storage
 from tfsynth.adapters.feeds import Feed
 from tfsynth.files.filenames import Target
-from tfsynth.files.manifest import Listing
+from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import taken_over
 from tfsynth.files.writer.output import Output, measure_file
 from tfsynth.files.writer.staging import Staging
@@ -56,7 +56,7 @@ class Job:
         start, stop = (self.records * edge // len(self.names) for edge in (number, number + 1))
         return start, stop if number + 1 < len(self.names) else None
 
-    def write(self, feed: Feed, number: int, advance: Advance = int) -> Listing:
+    def write(self, feed: Feed, number: int, advance: Advance = int) -> ShardInfo:
         """Write a shard. Any attempt gives the same bytes."""
         staging, attempts = (
             Staging(self.target, self.id),
@@ -90,7 +90,9 @@ class Job:
         if not ours:
             raise taken_over(self.target)
 
-    def _encode(self, feed: Feed, number: int, data: str, index: str, advance: Advance) -> Listing:
+    def _encode(
+        self, feed: Feed, number: int, data: str, index: str, advance: Advance
+    ) -> ShardInfo:
         format, name, records = self.encoder.format, self.names[number], 0
 
         def count(more: int) -> None:
@@ -105,7 +107,7 @@ class Job:
                     output, index if format.indexed else None, self.names, number
                 )
                 self.encoder.write(feed.blocks(*self.span(number)), destination, count)
-                listing = Listing(name, *output.finish(), records)
+                listing = ShardInfo(name, *output.finish(), records)
         except OSError as error:
             advance(-records)
             if error.errno and error.filename in (None, data, index):
@@ -113,6 +115,6 @@ class Job:
             raise
         if format.indexed:
             return dataclasses.replace(
-                listing, index=Listing(format.index_name(name), *measure_file(index))
+                listing, index=ShardInfo(format.index_name(name), *measure_file(index))
             )
         return listing

@@ -8,7 +8,7 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.adapters.intake import feed_of
 from tfsynth.files.filenames import Target
-from tfsynth.files.manifest import Listing
+from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.shard import Job
 
 _PRIVATE_SCHEMES = ("memory://", "ram://")
@@ -24,12 +24,12 @@ def check(session: Any, target: Target) -> None:
         )
 
 
-def write_shards(session: Any, job: Job, source: Any, numbers: Sequence[int]) -> list[Listing]:
+def write_shards(session: Any, job: Job, source: Any, numbers: Sequence[int]) -> list[ShardInfo]:
     # Executors have working directories of their own.
     job = dataclasses.replace(job, target=Target.of(storage.absolute(str(job.target))))
     context = getattr(session, "sparkContext", session)
 
-    def task(number: int) -> Listing:
+    def task(number: int) -> ShardInfo:
         if not storage.exists(job.target.beside(job.target.marker_name)):
             raise FileNotFoundError(
                 f"This executor does not see the write to {job.target}. With spark=, the path must "

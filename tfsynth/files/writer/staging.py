@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tfsynth import storage
 from tfsynth.files.filenames import Target
-from tfsynth.files.manifest import Listing
+from tfsynth.files.manifest import ShardInfo
 
 GATE, ALIVE = "gate.lock", "alive.lock"
 
@@ -58,22 +58,22 @@ class Staging:
     def receipt_name(self, number: int) -> str:
         return f"{self.id}.{number}.json"
 
-    def save_receipt(self, number: int, listing: Listing) -> None:
+    def save_receipt(self, number: int, listing: ShardInfo) -> None:
         """Record that a shard is finished. Its files must have their names by now."""
         text = json.dumps(listing.to_json()).encode()
         # One that a power cut loses only means that the shard is written again.
         self.save(text, self.target.staged(self.receipt_name(number)), sync=False)
 
-    def receipt(self, number: int) -> Listing | None:
+    def receipt(self, number: int) -> ShardInfo | None:
         """The listing of a finished shard, if its files are still there."""
         try:
             text = storage.read_bytes(self.target.staged(self.receipt_name(number)))
-            listing = Listing.from_json(json.loads(text or "{}"))
+            listing = ShardInfo.from_json(json.loads(text or "{}"))
         except (ValueError, KeyError, TypeError):
             return None
         return listing if all(self.place_of(file) for file in listing.files) else None
 
-    def place_of(self, file: Listing) -> str | None:
+    def place_of(self, file: ShardInfo) -> str | None:
         """The path of a finished file, if it is there and has its length."""
         for path in (self.waiting(file.name), self.target.beside(file.name)):
             with contextlib.suppress(FileNotFoundError):

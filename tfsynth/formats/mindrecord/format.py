@@ -1,13 +1,15 @@
 """MindRecord's options, sizes and shard names."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tfsynth.arguments import integer, one_of
+from tfsynth.errors import CorruptRecordError
 from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.errors import Damage
@@ -107,6 +109,25 @@ class MindRecord(Format):
                     run = slice(done, done := done + len(places[0]))
                     index.insert(database, places, [values[run] for values in indexed])
             writer.finish()
+
+    def opened(self, stream: Any, path: str) -> Format:
+        return replace(self, header=Header.read(stream, path))
+
+    @property
+    def sibling_names(self) -> Sequence[str]:
+        return self.header.shard_names if self.header else ()
+
+    @property
+    def declared_types(self) -> Mapping[str, tuple[str, Sequence[int]]]:
+        schema = self.header.entries.schema if self.header else {}
+        return {key: (entry["type"], entry.get("shape", ())) for key, entry in schema.items()}
+
+    def check_index(self, path: str, download: Callable[[str], str]) -> None:
+        assert self.header
+        own = self.header.shard_names[self.header.shard_number]
+        if own != os.path.basename(path):
+            raise CorruptRecordError(f"was renamed, and MindSpore opens it only as {own!r}.", path)
+        index.check(download(self.index_name(path)), self.index_name(path), self.header)
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
         assert self.header
