@@ -1,17 +1,16 @@
-"""Reading a possibly compressed stream a bounded piece at a time."""
+"""gzip and zlib through ISA-L, and the buffer through which a parser reads a stream."""
 
+import contextlib
+import io
 import zlib
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 PIECE_BYTES = 4 << 20
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_COMPRESSED_PIECE_BYTES = 1 << 16
-
-
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
+_READ_BYTES = 1 << 16
 
 
 class BrokenStream(Exception):
@@ -20,52 +19,47 @@ class BrokenStream(Exception):
 
 def compression_of(head: bytes) -> str | None:
     """The compression whose header these first bytes could be."""
-    if head[:2] == b"\x1f\x8b":
-        return "gzip"
-    if len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
-        return "zlib"
+    for name, bits in WINDOW_BITS.items() if len(head) > 1 else ():
+        with contextlib.suppress(zlib.error):
+            zlib.decompressobj(bits).decompress(head[:2])
+            return name
     return None
 
 
-class Inflater:
-    """Decompresses gzip or zlib, through all of several streams that were joined."""
+class Decompressor(io.RawIOBase):
+    """Reads gzip or zlib, also where several streams were joined.
 
-    def __init__(self, stream: Readable, compression: str) -> None:
+    The file classes of ``gzip`` and ``isal`` read no zlib, and lose the data before a fault.
+    """
+
+    def __init__(self, stream: Any, compression: str) -> None:
         self._stream, self._compression = stream, compression
         self._member: Any = None
         self._pending = b""
 
-    def read(self, size: int, /) -> bytes:
+    def readinto(self, buffer: Any) -> int:
         while True:
-            self._pending = self._pending or self._stream.read(_COMPRESSED_PIECE_BYTES)
+            self._pending = self._pending or self._stream.read(_READ_BYTES)
             ended = not self._pending
-            if self._member is None:
-                if ended:
-                    return b""
-                self._member = zlib.decompressobj(WINDOW_BITS[self._compression])
+            if ended and self._member is None:
+                return 0
+            self._member = self._member or isal_zlib.decompressobj(WINDOW_BITS[self._compression])
             try:
-                data = self._member.decompress(self._pending, size)
-            except zlib.error as error:
-                reason = str(error).rpartition(": ")[2]
-                raise BrokenStream(
-                    f"lies in a damaged {self._compression} stream ({reason})."
-                ) from None
+                data = self._member.decompress(self._pending, min(len(buffer), PIECE_BYTES))
+            except isal_zlib.error as error:
+                raise BrokenStream(f"is in damaged {self._compression} data ({error}).") from None
             self._pending = self._member.unconsumed_tail
             if self._member.eof:
                 self._pending, self._member = self._member.unused_data, None
             elif ended and not data:
                 raise BrokenStream(f"is cut short: the {self._compression} stream has no end.")
             if data:
-                return data
-
-    def readinto(self, buffer: memoryview) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+                buffer[: len(data)] = data
+                return len(data)
 
 
-class Viewport:
-    """The part of a stream that a parser is looking at, in a buffer that the parser may change."""
+class ReadBuffer:
+    """The part of a stream that a parser is reading. The parser may change these bytes."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream

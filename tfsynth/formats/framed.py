@@ -12,7 +12,7 @@ from tfsynth.arguments import MAX_RECORD_BYTES, one_of
 from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
-from tfsynth.formats.compression import WINDOW_BITS, Inflater, Viewport
+from tfsynth.formats.compression import WINDOW_BITS, Decompressor, ReadBuffer
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, Raw
@@ -46,7 +46,7 @@ class Framed(Format):
         """The payloads in their frames, one after another."""
         raise NotImplementedError
 
-    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
         raise NotImplementedError
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
@@ -98,8 +98,8 @@ class Framed(Format):
             destination.file.write(squeeze.flush())
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
-        viewport = Viewport(Inflater(stream, self.compression) if self.compression else stream)
-        return self.unframe(viewport, damage)
+        buffer = ReadBuffer(Decompressor(stream, self.compression) if self.compression else stream)
+        return self.unframe(buffer, damage)
 
     def decode(self, records: Records) -> dict[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])

@@ -15,7 +15,7 @@ import numpy as np
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of, positive
 from tfsynth.formats.base import Records
 from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of
-from tfsynth.formats.compression import Viewport
+from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import Damage, cut_short
 from tfsynth.formats.framed import Framed
 
@@ -68,8 +68,8 @@ class RecordIO(Framed):
             return _joined([_parts(_between_magics(each)) for each in payloads.build().to_list()])
         return framed
 
-    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
-        return _Parser(viewport, damage, self.dialect).records()
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
+        return _Parser(buffer, damage, self.dialect).records()
 
 
 def part(data: bytes, flag: int = WHOLE) -> bytes:
@@ -117,19 +117,19 @@ class _Fault(Exception):
 
 
 class _Incomplete(Exception):
-    """The record goes on beyond the viewport. The argument is where it ends at the earliest."""
+    """The record goes on beyond the buffer. The argument is where it ends at the earliest."""
 
 
 class _Parser:
-    def __init__(self, viewport: Viewport, damage: Damage, dialect: str | None) -> None:
-        self.viewport, self.damage, self.dialect = viewport, damage, dialect
+    def __init__(self, buffer: ReadBuffer, damage: Damage, dialect: str | None) -> None:
+        self.buffer, self.damage, self.dialect = buffer, damage, dialect
         self.number = self.position = 0
         self.lost = False  # whether we are searching for a record after a damaged one
 
     def records(self) -> Iterator[Records]:
-        viewport, wanted = self.viewport, 0
-        while not viewport.ended:
-            viewport.advance(self.position, wanted)
+        buffer, wanted = self.buffer, 0
+        while not buffer.ended:
+            buffer.advance(self.position, wanted)
             self.position = wanted = 0
             if not self.lost:
                 yield from self._whole_records()
@@ -138,20 +138,18 @@ class _Parser:
                 if found:
                     yield self._assemble(found)
                 if isinstance(stop, _Fault):
-                    self.damage.report(str(stop), self.number, viewport.offset + self.position)
-                    viewport.fault = None if str(stop) == viewport.fault else viewport.fault
+                    self.damage.report(str(stop), self.number, buffer.offset + self.position)
+                    buffer.fault = None if str(stop) == buffer.fault else buffer.fault
                     self.number, self.position, self.lost = self.number + 1, self.position + 1, True
                 elif stop:
                     # Doubling keeps a record of very many parts from being parsed very often.
-                    wanted = (
-                        max(stop.args[0], 2 * len(viewport.data) - self.position) - self.position
-                    )
+                    wanted = max(stop.args[0], 2 * len(buffer.data) - self.position) - self.position
                     break
-        if viewport.fault:
-            self.damage.report(viewport.fault, self.number, viewport.offset + self.position)
+        if buffer.fault:
+            self.damage.report(buffer.fault, self.number, buffer.offset + self.position)
 
     def _find_record(self) -> bool:
-        data = self.viewport.data
+        data = self.buffer.data
         while self.lost:
             found = _MAGIC_PATTERN.search(data, self.position)
             place = found.start() if found else -1
@@ -164,7 +162,7 @@ class _Parser:
 
     def _whole_records(self) -> Iterator[Records]:
         """The usual case, at once: records of one part, each leading straight to the next."""
-        data = self.viewport.data
+        data = self.buffer.data
         places = _magic_places(data)
         if len(places) > 1 and places[0] == 0:
             starts = places[:-1]
@@ -174,12 +172,12 @@ class _Parser:
                 starts, numbers = starts[:count], self.number + np.arange(count)
                 self.number, self.position = self.number + count, int(places[count])
                 payloads = Spans(data, starts + 8, lengths[:count])
-                yield Records((payloads,), numbers, starts + self.viewport.offset)
+                yield Records((payloads,), numbers, starts + self.buffer.offset)
 
     def _any_records(self) -> tuple[list[tuple[int, list[bytes]]], Exception | None]:
         found = []
         try:
-            while self.position < len(self.viewport.data):
+            while self.position < len(self.buffer.data):
                 pieces, after = self._one_record()
                 found.append((self.position, pieces))
                 self.position = after
@@ -188,7 +186,7 @@ class _Parser:
         return found, None
 
     def _one_record(self) -> tuple[list[bytes], int]:
-        data, at = self.viewport.data, self.position
+        data, at = self.buffer.data, self.position
         pieces: list[bytes] = []
         while True:
             if not _MAGIC.startswith(data[at : at + 4]):
@@ -210,17 +208,17 @@ class _Parser:
             at = after
 
     def _need(self, end: int, where: str = "") -> None:
-        viewport = self.viewport
-        if end <= len(viewport.data):
+        buffer = self.buffer
+        if end <= len(buffer.data):
             return
-        if not viewport.ended:
+        if not buffer.ended:
             raise _Incomplete(end)
-        sizes = end - self.position, len(viewport.data) - self.position
-        raise _Fault(viewport.fault or (f"is cut short {where}." if where else cut_short(*sizes)))
+        sizes = end - self.position, len(buffer.data) - self.position
+        raise _Fault(buffer.fault or (f"is cut short {where}." if where else cut_short(*sizes)))
 
     def _check_successor(self, after: int) -> None:
         """With no checksum, the only proof of a length is that a record or the end follows."""
-        data, ended = self.viewport.data, self.viewport.ended
+        data, ended = self.buffer.data, self.buffer.ended
         if not ended:
             self._need(after + 8)
         word = data[after : after + 4]
@@ -233,7 +231,7 @@ class _Parser:
             raise _Fault("is not followed by a record: its length or what follows is damaged.")
 
     def _assemble(self, found: list[tuple[int, list[bytes]]]) -> Records:
-        offsets = np.array([position for position, _ in found]) + self.viewport.offset
+        offsets = np.array([position for position, _ in found]) + self.buffer.offset
         numbers = self.number + np.arange(len(found))
         cut = [n for n, (_, pieces) in enumerate(found) if len(pieces) > 1]
         if self.dialect is None and cut:

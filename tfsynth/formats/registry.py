@@ -5,7 +5,7 @@ import io
 import re
 
 from tfsynth.formats.base import Format
-from tfsynth.formats.compression import BrokenStream, Inflater, compression_of
+from tfsynth.formats.compression import BrokenStream, Decompressor, compression_of
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import RecordIO
 from tfsynth.formats.tfrecord import TFRecord
@@ -23,7 +23,7 @@ def by_content(head: bytes) -> tuple[type[Format] | None, str | None]:
     compression, inner = compression_of(head), b""
     if compression:
         with contextlib.suppress(BrokenStream):
-            inner = Inflater(io.BytesIO(head), compression).read(16)
+            inner = Decompressor(io.BytesIO(head), compression).read(16) or b""
     return _recognised(inner), compression
 
 

@@ -12,7 +12,7 @@ from fastcrc.crc32 import iscsi as crc32c
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.base import Records
 from tfsynth.formats.buffers import Rows, Spans, follow_lengths, number_piece, windows
-from tfsynth.formats.compression import Viewport
+from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import Damage, cut_short
 from tfsynth.formats.framed import Framed
 
@@ -47,12 +47,12 @@ class TFRecord(Framed):
         windows(framed.data, "<u4")[inside.starts + inside.lengths] = _checksums(inside)
         return framed
 
-    def unframe(self, viewport: Viewport, damage: Damage) -> Iterator[Records]:
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
         number = position = wanted = 0
         lost = False  # whether we are searching for a header after a damaged one
         while True:
-            viewport.advance(position, wanted)
-            data, position, wanted = viewport.data, 0, 0
+            buffer.advance(position, wanted)
+            data, position, wanted = buffer.data, 0, 0
             while True:
                 if lost:
                     position, lost = _next_header(data, position)
@@ -62,7 +62,7 @@ class TFRecord(Framed):
                 headers = np.append(starts, position) if position + _HEADER <= len(data) else starts
                 sound = _sound_headers(data, headers)
                 whole = len(starts) if sound.all() else int(sound.argmin())
-                yield from _checked(data, starts[:whole], number, viewport.offset, damage)
+                yield from _checked(data, starts[:whole], number, buffer.offset, damage)
                 number += whole
                 if not sound.all():
                     position, problem = int(headers[whole]), "has a damaged length."
@@ -73,16 +73,16 @@ class TFRecord(Framed):
                 else:
                     wanted = size + _FRAME if len(headers) > whole else 0
                     break
-                damage.report(problem, number, viewport.offset + position)
+                damage.report(problem, number, buffer.offset + position)
                 number, position, lost = number + 1, position + 1, True
-            if viewport.ended:
+            if buffer.ended:
                 break
         left = len(data) - position
-        if viewport.fault or (left and not lost):
+        if buffer.fault or (left and not lost):
             problem = "is cut short inside its header."
             if wanted:
                 problem = cut_short(wanted, left)
-            damage.report(viewport.fault or problem, number, viewport.offset + position)
+            damage.report(buffer.fault or problem, number, buffer.offset + position)
 
 
 def _checked(
