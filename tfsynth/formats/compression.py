@@ -11,6 +11,7 @@ from isal import isal_zlib
 PIECE_BYTES = 4 << 20
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _READ_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 19
 
 
 class BrokenStream(Exception):
@@ -24,6 +25,40 @@ def compression_of(head: bytes) -> str | None:
             zlib.decompressobj(bits).decompress(head[:2])
             return name
     return None
+
+
+def compressed_share(data: Any) -> float:
+    """The size of such bytes when compressed, as a share of their own.
+
+    zlib measures it because it gives the same answer on every processor. The answer decides the
+    number of shards, on which all the writers of a set must agree.
+    """
+    sample = data[: 1 << 20]
+    return len(zlib.compress(sample)) / len(sample)
+
+
+class Compressor:
+    """Compresses into a file. ``finish`` ends the stream, and leaves the file open.
+
+    ISA-L's output depends on how its input is cut. So it gets chunks of one size, and the same
+    records give the same bytes however they were batched.
+    """
+
+    def __init__(self, file: Any, compression: str) -> None:
+        self._file = file
+        self._stream = isal_zlib.compressobj(wbits=WINDOW_BITS[compression])
+        self._chunk = bytearray()
+
+    def write(self, data: Any) -> None:
+        data = memoryview(data)
+        while len(data) >= (room := _CHUNK_BYTES - len(self._chunk)):
+            chunk = self._chunk + data[:room] if self._chunk else data[:room]
+            self._file.write(self._stream.compress(chunk))
+            self._chunk, data = bytearray(), data[room:]
+        self._chunk += data
+
+    def finish(self) -> None:
+        self._file.write(self._stream.compress(self._chunk) + self._stream.flush())
 
 
 class Decompressor(io.RawIOBase):

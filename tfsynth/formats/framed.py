@@ -1,7 +1,6 @@
 """What TFRecord and RecordIO share: a stream of payloads, each in a frame."""
 
 import contextlib
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,7 +11,13 @@ from tfsynth.arguments import MAX_RECORD_BYTES, one_of
 from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
-from tfsynth.formats.compression import WINDOW_BITS, Decompressor, ReadBuffer
+from tfsynth.formats.compression import (
+    WINDOW_BITS,
+    Compressor,
+    Decompressor,
+    ReadBuffer,
+    compressed_share,
+)
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, Raw
@@ -64,8 +69,7 @@ class Framed(Format):
         framed = self._framed(fields, block, 0)
         if not self.compression:
             return framed.lengths
-        part = framed.data[: 1 << 20]
-        return framed.lengths * (len(zlib.compress(part)) / len(part))
+        return framed.lengths * compressed_share(framed.data)
 
     def _framed(self, fields: Fields, block: Block, first: int) -> Spans:
         numbers = np.arange(first, first + block_length(block))
@@ -75,9 +79,9 @@ class Framed(Format):
         return self.frame(rows)
 
     def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
-        squeeze = (
-            zlib.compressobj(wbits=WINDOW_BITS[self.compression]) if self.compression else None
-        )
+        file = destination.file
+        if self.compression:
+            file = Compressor(file, self.compression)
         records = offset = 0
         with contextlib.ExitStack() as stack:
             index = destination.index_path and stack.enter_context(
@@ -85,7 +89,7 @@ class Framed(Format):
             )
             for block in blocks:
                 framed = self._framed(fields, block, records)
-                destination.file.write(squeeze.compress(framed.data) if squeeze else framed.data)
+                file.write(framed.data)
                 if index:
                     numbers = records + np.arange(len(framed))
                     line, *columns = self.index_columns(
@@ -94,8 +98,8 @@ class Framed(Format):
                     cells = tuple(np.stack(columns, axis=1).ravel().tolist())
                     index.write((line * len(framed) % cells).encode())
                 records, offset = records + len(framed), offset + len(framed.data)
-        if squeeze:
-            destination.file.write(squeeze.flush())
+        if self.compression:
+            file.finish()
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
         buffer = ReadBuffer(Decompressor(stream, self.compression) if self.compression else stream)
