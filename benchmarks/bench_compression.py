@@ -41,7 +41,7 @@ def _reading(out: Scratch, kind: str) -> Row:
     ours = tfsynth.read(out("peer.gz"), batch_size=256)
     seconds = race(3, ours=lambda: drain(ours), peer=lambda: drain(theirs))
     against = "`TFRecordDataset.batch.map(parse_example)`"
-    return Row(f"`read` gzip, {kind}", against, seconds["peer"] / seconds["ours"], 1, 2)
+    return Row(f"`read` gzip, {kind}", against, seconds["peer"] / seconds["ours"], goal=2)
 
 
 def rows() -> Iterator[Row]:

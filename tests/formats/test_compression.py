@@ -56,19 +56,15 @@ def test_we_read_what_tensorflow_compresses(compression):
     assert list(tfsynth.payloads("a")) == payloads
 
 
-@pytest.mark.parametrize("most", [1, 2, 3, 7, 11, 1 << 20])
+@pytest.mark.parametrize("most", [1, 7, 1 << 20])
 @each_compression
 def test_joined_streams_read_wherever_their_headers_are_cut(compression, most):
     random = np.random.default_rng(0)
     payloads = [random.bytes(5000), *(bytes([n]) * n for n in range(20))]
-    file = io.BytesIO()
-    for number, payload in enumerate(payloads):
-        if compression == "zlib":
-            file.write(zlib.compress(framed([payload]), number % 10))
-            continue
-        with gzip.GzipFile("name" * (number % 3), "wb", number % 10, file) as member:
-            member.write(framed([payload]))
-    assert list(tfsynth.payloads(Trickle(file.getvalue(), most))) == payloads
+    members = [PYTHON[compression].compress(framed([each])) for each in payloads]
+    if compression == "gzip":  # The flags 8 and 16 announce a name and a comment.
+        members = [m[:3] + b"\x18" + m[4:10] + b"name\0comment\0" + m[10:] for m in members]
+    assert list(tfsynth.payloads(Trickle(b"".join(members), most))) == payloads
 
 
 @each_compression

@@ -10,7 +10,8 @@ from isal import isal_zlib
 
 PIECE_BYTES = 4 << 20
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 18
+_HEADER_BYTES = 1 << 12
 _CHUNK_BYTES = 1 << 19
 
 
@@ -78,7 +79,7 @@ class Decompressor(io.RawIOBase):
             ended = not self._pending
             if ended and self._member is None:
                 return 0
-            self._member = self._member or isal_zlib.decompressobj(WINDOW_BITS[self._compression])
+            self._member = self._member or self._next_member()
             try:
                 data = self._member.decompress(self._pending, min(len(buffer), PIECE_BYTES))
             except isal_zlib.error as error:
@@ -91,6 +92,12 @@ class Decompressor(io.RawIOBase):
             if data:
                 buffer[: len(data)] = data
                 return len(data)
+
+    def _next_member(self) -> Any:
+        # ISA-L misreads a gzip header with a name and a comment, unless it gets it in one piece.
+        while len(self._pending) < _HEADER_BYTES and (more := self._stream.read(_READ_BYTES)):
+            self._pending += more
+        return isal_zlib.decompressobj(WINDOW_BITS[self._compression])
 
 
 class ReadBuffer:
