@@ -10,7 +10,7 @@ from isal import isal_zlib
 
 PIECE_BYTES = 4 << 20
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 16
 _HEADER_BYTES = 1 << 12
 _CHUNK_BYTES = 1 << 19
 
@@ -82,7 +82,7 @@ class Decompressor(io.RawIOBase):
             self._member = self._member or self._next_member()
             try:
                 data = self._member.decompress(self._pending, min(len(buffer), PIECE_BYTES))
-            except isal_zlib.error as error:
+            except isal_zlib.error as error:  # type: ignore[misc]
                 raise BrokenStream(f"is in damaged {self._compression} data ({error}).") from None
             self._pending = self._member.unconsumed_tail
             if self._member.eof:
@@ -103,8 +103,8 @@ class Decompressor(io.RawIOBase):
 class ReadBuffer:
     """The part of a stream that a parser is reading. The parser may change these bytes."""
 
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+    def __init__(self, stream: Any, piece_bytes: int = PIECE_BYTES) -> None:
+        self._stream, self._piece_bytes = stream, piece_bytes
         self.data: Any = memoryview(b"")
         self.offset = 0  # of `data` in the stream
         self.ended = False
@@ -115,7 +115,8 @@ class ReadBuffer:
         self.offset += used
         self.data = self.data[used:]
         # The first piece is small, since a look at a file's start is often all that is wanted.
-        goal = max(wanted, len(self.data) + (PIECE_BYTES if self.offset else PIECE_BYTES // 8))
+        piece = self._piece_bytes if self.offset else min(self._piece_bytes, PIECE_BYTES // 8)
+        goal = max(wanted, len(self.data) + piece)
         while len(self.data) < goal and not self.ended:
             size = len(self.data)
             buffer = np.empty(min(goal, 4 * (size + PIECE_BYTES)), np.uint8).data
