@@ -38,18 +38,21 @@ _ROOT_HALF_PATTERN = 0x3F3504F3  # the bits of sqrt(1/2) in float32
 
 @dataclass(frozen=True, eq=False)
 class Random:
-    """Named random draws for a set of records.
+    """Named random draws for a set of records. `Source.generate` is given one.
 
-    A draw has the shape of ``index`` followed by the ``shape`` asked for. Its values depend on the
+    A draw has the shape of `index` followed by the `shape` asked for. Its values depend on the
     key, the draw's name and the record's index, and on nothing else: the same name gives the same
     values again, and a new draw changes no other. Bounds, means and deviations are numbers, or
     tensors that broadcast against the draw.
 
-    >>> rng = Random.for_records([0, 1, 2], seed=7)
-    >>> rng.integers("dice", [2], low=1, high=7).shape
-    TensorShape([3, 2])
-    >>> bool(rng.at(2).normal("noise") == rng.normal("noise")[2])
-    True
+    Args:
+        key: A uint64 tensor that picks the stream.
+        index: The records' indices, as a uint64 tensor.
+
+    Example:
+        >>> rng = Random.for_records([0, 1, 2], seed=7)
+        >>> rng.integers("dice", [2], low=1, high=7).shape
+        TensorShape([3, 2])
     """
 
     key: tf.Tensor
@@ -59,30 +62,69 @@ class Random:
     def for_records(
         cls, index: Any, *, seed: int = 0, split: str = "train", epoch: Any = 0
     ) -> Self:
-        """The stream that a source with these options gets for the records at ``index``."""
+        """Make the stream that a source with these options gets.
+
+        Args:
+            index: The records' indices.
+            seed: The source's seed.
+            split: The source's split.
+            epoch: The epoch, as a number or a tensor.
+
+        Returns:
+            The stream.
+        """
         seed = arguments.integer(0, 2**64 - 1, seed=seed)
         return cls(_key("records", seed, split), _u64(index)).fold(epoch)
 
     @classmethod
     def for_task(cls, task_seed: int = 0) -> Self:
-        """The stream of a task's hidden parameters. Its draws have only the shape asked for.
+        """Make the stream of a task's hidden parameters.
 
-        >>> Random.for_task(0).normal("weights", [4, 2]).shape
-        TensorShape([4, 2])
+        Args:
+            task_seed: Picks the stream.
+
+        Returns:
+            A stream whose draws have no axis of records.
+
+        Example:
+            >>> Random.for_task(0).normal("weights", [4, 2]).shape
+            TensorShape([4, 2])
         """
         task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
         return cls(_key("task", task_seed), _u64(0))
 
     def at(self, index: Any) -> Self:
-        """The same stream at other counters: integers of any shape, such as token ids."""
+        """Move to other indices.
+
+        Args:
+            index: Integers of any shape, such as token ids.
+
+        Returns:
+            The same stream at those indices.
+        """
         return type(self)(self.key, _u64(index))
 
     def fold(self, label: Any) -> Self:
-        """An independent stream for a name, an integer, or integers shaped like ``index``."""
+        """Derive an independent stream.
+
+        Args:
+            label: A name, an integer, or integers with the shape of `index`.
+
+        Returns:
+            A stream that is the same for the same label.
+        """
         return type(self)(_splitmix(self.key, label_number(label)), self.index)
 
     def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
-        """Uniform uint64 values, from which all other draws are made."""
+        """Draw uniform 64-bit words, from which all other draws are made.
+
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+
+        Returns:
+            A uint64 tensor `[records, *shape]`.
+        """
         shape = _checked_shape(shape)
         position = tf.reshape(tf.range(math.prod(shape), dtype=tf.int64), shape) if shape else 0
         return _splitmix(self._state(name, len(shape)), position)
@@ -96,7 +138,18 @@ class Random:
         high: Any,
         dtype: Any = tf.int64,
     ) -> tf.Tensor:
-        """Uniform integers from ``low`` up to but not including ``high``, for any 64-bit range."""
+        """Draw uniform integers, in any 64-bit range.
+
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+            low: The lowest value.
+            high: One more than the highest value.
+            dtype: Any integer type.
+
+        Returns:
+            A tensor `[records, *shape]`.
+        """
         dtype, words = tf.as_dtype(dtype), self.words(name, shape)
         if not dtype.is_integer:
             raise ValueError(f"dtype must be an integer type; use tf.cast for {dtype.name}.")
@@ -114,7 +167,16 @@ class Random:
         return tf.cast(values if dtype.is_unsigned else tf.bitcast(values, tf.int64), dtype)
 
     def bits(self, name: str, shape: Sequence[int] = (), *, dtype: Any = tf.bool) -> tf.Tensor:
-        """Fair bits."""
+        """Draw fair bits.
+
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+            dtype: bool, or any integer or float type.
+
+        Returns:
+            A tensor `[records, *shape]`.
+        """
         return tf.cast(tf.cast(_right(self.words(name, shape), 63), tf.int32), dtype)
 
     def uniform(
@@ -126,9 +188,17 @@ class Random:
         high: Any = 1.0,
         dtype: Any = tf.float32,
     ) -> tf.Tensor:
-        """``low + u * (high - low)``, with ``u`` uniform in [0, 1) and exact in ``dtype``.
+        """Draw `low + u * (high - low)`, with `u` uniform in [0, 1) and exact in `dtype`.
 
-        With other bounds than 0 and 1, rounding can give ``high`` itself.
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+            low: The lower bound.
+            high: The upper bound. Unless the bounds are 0 and 1, rounding can reach it.
+            dtype: Any float type.
+
+        Returns:
+            A tensor `[records, *shape]`.
         """
         dtype, wide = _float_types(dtype)
         precision = {tf.float64: 53, tf.float32: 24, tf.float16: 11, tf.bfloat16: 8}[dtype]
@@ -146,7 +216,18 @@ class Random:
         std: Any = 1.0,
         dtype: Any = tf.float32,
     ) -> tf.Tensor:
-        """Normal values, whose tails reach 6.66 deviations."""
+        """Draw normal values, whose tails reach 6.66 standard deviations.
+
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+            mean: The mean.
+            std: The standard deviation.
+            dtype: Any float type.
+
+        Returns:
+            A tensor `[records, *shape]`.
+        """
         dtype, wide = _float_types(dtype)
         shape = _checked_shape(shape)
         count = math.prod(shape)

@@ -1,6 +1,7 @@
 """What holds for every source."""
 
 import inspect
+import re
 
 import pytest
 
@@ -25,6 +26,15 @@ def test_the_function_takes_the_arguments_of_the_class(name):
     function, cls = inspect.signature(getattr(tfsynth, name)), ALL_SOURCES[name].func
     assert function.parameters == inspect.signature(cls).parameters
     assert function.parameters["batch_size"].default == 32
+
+
+@pytest.mark.parametrize("name", ALL_SOURCES)
+def test_help_describes_every_argument_of_both_forms_and_shows_an_example(name):
+    for form in (ALL_SOURCES[name].func, getattr(tfsynth, name)):
+        text = inspect.getdoc(form)
+        entries = text.partition("Args:\n")[2].partition("\n\n")[0]
+        assert re.findall(r"^    (\w+):", entries, re.M) == list(inspect.signature(form).parameters)
+        assert f" = {form.__name__}(" in text.partition("Example:")[2]
 
 
 @pytest.mark.parametrize("case", golden.CASES)

@@ -7,14 +7,17 @@ from tfsynth.display import html_table
 
 @dataclass(frozen=True)
 class Baseline:
-    """The score of a model that learns nothing, and of the best that is possible.
+    """The score of a model that learns nothing, and the best score that is possible.
 
-    ``metric`` is ``"accuracy"``, ``"mse"``, or ``"loss"`` (cross-entropy in nats). ``best`` is None
-    where it is not known.
+    Args:
+        metric: "accuracy", "mse", or "loss" for cross-entropy in nats.
+        chance: The score of the best model that ignores its input.
+        best: The score of the best model, or None if it is not known.
 
-    >>> import tfsynth
-    >>> tfsynth.OneHot(4).baseline
-    Baseline(metric='accuracy', chance=0.25, best=1.0)
+    Example:
+        >>> import tfsynth
+        >>> tfsynth.OneHot(4).baseline
+        Baseline(metric='accuracy', chance=0.25, best=1.0)
     """
 
     metric: str

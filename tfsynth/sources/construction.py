@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.sources import docstrings
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def recipe_name(cls: type) -> str:
 
 
 def recording(init: Any, inherited: Any, done: Callable[[Any, dict[str, Any]], None]) -> Any:
-    """``init``, which then passes its arguments by name to ``done``, if it is the outermost one."""
+    """Wrap a constructor, so that the outermost one passes its arguments by name to ``done``."""
     signature = inspect.signature(init)
     named = [p for p in signature.parameters.values() if p.kind is not Parameter.VAR_KEYWORD]
     if [p.kind for p in named[1:]] == [Parameter.VAR_POSITIONAL]:
@@ -61,10 +62,9 @@ def recording(init: Any, inherited: Any, done: Callable[[Any, dict[str, Any]], N
             done(self, defaults | dict(zip(names, args)) | kwargs)
 
     options = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
-        for name, default in DEFAULTS.items()
-        if takes_options and name not in names
-        for hint in [Options.__annotations__[name]]
+        Parameter(name, Parameter.KEYWORD_ONLY, default=DEFAULTS[name], annotation=hint)
+        for name, hint in Options.__annotations__.items()
+        if takes_options and name in DEFAULTS and name not in names
     ]
     __init__.__signature__ = signature.replace(parameters=named + options)  # type: ignore[attr-defined]
     return __init__
@@ -80,16 +80,14 @@ def dataset_function(cls: Callable[P, "Source"], name: str) -> Callable[P, tf.da
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name
     function.__module__ = cls.__module__
-    description = (inspect.getdoc(cls) or "").partition(">>>")[0].strip()
-    function.__doc__ = f"{description}\n\nThis is ``{cls.__name__}(...).dataset()``."
+    function.__doc__ = docstrings.for_dataset_form(cls, name)  # type: ignore[arg-type]
     return function
 
 
 def check_keywords(cls: type, given: Mapping[str, Any]) -> None:
     """Refuse what is neither an option nor an argument of ``cls``."""
-    strange = [name for name in given if name not in DEFAULTS and name not in IGNORED]
-    own = inspect.signature(cls).parameters
-    arguments.known_keywords(cls.__name__, strange, [*own, *DEFAULTS])
+    unknown = [name for name in given if name not in DEFAULTS and name not in IGNORED]
+    arguments.known_keywords(cls.__name__, unknown, [*inspect.signature(cls).parameters, *DEFAULTS])
 
 
 def as_json(name: str, value: Any) -> Any:

@@ -38,7 +38,7 @@ class Pipeline:
             return self._run(epoch, 0, batching.count // each, each, self._length)
         # In pieces of static shape the length is known. `assert_cardinality` would fail on a worker
         # of the tf.data service, which sees only its share.
-        full = batching.count - (batching.last_length < self._length)
+        full = batching.count if batching.last_length == self._length else batching.count - 1
         pieces = [
             (0, full // each, each, self._length),
             (full - full % each, 1, full % each, self._length),

@@ -13,7 +13,20 @@ MAX_RECORDS = 2**62
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of every source; ``Source`` describes them."""
+    """The keyword arguments of every source.
+
+    Args:
+        size: Records in an epoch, or None for one endless epoch.
+        batch_size: Records in a batch.
+        drop_remainder: Whether to leave out a short last batch.
+        seed: Picks the records. It does not change a task's hidden parameters.
+        split: Any name. Another split is an independent draw from the same task.
+        fresh: Whether each pass is the next epoch, with new records. By default, this is true
+            only for the split "train".
+        epoch: The first epoch.
+        shard: `(index, count)`, to compute only batches `index`, `index + count` and so on.
+        start: Batches to skip, with `size=None`.
+    """
 
     size: int | float | None
     batch_size: int

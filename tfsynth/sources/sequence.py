@@ -107,7 +107,8 @@ class Epochs:
     def begin(self) -> None:
         """Take back an end that only followed Keras' first look."""
         with self._lock:
-            self.current -= self._ended_by_a_look
+            if self._ended_by_a_look:
+                self.current -= 1
             self._begun, self._ended_by_a_look = True, False
 
     def end(self) -> None:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfsynth import arguments, rebatch
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
-from tfsynth.sources import construction
+from tfsynth.sources import construction, docstrings
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.dataset import Pipeline
@@ -32,30 +32,27 @@ _SHORT.maxstring = _SHORT.maxother = 120
 
 
 class Source(keras.utils.Sequence):
-    """Records that are a pure function of their index, as a Keras Sequence.
+    """Records that are a pure function of their index, as a Keras Sequence of NumPy batches.
 
-    A subclass passes its ``**options`` on to this class and writes ``generate``. The options are:
+    To write your own, subclass it, pass `**options` on, and write `generate`.
 
-    - ``size``: records per epoch, or None for one endless epoch.
-    - ``batch_size``, ``drop_remainder``: as in ``tf.data``.
-    - ``seed``: picks the records, but not a task's hidden parameters.
-    - ``split``: any name; another split is an independent draw from the same task.
-    - ``fresh``: whether each pass is the next epoch; by default only for the split ``"train"``.
-    - ``epoch``: the first epoch.
-    - ``shard``: ``(index, count)``, for batches ``index``, ``index + count`` and so on.
-    - ``start``: batches to skip, with ``size=None``.
+    Args:
+        **options: The options of every `Source`.
 
-    >>> class Parity(Source):
-    ...     def __init__(self, width=8, **options):
-    ...         super().__init__(**options)
-    ...         self.width = width
-    ...
-    ...     def generate(self, rng, index):
-    ...         bits = rng.integers("bits", [self.width], high=2)
-    ...         return tf.cast(bits, tf.float32), tf.reduce_sum(bits, axis=1) % 2
-    >>> x, y = Parity(4, batch_size=5)[0]
-    >>> x.shape, y.shape
-    ((5, 4), (5,))
+    Attributes:
+        compiled: Whether XLA compiles `generate`. A subclass may set it to False.
+        fetch_records: The fewest records that are passed to `fetch` at once.
+        fetch_example: A batch of one record, as `fetch` gives it. Without it, record 0 is fetched
+            to find the types.
+
+    Example:
+        >>> class Parity(Source):
+        ...     def generate(self, rng, index):
+        ...         bits = rng.integers("bits", [4], high=2)
+        ...         return tf.cast(bits, tf.float32), tf.reduce_sum(bits, axis=1) % 2
+        >>> x, y = Parity(batch_size=5)[0]
+        >>> x.shape, y.shape
+        ((5, 4), (5,))
     """
 
     size: int | None
@@ -67,11 +64,8 @@ class Source(keras.utils.Sequence):
     shard: tuple[int, int] | None
     start: int
 
-    #: Whether XLA compiles ``generate``.
     compiled = True
-    #: The fewest records that a Dataset or a Sequence passes to ``fetch`` at once.
     fetch_records = 1
-    #: A batch of one record as ``fetch`` gives it. Without it, record 0 is fetched for its types.
     fetch_example: Batch = None
 
     def __init_subclass__(cls, **settings: Any) -> None:
@@ -79,6 +73,7 @@ class Source(keras.utils.Sequence):
         if "__init__" in vars(cls) or cls.__init__ is Source.__init__:
             inherited = super(cls, cls).__init__  # type: ignore[misc]
             cls.__init__ = construction.recording(cls.__init__, inherited, Source._constructed)  # type: ignore[method-assign]
+        cls.__doc__ = cls.__doc__ and docstrings.with_options(cls)
         construction.defined_classes[construction.recipe_name(cls)] = cls
 
     def __init__(self, **options: Unpack[Options]) -> None:
@@ -102,24 +97,38 @@ class Source(keras.utils.Sequence):
     # What a subclass writes.
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
-        """The records at ``index``, an int64 vector of static length, as dense tensors.
+        """Compute a block of records with TensorFlow operations. Every subclass writes this.
 
-        This is traced, without AutoGraph, and compiled. Row ``i`` of the result may depend on
-        ``index[i]`` and on row ``i`` of the draws from ``rng``, but on no other row.
+        It is traced without AutoGraph, and compiled. No row may depend on another row.
+
+        Args:
+            rng: The random stream of these records.
+            index: The records' indices, an int64 vector of static length.
+
+        Returns:
+            Dense tensors with one row for each index, alone or in tuples and dicts.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method generate(rng, index).")
 
     def finish(self, block: Batch) -> Batch:
-        """Turn what ``generate`` gave into records, with operations that XLA cannot compile.
+        """Apply the steps that XLA cannot compile, for text, ragged fields or encoded images.
 
-        This is for text, ragged fields and encoded images. It is traced for any number of rows.
+        Args:
+            block: What `generate` returned, for any number of rows.
+
+        Returns:
+            The records, as tensors.
         """
         return block
 
     def fetch(self, block: Batch) -> Batch:
-        """Turn the NumPy arrays from the steps before, such as row numbers, into arrays of records.
+        """Load records that are kept elsewhere, in plain Python. Several threads may call it.
 
-        This is plain Python, and may be called from several threads at once.
+        Args:
+            block: What `finish` returned, such as row numbers, as NumPy arrays.
+
+        Returns:
+            The records, as NumPy arrays.
         """
         return block
 
@@ -139,29 +148,58 @@ class Source(keras.utils.Sequence):
         return None
 
     def own_arguments(self) -> dict[str, Any]:
-        """What ``replace``, ``repr`` and pickle take for the arguments that are not options."""
+        """Return the arguments, other than options, that `replace`, `repr` and pickle use."""
         return {k: v for k, v in self._given.items() if k not in DEFAULTS and k not in IGNORED}
 
     def recipe_arguments(self) -> dict[str, Any]:
-        """``own_arguments`` for a recipe. Override it, and ``from_recipe``, for other objects."""
+        """Return `own_arguments` as JSON values. To store others, override `from_recipe` too."""
         return self.own_arguments()
 
     @classmethod
     def from_recipe(cls, /, **arguments: Any) -> Self:
-        """The source for a recipe's arguments and options."""
+        """Make the source that a recipe describes. `tfsynth.from_config` calls this.
+
+        Args:
+            **arguments: What `recipe_arguments` returned, and the options.
+
+        Returns:
+            The source.
+        """
         return cls(**arguments)
 
     # Views of the records.
 
     def dataset(self) -> tf.data.Dataset:
-        """The batches as a Dataset, which counts its own epochs from the current one on."""
+        """Give the batches as a Dataset.
+
+        Returns:
+            A `tf.data.Dataset`, which counts its own epochs from the current one on.
+
+        Example:
+            >>> import tfsynth
+            >>> len(tfsynth.OneHot(4, size=64).dataset())
+            2
+        """
         return self._dataset(self._batching)
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
-        """A distributed dataset in which each worker computes only its own replicas' records.
+        """Give a distributed dataset in which each worker computes only its own records.
 
-        ``batch_size`` is that of the global batch, which is the same for any number of replicas.
+        `batch_size` is that of the global batch, which is the same for any number of replicas.
         A short last batch is left out, so that all replicas take the same steps.
+
+        Args:
+            strategy: Any `tf.distribute.Strategy`.
+
+        Returns:
+            A `tf.distribute.DistributedDataset`.
+
+        Raises:
+            ValueError: If `batch_size` is not a multiple of the number of replicas.
+
+        Example:
+            >>> import tfsynth
+            >>> batches = tfsynth.OneHot(4).distribute(tf.distribute.get_strategy())
         """
         if not hasattr(strategy, "distribute_datasets_from_function"):
             raise TypeError(f"strategy must be a tf.distribute.Strategy, got {strategy!r}.")
@@ -187,9 +225,19 @@ class Source(keras.utils.Sequence):
         return strategy.distribute_datasets_from_function(of_worker)
 
     def records(self, start: int, stop: int) -> Batch:
-        """Records ``start`` up to ``stop`` of the current epoch as NumPy, whatever the shard.
+        """Compute any range of records of the current epoch, whatever the shard.
 
-        Text is an object array of bytes, and a ragged field is a ``tf.RaggedTensor``.
+        Args:
+            start: The index of the first record.
+            stop: The index after the last record.
+
+        Returns:
+            NumPy arrays. Text is an object array of bytes; a ragged field is a `tf.RaggedTensor`.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.OneHot(4).records(500, 503)[0].shape
+            (3, 4)
         """
         start = arguments.integer(0, self._batching.records, start=start)
         stop = arguments.integer(start, self._batching.records, stop=stop)
@@ -202,7 +250,7 @@ class Source(keras.utils.Sequence):
             batch = operator.index(index)
         except TypeError:
             raise TypeError(
-                f"A source is indexed by batch number, got {index!r}; for a run of records, use "
+                f"A source is indexed by batch number, got {index!r}; for single records, use "
                 "records(start, stop)."
             ) from None
         count = self._count
@@ -255,11 +303,35 @@ class Source(keras.utils.Sequence):
     # Copies and descriptions.
 
     def replace(self, **changes: Any) -> Self:
-        """A new source at the current epoch, with some arguments or options changed."""
+        """Copy the source, with some arguments or options changed.
+
+        Args:
+            **changes: New values, by name.
+
+        Returns:
+            A new source, at the current epoch.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.OneHot(4).replace(split="test")
+            OneHot(classes=4, split='test')
+        """
         return type(self)(**self.own_arguments() | self._settable_options() | changes)
 
     def get_config(self) -> dict[str, Any]:
-        """A JSON recipe for ``tfsynth.from_config``, or a TypeError if there is none."""
+        """Describe the source as a recipe for `tfsynth.from_config`.
+
+        Returns:
+            A dict that JSON can hold.
+
+        Raises:
+            TypeError: If JSON cannot hold an argument, such as a function.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.Bits(3).get_config()["arguments"]
+            {'width': 3, 'dtype': 'float32'}
+        """
         parts = {"arguments": self.recipe_arguments(), "options": self._settable_options()}
         return {"source": construction.recipe_name(type(self)), "stream": STREAM_VERSION} | {
             part: {name: construction.as_json(name, value) for name, value in values.items()}
@@ -272,7 +344,7 @@ class Source(keras.utils.Sequence):
     def __repr__(self) -> str:
         declared = inspect.signature(type(self)).parameters
         shown = [
-            f"{name}={' '.join(_SHORT.repr(value).split(chr(10)))}"
+            f"{name}={_SHORT.repr(value)}".replace("\n", " ")
             for name, value in (self.own_arguments() | self._settable_options()).items()
             if name not in declared or _SHORT.repr(value) != _SHORT.repr(declared[name].default)
         ]
@@ -303,7 +375,15 @@ class Source(keras.utils.Sequence):
         self._kernel = kernel
 
     def check_record_bytes(self, record_bytes: int, fix: str) -> None:
-        """Refuse records or batches that are too big. ``fix`` ends the sentence "Ask for ..."."""
+        """Refuse a record over 1 GiB or a batch over 8 GiB, before a constructor allocates it.
+
+        Args:
+            record_bytes: The size of one record.
+            fix: Words that end the sentence "Ask for ...", such as "a smaller width".
+
+        Raises:
+            ValueError: If a limit is passed.
+        """
         if record_bytes > arguments.MAX_RECORD_BYTES:
             raise ValueError(
                 f"A record would take {record_bytes:,} bytes; the limit is 1 GiB. Ask for {fix}."
@@ -340,7 +420,8 @@ class Source(keras.utils.Sequence):
         build = pipeline.fresh if self.fresh and self.size is not None else pipeline.stateless
         with tf.device("/CPU:0"):
             dataset = build(self.epoch)
-        # The hints of a source are for sinks, whichever form they are given.
+        # Sinks read these hints from either form.
+        dataset.batched = True
         for hint in ("schema", "payload"):
             if hasattr(self, hint):
                 setattr(dataset, hint, getattr(self, hint))
@@ -349,6 +430,9 @@ class Source(keras.utils.Sequence):
     @cached_property
     def _cache(self) -> BatchCache:
         return BatchCache(self._kernel, self._batching, self.fetch_records)
+
+
+Source.__doc__ = docstrings.with_options(Source)
 
 
 def _rebuild(cls: type[Source], arguments: dict[str, Any]) -> Source:

@@ -15,14 +15,22 @@ from tfsynth.sources.source import Batch, Source
 
 
 class Gaussian(Source):
-    """Normal classes along the diagonal: ``(x, c)``, with x ``[dimension]`` and an int64 class.
+    """Normal classes along the diagonal: `(x, c)`, with x `[dimension]` and an int64 class.
 
-    Each coordinate has variance 1 and mean ``(c - classes // 2) * separation``. The class is
-    uniform, or with ``labels="cycle"`` the record's index modulo ``classes``.
+    Each coordinate has variance 1 and mean `(c - classes // 2) * separation`.
 
-    >>> source = Gaussian(16, 3, separation=0.5, labels="cycle")
-    >>> source.records(0, 4)[1].tolist(), round(source.baseline.best, 3)
-    ([0, 1, 2, 0], 0.788)
+    Args:
+        dimension: The length of x.
+        classes: The number of classes.
+        separation: The distance between neighbouring means, in each coordinate.
+        labels: "random" for uniform classes, or "cycle" for the index modulo `classes`.
+        dtype: The float type of x.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Gaussian(16, 3, separation=0.5, labels="cycle")
+        >>> source.records(0, 4)[1].tolist(), round(source.baseline.best, 3)
+        ([0, 1, 2, 0], 0.788)
     """
 
     def __init__(

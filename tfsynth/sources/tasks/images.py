@@ -28,15 +28,20 @@ _MOST_LINES_COMPARED = 64
 
 
 class Images(Source):
-    """Noisy copies of one smooth pattern per class: ``(image, c)``, with an int64 class.
+    """Noisy copies of one smooth pattern per class: `(image, c)`, with an int64 class.
 
-    ``shape`` is ``(height, width, channels)`` or ``(height, width)``. Pixels run from 0 to 255, or
-    to 1 in a float ``dtype``. ``noise`` is the deviation of uniform noise as a share of that range,
-    before clipping. ``task_seed`` picks the patterns.
+    Args:
+        shape: `(height, width, channels)` or `(height, width)`.
+        classes: The number of classes.
+        noise: The standard deviation of uniform noise, as a share of a pixel's range.
+        dtype: "uint8" for pixels from 0 to 255, or a float type for pixels from 0 to 1.
+        task_seed: Picks the patterns.
+        **options: The options of every `Source`.
 
-    >>> source = Images((28, 28, 1), batch_size=8)
-    >>> source[0][0].shape, source.baseline
-    ((8, 28, 28, 1), Baseline(metric='accuracy', chance=0.1, best=1.0))
+    Example:
+        >>> source = Images((28, 28, 1), batch_size=8)
+        >>> source[0][0].shape, source.baseline
+        ((8, 28, 28, 1), Baseline(metric='accuracy', chance=0.1, best=1.0))
     """
 
     def __init__(

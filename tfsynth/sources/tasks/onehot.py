@@ -17,13 +17,18 @@ _MOST_BITS = 28
 
 
 class OneHot(Source):
-    """Uniform messages as one-hot vectors: ``(x, x)``, with x float32 ``[classes]``.
+    """Uniform messages as one-hot vectors: `(x, x)`, with x float32 `[classes]`.
 
-    Give ``classes``, or ``bits`` for ``2**bits`` classes.
+    Args:
+        classes: The number of messages.
+        bits: Another way to give `classes`, as `2**bits`.
+        **options: The options of every `Source`.
 
-    >>> x, y = OneHot(bits=4, batch_size=8)[0]
-    >>> x.shape, float(x.sum())
-    ((8, 16), 8.0)
+    Example:
+        >>> source = OneHot(bits=4, batch_size=8)
+        >>> x, y = source[0]
+        >>> x.shape, float(x.sum())
+        ((8, 16), 8.0)
     """
 
     def __init__(
@@ -49,10 +54,17 @@ class OneHot(Source):
 
 
 class Bits(Source):
-    """Fair bits: ``(x, x)``, with x ``[width]`` of bool, or of any integer or float type.
+    """Fair bits: `(x, x)`, with x `[width]`.
 
-    >>> Bits(3, dtype="uint8", batch_size=2).element_spec[0]
-    TensorSpec(shape=(2, 3), dtype=tf.uint8, name=None)
+    Args:
+        width: Bits in a record.
+        dtype: "bool", or any integer or float type.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Bits(3, dtype="uint8", batch_size=2)
+        >>> source.element_spec[0]
+        TensorSpec(shape=(2, 3), dtype=tf.uint8, name=None)
     """
 
     def __init__(
@@ -73,13 +85,18 @@ class Bits(Source):
 
 
 class OneHotSequence(Source):
-    """Runs of one-hot messages, x float32 ``[blocks, classes]``, labelled by the middle one.
+    """Sequences of one-hot messages, x float32 `[blocks, classes]`, labelled by the middle one.
 
-    The target is ``x[(blocks - 1) // 2]``.
+    Args:
+        classes: The number of different messages.
+        blocks: Messages in a record. The target is `x[(blocks - 1) // 2]`.
+        **options: The options of every `Source`.
 
-    >>> x, y = OneHotSequence(4, blocks=3)[0]
-    >>> bool((x[:, 1] == y).all())
-    True
+    Example:
+        >>> source = OneHotSequence(4, blocks=3)
+        >>> x, y = source[0]
+        >>> bool((x[:, 1] == y).all())
+        True
     """
 
     def __init__(self, classes: int = 32, blocks: int = 9, **options: Unpack[Options]) -> None:

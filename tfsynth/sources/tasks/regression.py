@@ -16,14 +16,22 @@ _MOST_WEIGHTS = 2**26  # they are a constant of the graph, which may take 2 GiB
 
 
 class Regression(Source):
-    """Linear regression: ``(x, x @ weights + noise)``, of ``[dimension]`` and ``[targets]``.
+    """Linear regression: `(x, x @ weights + noise)`, with x standard normal.
 
-    x is standard normal, and the noise is normal with deviation ``noise``. ``task_seed`` picks
-    the true ``weights``, whose columns have length 1.
+    Args:
+        dimension: The length of x.
+        targets: The length of y.
+        noise: The standard deviation of the normal noise on y.
+        task_seed: Picks the true weights.
+        **options: The options of every `Source`.
 
-    >>> source = Regression(8, 2, noise=0.5)
-    >>> source.weights.shape, source.baseline
-    ((8, 2), Baseline(metric='mse', chance=1.25, best=0.25))
+    Attributes:
+        weights: The true weights, `[dimension, targets]`. Each column has length 1.
+
+    Example:
+        >>> source = Regression(8, 2, noise=0.5)
+        >>> source.weights.shape, source.baseline
+        ((8, 2), Baseline(metric='mse', chance=1.25, best=0.25))
     """
 
     def __init__(

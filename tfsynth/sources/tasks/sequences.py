@@ -16,14 +16,20 @@ _MOST_IDS = 2**31 - 1
 
 
 class Adding(Source):
-    """The adding problem: x ``[length, 2]`` holds values and flags, y ``[1]`` the flagged sum.
+    """The adding problem: x `[length, 2]` holds values and flags, y `[1]` the flagged sum.
 
-    Values are uniform in [0, 1), and one flag stands in each half (Hochreiter and Schmidhuber
-    1997, in the form of Arjovsky, Shah and Bengio 2016).
+    Values are uniform in [0, 1), and each half has one flag (Hochreiter and Schmidhuber 1997, in
+    the form of Arjovsky, Shah and Bengio 2016).
 
-    >>> x, y = Adding(20)[0]
-    >>> bool(((x[..., 0] * x[..., 1]).sum(axis=1) == y[:, 0]).all())
-    True
+    Args:
+        length: Steps in a sequence.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Adding(20)
+        >>> x, y = source[0]
+        >>> bool(((x[..., 0] * x[..., 1]).sum(axis=1) == y[:, 0]).all())
+        True
     """
 
     def __init__(self, length: int, **options: Unpack[Options]) -> None:
@@ -48,13 +54,20 @@ class Adding(Source):
 class Copying(Source):
     """The copying problem: repeat some symbols after a delay. x and y are int32 sequences.
 
-    x is ``symbols`` ids from 1 to ``alphabet``, ``delay - 1`` zeros, the marker ``alphabet + 1``,
-    and ``symbols`` zeros. y is zero until the marker has passed, and then the ids again (Arjovsky,
-    Shah and Bengio 2016).
+    x holds the symbols, `delay - 1` zeros, the marker `alphabet + 1`, and `symbols` zeros. y is
+    zero until the marker has passed, and then the symbols again (Arjovsky, Shah and Bengio 2016).
 
-    >>> x, y = Copying(3, symbols=2, alphabet=1)[0]
-    >>> x[0].tolist(), y[0].tolist()
-    ([1, 1, 0, 0, 2, 0, 0], [0, 0, 0, 0, 0, 1, 1])
+    Args:
+        delay: Steps from the last symbol to the marker.
+        symbols: How many symbols must be remembered.
+        alphabet: How many different symbols there are. Their ids begin at 1.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Copying(3, symbols=2, alphabet=1)
+        >>> x, y = source[0]
+        >>> x[0].tolist(), y[0].tolist()
+        ([1, 1, 0, 0, 2, 0, 0], [0, 0, 0, 0, 0, 1, 1])
     """
 
     def __init__(
@@ -80,15 +93,23 @@ class Copying(Source):
 
 
 class Recall(Source):
-    """Multi-query associative recall: ``(x, y, sample_weight)``, each ``[seq_length]``.
+    """Multi-query associative recall: `(x, y, sample_weight)`, each `[seq_length]`.
 
-    x opens with ``pairs`` times a key and its value. Keys are distinct ids from 1 to below
-    ``vocab_size // 2``; values are any of the ids from there on. Each key then comes once more, at
-    a uniform place among zeros, where y is its value and the weight is 1 (Arora et al. 2023).
+    x begins with pairs of a key and its value. Each key then comes once more, at a uniform place
+    among zeros. There, y is its value and the weight is 1 (Arora et al. 2023).
 
-    >>> x, y, weight = Recall(64, 12, 2)[0]
-    >>> sorted(y[0][weight[0] == 1]) == sorted(x[0, [1, 3]])
-    True
+    Args:
+        vocab_size: The number of ids. Keys are distinct ids from 1 to below `vocab_size // 2`,
+            and values are any of the higher ids.
+        seq_length: Steps in a sequence; at least `3 * pairs`.
+        pairs: Keys in a record.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Recall(64, 12, 2)
+        >>> x, y, weight = source[0]
+        >>> sorted(y[0][weight[0] == 1]) == sorted(x[0, [1, 3]])
+        True
     """
 
     def __init__(

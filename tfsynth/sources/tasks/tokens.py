@@ -17,15 +17,22 @@ _MOST_TOKENS = 2**24
 
 
 class Tokens(Source):
-    """Next-token prediction on a Markov chain: ``(ids, next ids)``, each int32 ``[seq_length]``.
+    """Next-token prediction on a Markov chain: `(ids, next ids)`, each int32 `[seq_length]`.
 
-    Each token has ``branching`` equally likely successors, which ``task_seed`` picks, and as many
-    predecessors. So all tokens are equally common, and the best loss is ``ln(branching)``.
+    All tokens are equally common, and the best loss is `ln(branching)`.
 
-    >>> source = Tokens(100, 16, branching=4)
-    >>> ids, following = source[0]
-    >>> bool(following[0, 0] == ids[0, 1] and ids[0, 1] in source.successors(ids[0, 0]))
-    True
+    Args:
+        vocab_size: The number of tokens.
+        seq_length: Tokens in a record.
+        branching: How many equally likely successors each token has.
+        task_seed: Picks the successors.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = Tokens(100, 16, branching=4)
+        >>> ids, following = source[0]
+        >>> bool(following[0, 0] == ids[0, 1] and ids[0, 1] in source.successors(ids[0, 0]))
+        True
     """
 
     def __init__(
@@ -71,7 +78,18 @@ class Tokens(Source):
         return ids[:, :-1], ids[:, 1:]
 
     def successors(self, ids: Any) -> np.ndarray:
-        """The tokens that can follow each of ``ids``, along a new last axis."""
+        """List the tokens that can follow some tokens.
+
+        Args:
+            ids: A token, or an array of tokens.
+
+        Returns:
+            An array with the shape of `ids` and a new last axis of length `branching`.
+
+        Example:
+            >>> Tokens(100, branching=4).successors([1, 2]).shape
+            (2, 4)
+        """
         jumps = self._jumps[np.argsort(self._ring)[ids]]
         return self._ring[np.add.outer(jumps, np.arange(self.branching)) % self.vocab_size]
 
