@@ -7,7 +7,7 @@ from typing import Any
 from tfsynth.adapters.feeds import StreamFeed
 from tfsynth.adapters.intake import RAW_LAYOUT
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.reader.collection import Collection
+from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, write
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.layout import Layout
@@ -35,7 +35,7 @@ def convert(
     10
     """
     format = format_for(path, format)
-    files = Collection(source, source_dialect, on_error)
+    files = FileReader(source, source_dialect, on_error)
     files.check_sizes()
     layout = files.layout or files.survey(whole=True)
     payload = getattr(files.format, "payload", None)
@@ -70,6 +70,6 @@ def _undecoded(field: Any) -> Any:
     return field
 
 
-def _payloads(files: Collection) -> Iterator[Block]:
+def _payloads(files: FileReader) -> Iterator[Block]:
     for records, _ in files.decoded(files.runs(), files.block):
         yield {"payload": Column(objects(records.parts[0].to_list()))}

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
-from tfsynth.files.reader import collection, shuffle
+from tfsynth.files.reader import file_reader, shuffle
 from tfsynth.files.reader.reader import first_block
 
 
@@ -83,7 +83,7 @@ def test_validate_holds_each_record_to_a_schema(field, message):
 
 
 def test_a_record_that_defies_the_sample_is_an_error_with_a_way_out(monkeypatch):
-    monkeypatch.setattr(collection, "_SURVEY_BYTES", 1000)
+    monkeypatch.setattr(file_reader, "_SURVEY_BYTES", 1000)
     tfsynth.write({"v": [[1] * 100] * 30_000 + [[2]]}, "a.tfrecord", manifest=False)
     with pytest.raises(tf.errors.OpError, match=r"Record 30,000 .*tfsynth.inspect\(path\).schema"):
         list(tfsynth.read("a.tfrecord", batch_size=9999, on_error="skip"))

@@ -30,14 +30,14 @@ def seeds():
 def read_somehow(data, path):
     """Anything but an error that explains itself is a bug."""
     from tfsynth import CorruptRecordError
-    from tfsynth.files.reader.collection import Collection
+    from tfsynth.files.reader.file_reader import FileReader
 
     Path(path).write_bytes(data)
     for on_error in ("raise", "skip"):
         with contextlib.suppress(CorruptRecordError), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             try:
-                files = Collection([path], "sagemaker", on_error)
+                files = FileReader([path], "sagemaker", on_error)
                 files.survey(whole=True)
                 list(files.decoded(files.runs(), files.block))
             except ValueError as error:

@@ -28,14 +28,14 @@ def command(
 ) -> None:
     """Show the counts, fields and value ranges of record files."""
     from tfsynth.files.fileset import summary
-    from tfsynth.files.reader.collection import Collection
+    from tfsynth.files.reader.file_reader import FileReader
     from tfsynth.files.reader.validation import inspected
 
     path = reader_options.one_or_list(paths)
     if schema:
         given: dict[str, Any] = {"dialect": dialect} if dialect else {}
         return click.echo(tfsynth.infer_schema(path, **given).to_json())
-    collection = Collection(path, dialect)
+    collection = FileReader(path, dialect)
     files = inspected(collection)
     ranges, seen, first = _look(collection, head)
     if as_json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfsynth import arguments
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.reader.collection import Collection
+from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.shuffle import Passes
 from tfsynth.formats.columns import block_length, cut_block, join_blocks
 from tfsynth.formats.fields import restore
@@ -43,7 +43,7 @@ def read(
     """
     batch_size, shard = arguments.positive(batch_size=batch_size), arguments.shard_pair(shard)
     shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
-    files = Collection(path, dialect, on_error)
+    files = FileReader(path, dialect, on_error)
     files.check_sizes()
     if schema is not None:
         files.use_schema(schema)
@@ -91,7 +91,7 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
     >>> list(tfsynth.payloads("raw.rec"))
     [b'ab', b'']
     """
-    files = Collection(path, dialect, on_error, once=True)
+    files = FileReader(path, dialect, on_error, once=True)
 
     def each() -> Iterator[bytes]:
         for format, records, _ in files.runs():
@@ -104,9 +104,9 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
     return each()
 
 
-def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[Collection, Any]:
+def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[FileReader, Any]:
     """The files, and up to ``records`` of their first records as one block."""
-    files = Collection(path, dialect)
+    files = FileReader(path, dialect)
     layout = files.layout or files.survey(records=records)
     blocks, count = [restore(layout.fields, {}, 0)], 0
     for _, block in files.decoded(files.runs(), files.block):

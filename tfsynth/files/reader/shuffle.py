@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfsynth.files.reader.collection import Collection
+from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks
 
 _SHUFFLE_BYTES = 64 << 20
@@ -14,7 +14,7 @@ _FILES_AT_ONCE = 8
 
 class Passes:
     def __init__(
-        self, files: Collection, batch_size: int, shard: tuple[int, int] | None, seed: int | None
+        self, files: FileReader, batch_size: int, shard: tuple[int, int] | None, seed: int | None
     ) -> None:
         """``seed`` is None for file order."""
         self.files, self.batch_size, self.shard, self.seed = files, batch_size, shard, seed

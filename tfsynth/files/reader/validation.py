@@ -9,8 +9,8 @@ import numpy as np
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.reader.collection import Collection
 from tfsynth.files.reader.discovery import MissingShardError
+from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
@@ -29,10 +29,10 @@ def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
     >>> tfsynth.inspect("train.tfrecord").feature_spec["x"].shape
     [4]
     """
-    return inspected(Collection(path, dialect))
+    return inspected(FileReader(path, dialect))
 
 
-def inspected(files: Collection) -> FileSet:
+def inspected(files: FileReader) -> FileSet:
     files.check_sizes()
     if not files.layout:
         files.survey(whole=True)
@@ -50,7 +50,7 @@ def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> Fi
     >>> tfsynth.validate("train.rec").records
     10
     """
-    files = Collection(path, dialect)
+    files = FileReader(path, dialect)
     wanted = Schema({} if schema is None else schema)
     if schema is not None:
         files.use_schema(wanted)
@@ -64,7 +64,7 @@ def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> Fi
     return files.described(files.records or 0)
 
 
-def _check(files: Collection, schema: Schema, format: Format, records: Records) -> None:
+def _check(files: FileReader, schema: Schema, format: Format, records: Records) -> None:
     block = files.block(format, records)
     for name, field in schema.items():
         _check_values(name, field, block[name])

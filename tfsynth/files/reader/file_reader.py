@@ -33,7 +33,7 @@ _FEW_SHARDS = 256
 _REMOTE_SIZE_CHECKS = 32
 
 
-class Collection:
+class FileReader:
     def __init__(
         self, path: Any, dialect: str | None = None, on_error: str = "raise", once: bool = False
     ) -> None:
