@@ -37,7 +37,8 @@ def convert(
     format = format_for(path, format)
     files = FileReader(source, source_dialect, on_error)
     files.check_sizes()
-    layout = files.layout or files.survey(whole=True)
+    files = files.surveyed(whole=True)
+    layout = files.layout
     payload = getattr(files.format, "payload", None)
     unchanged = options.get("names") is None and options.get("encoding") is None
     if (
@@ -48,17 +49,15 @@ def convert(
         feed = StreamFeed(RAW_LAYOUT, _payloads(files))
         feed.payload, feed.contents = payload, layout
     else:
-        files.layout = Layout(
-            layout.structure, {name: _undecoded(field) for name, field in layout.fields.items()}
-        )
+        undecoded = {name: _undecoded(field) for name, field in layout.fields.items()}
+        files = files.with_layout(Layout(layout.structure, undecoded))
         fields = {
             name: replace(
                 field, encoding=field.encoding * (field.encoding == "raw" and payload != "mxnet")
             )
-            for name, field in files.layout.fields.items()
+            for name, field in undecoded.items()
         }
-        blocks = (block for _, block in files.decoded(files.runs(), files.block))
-        feed = StreamFeed(Layout(layout.structure, fields), blocks)
+        feed = StreamFeed(Layout(layout.structure, fields), files.blocks())
     feed.records = None if files.skip else files.records
     return write(feed, path, format=format, **options)
 

@@ -37,9 +37,7 @@ def read_somehow(data, path):
         with contextlib.suppress(CorruptRecordError), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             try:
-                files = FileReader([path], "sagemaker", on_error)
-                files.survey(whole=True)
-                list(files.decoded(files.runs(), files.block))
+                list(FileReader([path], "sagemaker", on_error).surveyed(whole=True).blocks())
             except ValueError as error:
                 if "decompress it first" not in str(error):
                     raise

@@ -29,15 +29,15 @@ def command(
     """Show the counts, fields and value ranges of record files."""
     from tfsynth.files.fileset import summary
     from tfsynth.files.reader.file_reader import FileReader
-    from tfsynth.files.reader.validation import inspected
 
     path = reader_options.one_or_list(paths)
     if schema:
         given: dict[str, Any] = {"dialect": dialect} if dialect else {}
         return click.echo(tfsynth.infer_schema(path, **given).to_json())
-    collection = FileReader(path, dialect)
-    files = inspected(collection)
-    ranges, seen, first = _look(collection, head)
+    reader = FileReader(path, dialect).surveyed(whole=True)
+    reader.check_sizes()
+    files = reader.described(reader.records or 0)
+    ranges, seen, first = _look(reader, head)
     if as_json:
         extra = {"ranges": ranges, "ranges_from_records": seen, "head": first}
         content = reader_options.description(files) | extra | {"feature_spec": _feature_spec(files)}

@@ -1,13 +1,14 @@
 """A set of files that is open for reading: its shards, its layout and passes over its records."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from tfsynth import arguments, storage
 from tfsynth.errors import CorruptRecordError
@@ -34,13 +35,15 @@ _REMOTE_SIZE_CHECKS = 32
 
 
 class FileReader:
+    """Reads a set of files. It does not change: ``surveyed`` and ``with_...`` give new readers."""
+
     def __init__(
         self, path: Any, dialect: str | None = None, on_error: str = "raise", once: bool = False
     ) -> None:
         """``once`` promises a single pass, which lets a pipe be read as it flows."""
         self.dialect = arguments.one_of((None, *DIALECTS), dialect=dialect)
         self.skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
-        self.layout: Layout | None = None
+        self._layout: Layout | None = None
         self.records: int | None = None
         self.guessed = False  # whether the layout rests on only some of the records
         self._listed = False  # whether manifests say what the payloads hold
@@ -62,12 +65,29 @@ class FileReader:
             self.records = sum(each[1].records for each in found if each)
             self._adopt([manifest.layout for manifest in manifests])
 
+    @property
+    def has_layout(self) -> bool:
+        """Whether a manifest, a schema or a survey has given the fields."""
+        return self._layout is not None
+
+    @property
+    def layout(self) -> Layout:
+        assert self._layout
+        return self._layout
+
+    def with_layout(self, layout: Layout) -> Self:
+        """A reader that decodes the same records by another layout."""
+        other = copy.copy(self)
+        other._layout = layout
+        vars(other)["_origin"] = self  # A pipe and its copy last as long as the first reader.
+        return other
+
     def _adopt(self, layouts: list[Layout | None]) -> None:
         first = layouts[0]
         for other in layouts[1:]:
             first = first and other and _merged(first, other, self.paths)
         if first:
-            self.layout, self._listed = first, True
+            self._layout, self._listed = first, True
 
     def _piped(self, path: Any, once: bool) -> Shard:
         named = isinstance(path, str | os.PathLike)
@@ -94,7 +114,7 @@ class FileReader:
             for format, _, _ in found:
                 return format
         with scan.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
-            return format if self.layout else format.with_payload("raw")
+            return format if self.has_layout else format.with_payload("raw")
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
@@ -127,10 +147,16 @@ class FileReader:
         for format, records, damage in runs:
             yield from scan.decoded(records, functools.partial(decode, format), damage)
 
-    def survey(
+    def blocks(self) -> Iterator[Block]:
+        """All the records, decoded."""
+        return (block for _, block in self.decoded(self.runs(), self.block))
+
+    def surveyed(
         self, whole: bool = False, records: int | None = None, thorough: bool = False
-    ) -> Layout:
-        """Infer the layout from all records, from the first ``records``, or from a sample."""
+    ) -> Self:
+        """A reader with a layout, inferred from all records, the first ``records`` or a sample."""
+        if self.has_layout:
+            return self
         survey, complete = Survey(), True
         spread = self.shards[:: -(-len(self.shards) // _SURVEY_SHARDS)]
         small = len(self.shards) <= _FEW_SHARDS and all(
@@ -149,16 +175,16 @@ class FileReader:
                 if not whole and (survey.records >= records if records else budget <= 0):
                     complete = False
                     break
+        other = self.with_layout(survey.layout())
         if complete and (whole or records or len(spread) == len(self.shards)):
-            self.records = survey.records
+            other.records = survey.records
         else:
-            self.guessed = True
-        self.layout = survey.layout()
-        return self.layout
+            other.guessed = True
+        return other
 
-    def use_schema(self, schema: Any) -> None:
-        """Read these fields, with these types and shapes, whatever else the files hold."""
-        stored = self.layout.fields if self.layout else {}
+    def with_schema(self, schema: Any) -> Self:
+        """A reader of these fields, with these types and shapes, whatever else the files hold."""
+        stored = self.layout.fields if self.has_layout else {}
         fields = {}
         for name, field in Schema(schema).items():
             fields[name] = stored_field(name, field)
@@ -176,11 +202,10 @@ class FileReader:
                 raise ValueError(
                     f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
                 )
-        self.layout = Layout.flat(fields)
+        return self.with_layout(Layout.flat(fields))
 
     def block(self, format: Format, records: Records) -> Block:
         """Decode records by the layout."""
-        assert self.layout
         lists = format.decode(records)
         try:
             if self.guessed:
@@ -197,7 +222,6 @@ class FileReader:
             raise
 
     def described(self, records: int) -> FileSet:
-        assert self.layout
         size = sum(
             s.info.bytes if s.info else storage.size(self._placed(s).path) for s in self.shards
         )

@@ -46,8 +46,9 @@ def read(
     files = FileReader(path, dialect, on_error)
     files.check_sizes()
     if schema is not None:
-        files.use_schema(schema)
-    layout = files.layout or files.survey()
+        files = files.with_schema(schema)
+    files = files.surveyed()
+    layout = files.layout
     if (
         layout.record_bytes * min(batch_size, files.records or batch_size)
         > arguments.MAX_BATCH_BYTES
@@ -106,10 +107,9 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
 
 def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[FileReader, Any]:
     """The files, and up to ``records`` of their first records as one block."""
-    files = FileReader(path, dialect)
-    layout = files.layout or files.survey(records=records)
-    blocks, count = [restore(layout.fields, {}, 0)], 0
-    for _, block in files.decoded(files.runs(), files.block):
+    files = FileReader(path, dialect).surveyed(records=records)
+    blocks, count = [restore(files.layout.fields, {}, 0)], 0
+    for block in files.blocks():
         blocks.append(cut_block(block, 0, records - count))
         count += block_length(blocks[-1])
         if count >= records:
@@ -122,5 +122,4 @@ def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tu
     from tfsynth.files.reader.dataset import as_batch
 
     files, block = first_block(path, arguments.positive(records=records), dialect)
-    assert files.layout
     return files.described(files.records or block_length(block)), as_batch(files.layout, block)

@@ -30,7 +30,7 @@ class Passes:
         if self.shard and files.skip:
             # What is skipped shifts the batches, so all must be decoded to know whose each is.
             position = 0
-            for _, block in files.decoded(files.runs(), files.block):
+            for block in files.blocks():
                 own = np.flatnonzero(self._own(position, block_length(block)))
                 position += block_length(block)
                 yield {name: column.take(own) for name, column in block.items()}

@@ -29,13 +29,9 @@ def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
     >>> tfsynth.inspect("train.tfrecord").feature_spec["x"].shape
     [4]
     """
-    return inspected(FileReader(path, dialect))
-
-
-def inspected(files: FileReader) -> FileSet:
+    files = FileReader(path, dialect)
     files.check_sizes()
-    if not files.layout:
-        files.survey(whole=True)
+    files = files.surveyed(whole=True)
     return files.described(files.records or 0)
 
 
@@ -53,15 +49,16 @@ def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> Fi
     files = FileReader(path, dialect)
     wanted = Schema({} if schema is None else schema)
     if schema is not None:
-        files.use_schema(wanted)
-    if files.layout:
+        files = files.with_schema(wanted)
+    if files.has_layout:
         found = files.decoded(files.runs(thorough=True), functools.partial(_check, files, wanted))
-        files.records = sum(len(records) for records, _ in found)
+        records = sum(len(run) for run, _ in found)
     else:
-        files.survey(whole=True, thorough=True)
+        files = files.surveyed(whole=True, thorough=True)
+        records = files.records or 0
     for shard in files.shards:
         _check_index(shard)
-    return files.described(files.records or 0)
+    return files.described(records)
 
 
 def _check(files: FileReader, schema: Schema, format: Format, records: Records) -> None:
