@@ -8,10 +8,11 @@ import tensorflow as tf
 from scipy.special import softmax
 from sklearn import datasets, metrics
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 import tfsynth
 from tfsynth import train_softmax
-from tfsynth.softmax import records
+from tfsynth.softmax import run, solvers
 
 
 def blobs(count=300, features=4, classes=3, seed=0):
@@ -48,7 +49,7 @@ def test_without_one_it_finds_the_optimum_of_scikit_learn(load, standardize):
     x, y = load(return_X_y=True)
     weights = np.linspace(0.5, 2, len(y))
     scale = x.std(0) if standardize else 1
-    peer = LogisticRegression(C=1 / (0.01 * len(y)), solver="newton-cg", tol=1e-10, max_iter=1000)
+    peer = LogisticRegression(C=100 / weights.sum(), solver="newton-cg", tol=1e-10, max_iter=1000)
     peer.fit(x / scale, y, sample_weight=weights)
     model = train_softmax((x, y, weights), l2=0.01, standardize=standardize).model
     np.testing.assert_allclose(model.get_weights()[0].T * scale, peer.coef_, atol=1e-3)
@@ -65,18 +66,68 @@ def test_one_untuned_epoch_comes_near_the_bayes_accuracy(dimension, classes, sep
     assert source.epoch == 0
 
 
-def test_a_stream_too_long_to_hold_gets_as_good_a_model(monkeypatch):
+@pytest.mark.parametrize("learning_rate", [None, 0.1])
+@pytest.mark.parametrize("factor", [1e-12, 1 / 300, 1e9])
+def test_the_scale_of_sample_weights_changes_nothing(factor, learning_rate):
+    x, y = blobs()
+    weights = np.linspace(0, 2, len(y))
+    plain, scaled = (
+        train_softmax((x, y, w), learning_rate=learning_rate) for w in (weights, weights * factor)
+    )
+    np.testing.assert_allclose(scaled.model(x), plain.model(x), atol=1e-4)
+    assert scaled.loss == pytest.approx(plain.loss, abs=1e-5)
+    expected = metrics.log_loss(y, plain.model(x).numpy(), sample_weight=weights)
+    assert plain.loss == pytest.approx(expected, abs=1e-5)
+
+
+def wide(return_X_y):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=240)
+    return rng.normal(size=(240, 300)) + 0.3 * y[:, None], y
+
+
+@pytest.mark.parametrize(
+    "load", [datasets.load_iris, datasets.load_breast_cancer, datasets.load_digits, wide]
+)
+def test_the_default_penalty_is_that_of_scikit_learn_for_any_number_of_epochs(load):
+    x, y = load(return_X_y=True)
+    scaled = StandardScaler().fit(x[::2]).transform(x)
+    peer = LogisticRegression(tol=1e-8, max_iter=1000).fit(scaled[::2], y[::2])
+    expected = metrics.log_loss(y[1::2], peer.predict_proba(scaled[1::2]))
+    for epochs in (1, 3):
+        result = train_softmax((x[::2], y[::2]), validation=(x[1::2], y[1::2]), epochs=epochs)
+        assert result.loss == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_stream_too_long_for_memory_gets_the_exact_fit_in_any_order(monkeypatch):
+    monkeypatch.setattr(run, "MEMORY_VALUES", 10_000)
+    rng = np.random.default_rng(0)
+    y = np.sort(rng.integers(50, size=4000))
+    x = rng.normal(size=(4000, 40)) + rng.normal(size=(50, 40))[y] * 0.5
+    x[2000:, 0] *= 1e5
+    scaled = StandardScaler().fit_transform(x)
+    peer = LogisticRegression(tol=1e-8, max_iter=1000).fit(scaled, y)
+    model = train_softmax((x, y)).model
+    np.testing.assert_allclose(model(x), peer.predict_proba(scaled), atol=0.01)
+
+
+def test_several_runs_give_as_good_a_model_though_a_spread_grows(monkeypatch):
     data, held_out = blobs(30_000, 8), blobs(10_000, 8, seed=1)
+    noise = np.random.default_rng(2).normal(size=30_000)
+    data[0][:, 0] = noise * np.where(np.arange(30_000) < 10_000, 1, 1e4)
+    held_out[0][:, 0] = noise[:10_000] * 1e4
     whole = train_softmax(data, validation=held_out)
-    monkeypatch.setattr(records, "CHUNK_VALUES", 30_000)
-    assert train_softmax(data, validation=held_out).loss == pytest.approx(whole.loss, abs=1e-3)
+    monkeypatch.setattr(run, "RUN_VALUES", 40_000)
+    assert train_softmax(data, validation=held_out).loss == pytest.approx(whole.loss, abs=2e-3)
+    with pytest.warns(UserWarning, match="spread grows"):
+        train_softmax(data, learning_rate=0.01)
 
 
-def test_runs_too_short_for_so_many_features_do_not_overfit(monkeypatch):
-    monkeypatch.setattr(records, "CHUNK_VALUES", 520_000)
-    source = tfsynth.Gaussian(200, 10, separation=0.158, size=15_000, batch_size=100)
-    result = train_softmax(source, validation=source.replace(split="test"))
-    assert result.accuracy > source.baseline.best - 0.09
+def test_runs_too_short_for_so_many_features_get_a_warning(monkeypatch):
+    monkeypatch.setattr(run, "RUN_VALUES", 100_000)
+    with pytest.warns(UserWarning, match="few for 200 features"):
+        train_softmax(blobs(3000, 200))
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -86,11 +137,49 @@ def test_a_source_gives_the_epochs_of_its_dataset(fresh):
     assert (ours.history, ours.loss, source.epoch) == (its.history, its.loss, 4)
 
 
-def test_a_long_stream_sorted_by_class_gets_a_warning(monkeypatch):
-    monkeypatch.setattr(records, "CHUNK_VALUES", 5000)
-    x, y = blobs(3000)
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("learning_rate", [None, 0.01])
+@pytest.mark.parametrize("classes", [2, 200])
+def test_sorted_classes_get_a_warning_where_order_matters(monkeypatch, classes, learning_rate):
+    monkeypatch.setattr(run, "RUN_VALUES", 4000)
+    monkeypatch.setattr(solvers, "_MOST_STEPS", 3)
+    x, y = blobs(2000, 2, classes)
+    train_softmax((x, y), classes=classes, learning_rate=learning_rate)
     with pytest.warns(UserWarning, match="Shuffle"):
-        train_softmax((x[y.argsort()], np.sort(y)), classes=3)
+        train_softmax((x[y.argsort()], np.sort(y)), classes=classes, learning_rate=learning_rate)
+
+
+def shares_total(x):
+    shares = abs(x) / abs(x).sum(axis=1, keepdims=True)
+    return np.column_stack([x, shares.sum(axis=1)])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "change",
+    [shares_total, lambda x: shares_total(np.float32(x)), lambda x: x * 3600 + 1.7e9],
+    ids=["constant in float64", "constant in float32", "unix times"],
+)
+def test_awkward_columns_give_a_sound_model_when_saved_and_in_onnx(change):
+    x, y = blobs(2000)
+    awkward = change(x.astype(float))
+    result = train_softmax((awkward, y))
+    assert result.accuracy == pytest.approx(train_softmax((x, y)).accuracy, abs=0.01)
+    result.model.save("model.keras")
+    probabilities = keras.models.load_model("model.keras")(awkward).numpy()
+    assert result.accuracy == (probabilities.argmax(1) == y).mean()
+    assert result.loss == pytest.approx(metrics.log_loss(y, probabilities), abs=1e-4)
+    session = onnxruntime.InferenceSession(tfsynth.onnx.export(result.model).SerializeToString())
+    (answers,) = session.run(None, {session.get_inputs()[0].name: np.float32(awkward)})
+    np.testing.assert_allclose(answers, probabilities, atol=1e-4)
+
+
+def test_a_column_that_float32_cannot_hold_is_named_and_the_score_is_still_the_models():
+    x, y = blobs(2000)
+    x = x * [1, 60, 1, 1] + [0, 1.7e9, 0, 0]
+    with pytest.warns(UserWarning, match="column 1 varies too little around 17000"):
+        result = train_softmax((x, y))
+    assert result.accuracy == (result.model(x).numpy().argmax(1) == y).mean()
 
 
 def test_scores_are_those_of_the_returned_model():
@@ -181,6 +270,8 @@ SINGLES = tf.data.Dataset.from_tensor_slices((X, Y))
         ((X, Y.astype(str)), {}, "label is not a real number"),
         ((X, Y[:5]), {}, "equally long"),
         ((X, Y, -Y), {}, "not negative"),
+        ((X, Y, 0 * Y), {}, "weights of 0"),
+        ((X * np.float64(1e40), Y), {}, "not a finite float32"),
         ((X * [1, np.nan, 1, 1], Y), {}, "nan in feature column 1"),
         ((X * 1e30, Y), {"learning_rate": 1e300, "standardize": False}, "not finite at step 2"),
         ((X, Y), {"learning_rate": 0}, "learning_rate must be above 0"),

@@ -3,52 +3,95 @@
 The parameters are one matrix ``[classes, features + 1]`` whose last column is the bias.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tfsynth.softmax.records import Chunk
 
+_MOST_CLASSES_FOR_CURVATURE = 256
+
+
+class Linear(NamedTuple):
+    """The logits ``kernel @ (x - center) + bias``."""
+
+    kernel: np.ndarray
+    center: np.ndarray
+    bias: np.ndarray
+
+    def around(self, center: np.ndarray) -> "Linear":
+        """The same function, written with another center."""
+        return Linear(self.kernel, center, self.bias + self.kernel @ (center - self.center))
+
 
 class Score(NamedTuple):
-    """The objective and its gradient."""
+    """The objective, its gradient, and the loss's mean Hessian by the logits if asked for."""
 
     loss: float
     gradient: np.ndarray
+    curvature: np.ndarray | None
 
 
-def cross_entropy(
-    parameters: np.ndarray, records: Chunk, rows: slice
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The summed loss, its gradient by the logits, and the logits less each record's largest."""
-    x, y, weights = records.x[rows], records.y[rows], records.weights[rows]
-    # Classes run along the first axis, because NumPy is slow to reduce many short rows.
-    logits = parameters[:, :-1] @ x.T + parameters[:, -1:]
+def cross_entropy(linear: Linear, chunk: Chunk) -> tuple[float, np.ndarray, np.ndarray]:
+    """The weighted sum of the losses, the probabilities, and the logits less their largest.
+
+    ``chunk`` holds ``x - linear.center``. Classes run along the first axis of the results,
+    because NumPy is slow to reduce many short rows.
+    """
+    products = chunk.x @ linear.kernel.T.astype(chunk.x.dtype)
+    logits = np.add(products.T, linear.bias[:, None], order="C", dtype=float)
     logits -= logits.max(axis=0)
-    slopes = np.exp(logits)
-    total = slopes.sum(axis=0)
-    slopes *= weights / total
-    if y.ndim == 1:
-        true = y.astype(np.intp), np.arange(len(y))
-        chosen = logits[true]
-        slopes[true] -= weights
+    probabilities = np.exp(logits)
+    total = probabilities.sum(axis=0)
+    probabilities /= total
+    if chunk.y.ndim == 1:
+        chosen = logits[chunk.y, np.arange(len(chunk))]
     else:
-        chosen = (logits * y.T).sum(axis=0)
-        slopes -= y.T * weights
-    return float(weights @ (np.log(total) - chosen)), slopes, logits
+        chosen = (logits * chunk.y.T).sum(axis=0)
+    return float(chunk.weights @ (np.log(total) - chosen)), probabilities, logits
 
 
-def score(
-    parameters: np.ndarray, records: Chunk, slices: list[slice], penalty: np.ndarray
-) -> Score:
-    """Mean loss plus ``penalty / 2`` times each squared parameter, and its gradient."""
-    loss, count, gradient = 0.0, 0, np.zeros_like(parameters)
-    for rows in slices:
-        part, slopes, _ = cross_entropy(parameters, records, rows)
-        loss += part
-        count += slopes.shape[1]
-        gradient[:, :-1] += slopes @ records.x[rows]
-        gradient[:, -1] += slopes.sum(axis=1)
-    pull = penalty * parameters
-    loss = loss / count + float(np.vdot(pull, parameters)) / 2
-    return Score(loss, gradient / count + pull)
+@dataclass(frozen=True)
+class Objective:
+    """The mean loss of parameters that apply to ``(x - mean) / scale``, plus a penalty.
+
+    Each parameter adds ``penalty / 2`` times its square. The chunks hold ``x - shift``.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    penalty: np.ndarray
+    shift: np.ndarray
+
+    def linear(self, parameters: np.ndarray) -> Linear:
+        return Linear(parameters[:, :-1] / self.scale, self.mean, parameters[:, -1].copy())
+
+    def score(
+        self, parameters: np.ndarray, chunks: Iterable[Chunk], weight: float, curvature: bool
+    ) -> Score:
+        """``weight`` is what the sum over the records is divided by."""
+        linear, classes = self.linear(parameters).around(self.shift), len(parameters)
+        loss, gradient = 0.0, np.zeros_like(parameters)
+        affordable = curvature and classes <= _MOST_CLASSES_FOR_CURVATURE
+        hessian = np.zeros((classes, classes)) if affordable else None
+        for chunk in chunks:
+            part, probabilities, _ = cross_entropy(linear, chunk)
+            loss += part / weight
+            shares = chunk.weights / weight
+            slopes = probabilities * shares
+            if hessian is not None:
+                hessian += np.diag(slopes.sum(axis=1)) - slopes @ probabilities.T
+            if chunk.y.ndim == 1:
+                slopes[chunk.y, np.arange(len(chunk))] -= shares
+            else:
+                slopes -= chunk.y.T * shares
+            # Subnormal float32 numbers would make the product many times slower.
+            slopes[abs(slopes) < 1e-20] = 0
+            gradient[:, :-1] += slopes.astype(chunk.x.dtype, copy=False) @ chunk.x
+            gradient[:, -1] += slopes.sum(axis=1)
+        gradient[:, :-1] -= gradient[:, -1:] * (self.mean - self.shift)
+        gradient[:, :-1] /= self.scale
+        pull = self.penalty * parameters
+        return Score(loss + float(np.vdot(pull, parameters)) / 2, gradient + pull, hessian)

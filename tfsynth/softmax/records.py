@@ -1,6 +1,8 @@
 """Users' batches as checked matrices of features and labels."""
 
+import itertools
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,35 +12,31 @@ import tensorflow as tf
 
 from tfsynth.schema.structure import name_parts
 
-CHUNK_VALUES = 8_000_000  # the most numbers that are held at once
-_SLICE_VALUES = 500_000  # bounds the logits; smaller products would keep BLAS threads waiting
+MOST_CLASSES = 32_768  # The confusion table then takes 8 GiB.
+_CHUNK_VALUES = 250_000  # These stay in the processor's cache between two products.
+_CHUNK_RECORDS = 1024  # bounds the logits
 _UNBATCHED = "If the data gives single records, batch it first: dataset.batch(32)."
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """A run of batches, joined."""
+    """Some consecutive batches, joined."""
 
-    x: np.ndarray  # [records, features]
+    x: np.ndarray  # [records, features], rounded to float32 as the model will see them
     y: np.ndarray  # [records] of class indices, or [records, classes] of probabilities
     weights: np.ndarray  # [records]
-    batch_sizes: tuple[int, ...]
-    is_everything: bool  # whether the stream has no other run
+    batch_sizes: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.x)
 
     @property
     def labels(self) -> np.ndarray:
-        return self.y.astype(np.int64) if self.y.ndim == 1 else self.y.argmax(axis=1)
+        return self.y if self.y.ndim == 1 else self.y.argmax(axis=1)
 
-    def batches(self) -> Iterator[slice]:
-        ends = np.cumsum(self.batch_sizes).tolist()
-        return map(slice, [0, *ends], ends)
-
-    def slices(self, classes: int) -> Iterator[slice]:
-        rows = max(64, _SLICE_VALUES // (self.x.shape[1] + classes))
-        return (slice(start, start + rows) for start in range(0, len(self), rows))
+    def batches(self) -> Iterator["Chunk"]:
+        for start, stop in itertools.pairwise(np.cumsum([0, *self.batch_sizes])):
+            yield Chunk(self.x[start:stop], self.y[start:stop], self.weights[start:stop])
 
 
 class Joiner:
@@ -47,25 +45,55 @@ class Joiner:
     def __init__(self) -> None:
         self.structure: Any = None  # of x, with each field's name
         self.shapes: dict[str, tuple[int, ...]] = {}  # of one record, in the order of joining
+        self.batches = 0  # how many have been joined
+        self._rounding = np.zeros(())  # each column's summed squared error from float32
 
-    def chunks(self, batches: Iterable[Any], name: str) -> Iterator[Chunk]:
-        """Join batches into runs of bounded size. No run is tiny unless it is the only one."""
+    def chunks(self, batches: Iterable[Any], name: str, *, whole: bool = False) -> Iterator[Chunk]:
+        """Join small batches, and cut large ones unless they must stay ``whole``."""
         held: list[tuple[np.ndarray, ...]] = []
-        values = full = runs = 0
+        records = 0
         for batch in batches:
-            x, y, weights = self._matrices(batch, name)
-            if not len(x):
-                continue
-            held.append((x, y, weights))
-            values += x.size + y.size + weights.size + 64  # an array costs memory even if small
-            if not full and values >= CHUNK_VALUES * 2 // 3:
-                full, full_values = len(held), values
-            if values > CHUNK_VALUES:
-                ready, held, values, full = held[:full], held[full:], values - full_values, 0
-                runs += 1
-                yield _joined(ready, name, False)
+            matrices = self._matrices(batch, name)
+            self.batches += 1
+            count, width = matrices[0].shape
+            wanted = min(_CHUNK_RECORDS, max(64, _CHUNK_VALUES // width))
+            step = max(1, count) if whole else wanted
+            for start in range(0, count, step):
+                held.append(tuple(part[start : start + step] for part in matrices))
+                records += len(held[-1][0])
+                if records >= wanted:
+                    yield self._joined(held, name)
+                    held, records = [], 0
         if held:
-            yield _joined(held, name, not runs)
+            yield self._joined(held, name)
+
+    def _joined(self, batches: list[tuple[np.ndarray, ...]], name: str) -> Chunk:
+        exact, y, weights = map(np.concatenate, zip(*batches))
+        x, weights = exact.astype(np.float32, copy=False), weights.astype(float)
+        if not np.isfinite(x).all():
+            row, column = np.argwhere(~np.isfinite(x))[0]
+            raise ValueError(
+                f"{name} has {exact[row, column]} in feature column {column}, which is not a "
+                "finite float32 number. Fill, scale or drop such values."
+            )
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(f"The sample weights of {name} must be finite and not negative.")
+        if not np.can_cast(exact.dtype, np.float32):
+            self._rounding = self._rounding + (exact - x).var(axis=0) * len(x)
+        return Chunk(x, _checked_labels(y, name), weights, tuple(len(b[0]) for b in batches))
+
+    def warn_of_rounding(self, mean: np.ndarray, variance: np.ndarray, records: int) -> None:
+        """Name a feature of which float32 has lost much. The statistics are of the rounded ones."""
+        error = np.sqrt(self._rounding / records)
+        # The second bound spares columns that are constant but for float64's own rounding.
+        lost = np.flatnonzero((error > 0.2 * np.sqrt(variance)) & (error > 1e-13 * abs(mean)))
+        if lost.size:
+            warnings.warn(
+                f"Feature column {lost[0]} varies too little around {mean[lost[0]]:.10g} for "
+                "float32, which the model takes, so much of it is rounded away. Subtract that "
+                "number from the column first.",
+                stacklevel=3,
+            )
 
     def _matrices(self, batch: Any, name: str) -> tuple[np.ndarray, ...]:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
@@ -110,19 +138,41 @@ class Joiner:
         return columns[0] if len(columns) == 1 else np.hstack(columns), y, weights.reshape(-1)
 
 
-def check_labels(records: Chunk, classes: int, name: str) -> None:
-    """Refuse labels that are not among the classes."""
-    y = records.y
-    if y.ndim == 2 and y.shape[1] != classes:
-        raise ValueError(
-            f"{name} has one-hot labels of width {y.shape[1]}, but there are {classes} classes; "
-            "leave classes= out, and give all data the same labels."
-        )
-    if y.ndim == 1 and y.max() >= classes:
-        raise ValueError(
-            f"{name} has the label {y.max():.0f}, outside the classes 0 to {classes - 1}. Pass "
-            f"classes={y.max() + 1:.0f} or more, or number the labels from 0."
-        )
+class LabelCounts:
+    """What the labels so far were, and how often a record had the class of the one before."""
+
+    def __init__(self, name: str) -> None:
+        self.counts = np.zeros(0, np.int64)
+        self.widths: set[int] = set()  # of one-hot labels
+        self._name, self._repeats = name, 0
+
+    def add(self, chunk: Chunk) -> Chunk:
+        labels = chunk.labels
+        counts = np.bincount(labels, minlength=len(self.counts))
+        counts[: len(self.counts)] += self.counts
+        self.counts = counts
+        self.widths.update(chunk.y.shape[1:])
+        self._repeats += np.count_nonzero(labels[1:] == labels[:-1])
+        return chunk
+
+    def check(self, classes: int) -> None:
+        """Refuse labels that are not among the classes."""
+        for width in self.widths - {classes}:
+            raise ValueError(
+                f"{self._name} has one-hot labels of width {width}, but there are {classes} "
+                "classes; leave classes= out, and give all data the same labels."
+            )
+        if (found := len(self.counts)) > classes:
+            raise ValueError(
+                f"{self._name} has the label {found - 1}, outside the classes 0 to {classes - 1}. "
+                f"Pass classes={found} or more, or number the labels from 0."
+            )
+
+    def are_grouped(self) -> bool:
+        """Whether the class changes clearly less often than it would in shuffled data."""
+        total = float(self.counts.sum())
+        expected = total - (self.counts.astype(float) ** 2).sum() / total
+        return total - 1 - self._repeats < 0.75 * expected - 3 * math.sqrt(expected) - 1
 
 
 def _numbers(value: Any, what: str, name: str) -> np.ndarray:
@@ -140,17 +190,8 @@ def _numbers(value: Any, what: str, name: str) -> np.ndarray:
     raise TypeError(f"In {name}, {what} {problem} first, for example with dataset.map(...).")
 
 
-def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: bool) -> Chunk:
-    x, y, weights = (np.concatenate(part, dtype=float, casting="unsafe") for part in zip(*batches))
-    finite = np.isfinite(x)
-    if not finite.all():
-        row, column = np.argwhere(~finite)[0]
-        raise ValueError(
-            f"{name} has {x[row, column]} in feature column {column}, so the loss is not finite. "
-            "Fill or drop such values."
-        )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"The sample weights of {name} must be finite and not negative.")
+def _checked_labels(y: np.ndarray, name: str) -> np.ndarray:
+    y = y.astype(float)
     if y.ndim == 1:
         valid = np.isfinite(y) & (y >= 0) & (y == np.floor(y))
     else:
@@ -160,4 +201,9 @@ def _joined(batches: list[tuple[np.ndarray, ...]], name: str, is_everything: boo
             f"{name} has the label {np.array2string(y[valid.argmin()], threshold=12)}. Labels must "
             "be whole numbers from 0, or one-hot vectors (probabilities that add up to 1)."
         )
-    return Chunk(x, y, weights, tuple(len(batch[0]) for batch in batches), is_everything)
+    if y.max() >= MOST_CLASSES:
+        raise ValueError(
+            f"{name} has the label {y.max():,.0f}, but there can be at most {MOST_CLASSES:,} "
+            "classes. Choose a label that numbers the classes from 0."
+        )
+    return y.astype(np.intp if y.ndim == 1 else np.float32)

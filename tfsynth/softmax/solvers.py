@@ -1,101 +1,146 @@
-"""Two ways to fit the parameters to one run of records after another."""
+"""Two ways to fit a linear model to one run of records after another."""
 
+import dataclasses
 import math
+import warnings
 from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
-from tfsynth.softmax.objective import Score, score
-from tfsynth.softmax.records import Chunk
+from tfsynth.softmax.objective import Linear, Objective, Score
+from tfsynth.softmax.run import Run
 
 _FLAT_GRADIENT = 1e-6
-_SEPARATED_LOSS = 1e-3  # on separable classes, further steps only inflate the weights
+_SEPARATED_LOSS = 1e-3  # With no penalty, further steps on separable classes only inflate weights.
 _EXACT_WORK = 5e9  # multiplications, a few seconds' worth
-_FIRST_RUN_STEPS, _LATER_RUN_STEPS = 60, 12
-_LOGIT_VARIANCE = 15.0  # how far one run is expected to move a record's logits
+_MOST_STEPS = 2000
+# After that work, a fit ends when this many steps together lower the loss by less than this share.
+_PATIENCE, _SMALL_GAIN = 4, 1e-3
+_LEAST_SPREAD = 1e-30  # A float32 weight could not make up for a smaller one.
+
+
+def objective_for(run: Run, l2: float, standardize: bool) -> Objective:
+    """The objective on scaled features. Without ``standardize``, l2 is on the raw weights."""
+    spread = np.sqrt(run.variance + (0 if standardize else l2))
+    scale = np.where(run.variance > _LEAST_SPREAD**2, spread, 1.0)
+    penalty = np.full_like(scale, l2) if standardize else l2 / scale**2
+    return Objective(run.mean, scale, np.append(penalty, 0.0), run.shift)
 
 
 class GradientDescent:
-    """Plain SGD: one step per batch."""
+    """Plain SGD from zeros: one step per batch, with the scaling of the first run."""
 
-    def __init__(self, classes: int, penalty: np.ndarray, learning_rate: float) -> None:
-        self.parameters = np.zeros((classes, len(penalty)))
-        self._penalty, self._learning_rate = penalty, learning_rate
+    def __init__(self, classes: int, standardize: bool, learning_rate: float) -> None:
+        self._classes, self._standardize, self._rate = classes, standardize, learning_rate
+        self._objective: Objective | None = None
 
-    def fit(self, records: Chunk) -> Iterator[float]:
+    def fit(self, run: Run, l2: float) -> Iterator[float]:
         """Yield the loss before each step."""
-        for rows in records.batches():
-            here = score(self.parameters, records, [rows], self._penalty)
-            yield here.loss
-            self.parameters -= self._learning_rate * here.gradient
+        if self._objective is None:
+            self._objective = objective_for(run, l2, standardize=True)
+            if not self._standardize:
+                zeros = np.zeros_like(run.mean)
+                self._objective = dataclasses.replace(self._objective, mean=zeros, scale=zeros + 1)
+            self._parameters = np.zeros((self._classes, len(run.mean) + 1))
+            self._mean_weight = run.weight / run.records
+        elif self._standardize and (run.variance > 100 * self._objective.scale**2).any():
+            warnings.warn(
+                "A feature's spread grows more than tenfold later in data, which spoils SGD. "
+                "Shuffle the data, or leave learning_rate out.",
+                stacklevel=3,
+            )
+        objective = dataclasses.replace(self._objective, shift=run.shift)
+        for chunk in run:
+            for batch in chunk.batches():
+                weight = self._mean_weight * len(batch)
+                here = objective.score(self._parameters, [batch], weight, curvature=False)
+                yield here.loss
+                self._parameters -= self._rate * here.gradient
+        self.linear = objective.linear(self._parameters).around(run.mean)
 
 
 class AveragedLBFGS:
-    """L-BFGS on each run. The only run gets its exact optimum; several get their mean.
+    """Finds the optimum of each run by L-BFGS. The model of several runs is the mean of theirs.
 
-    One of several runs may be small for the number of parameters, so its solution is held near the
-    one before. This is the "minibatch-prox" of Wang, Wang and Srebro (2017).
+    In that mean, a run counts for a feature as much as the feature varies in it, since that is
+    how well the run has determined the feature's weights.
     """
 
-    def __init__(self, classes: int, penalty: np.ndarray) -> None:
-        self.parameters = np.zeros((classes, len(penalty)))
-        self._penalty = penalty
-        self._latest = self.parameters.copy()
-        self._seen = 0
-        # Runs of one stream have about the same curvature, so it is kept from each to the next.
-        self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(
-            maxlen=min(30, max(2, 4_000_000 // self.parameters.size))
-        )
+    def __init__(self, classes: int, standardize: bool) -> None:
+        self._classes, self._standardize = classes, standardize
+        self._weight = 0.0
+        self._variation = np.zeros(())
 
-    def fit(self, records: Chunk) -> Iterator[float]:
+    def fit(self, run: Run, l2: float) -> Iterator[float]:
         """Yield the loss before each step."""
-        slices = list(records.slices(len(self.parameters)))
-        point = anchor = self._latest
-        if records.is_everything:
-            affordable = int(_EXACT_WORK / (len(records) * (self.parameters.size + 100)))
-            steps, stiffness = min(2000, max(60, affordable)), 0.0
-        else:
-            steps = _LATER_RUN_STEPS if self._seen else _FIRST_RUN_STEPS
-            stiffness = len(self._penalty) / (_LOGIT_VARIANCE * len(records))
-
-        def objective(point: np.ndarray) -> Score:
-            loss, gradient = score(point, records, slices, self._penalty)
-            pull = stiffness * (point - anchor)
-            pull[:, -1] = 0  # a bias is known well from any run
-            return Score(loss + float(np.vdot(pull, point - anchor)) / 2, gradient + pull)
-
-        here = objective(point)
-        for _ in range(steps):
+        objective = objective_for(run, l2, self._standardize)
+        point = np.zeros((self._classes, len(run.mean) + 1))
+        exact_steps = _EXACT_WORK / (run.records * (point.size + 100))
+        pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(
+            maxlen=min(30, max(3, 4_000_000 // point.size))
+        )
+        recent = deque([math.inf], maxlen=_PATIENCE)
+        here = objective.score(point, run, run.weight, curvature=True)
+        for step in range(_MOST_STEPS):
             yield here.loss
-            separated = here.loss < _SEPARATED_LOSS and not self._penalty.any()
-            if separated or abs(here.gradient).max() < _FLAT_GRADIENT:
+            separated = here.loss < _SEPARATED_LOSS and not l2
+            slow = step > exact_steps and recent[0] - here.loss < _SMALL_GAIN * here.loss
+            if separated or slow or abs(here.gradient).max() < _FLAT_GRADIENT:
                 break
-            move = self._direction(here.gradient)
-            for _ in range(40):
-                there = objective(point + move)
+            recent.append(here.loss)
+            move = _direction(here, pairs, float(np.median(objective.penalty)))
+            for _ in range(20):
+                there = objective.score(point + move, run, run.weight, curvature=True)
                 if there.loss <= here.loss + 1e-4 * np.vdot(here.gradient, move):
                     break
-                move /= 3
+                move /= 4
             else:
                 break
             change = there.gradient - here.gradient
             if np.vdot(move, change) > 1e-18:
-                self._pairs.append((move, change))
+                pairs.append((move, change))
             point, here = point + move, there
-        self._seen, self._latest = self._seen + len(records), point
-        self.parameters += (point - self.parameters) * (len(records) / self._seen)
+        self._add(objective.linear(point), run)
 
-    def _direction(self, gradient: np.ndarray) -> np.ndarray:
-        """The two-loop recursion (Nocedal 1980)."""
-        if not self._pairs:
-            return -gradient / max(1.0, math.sqrt(np.vdot(gradient, gradient)))
-        direction, shares = -gradient, []
-        for move, change in reversed(self._pairs):
-            shares.append(np.vdot(move, direction) / np.vdot(move, change))
-            direction -= shares[-1] * change
-        move, change = self._pairs[-1]
-        direction *= np.vdot(move, change) / np.vdot(change, change)
-        for (move, change), share in zip(self._pairs, reversed(shares)):
-            direction += (share - np.vdot(change, direction) / np.vdot(move, change)) * move
-        return direction
+    def _add(self, new: Linear, run: Run) -> None:
+        variation = run.weight * run.variance
+        self._variation = self._variation + variation
+        self._weight += run.weight
+        share = run.weight / self._weight
+        old = new if share == 1 else self.linear
+        shares = variation / np.where(self._variation, self._variation, 1)
+        self.linear: Linear = Linear(
+            old.kernel + (new.kernel - old.kernel) * shares,
+            old.center + (new.center - old.center) * share,
+            old.bias + (new.bias - old.bias) * share,
+        )
+
+
+def _direction(here: Score, pairs: deque[tuple[np.ndarray, np.ndarray]], l2: float) -> np.ndarray:
+    """The two-loop recursion (Nocedal 1980), starting from the curvature among the classes.
+
+    That start halves the steps where classes are rare or lie in a row.
+    """
+
+    def precondition(vector: np.ndarray) -> np.ndarray:
+        if here.curvature is None:
+            return vector
+        classes = len(vector)
+        damping = l2 + 0.01 * here.curvature.trace() / classes + 1e-12
+        # Adding the same to all logits changes nothing, so that direction has no curvature.
+        flat = here.curvature.trace() / classes**2
+        return np.linalg.solve(here.curvature + flat + damping * np.eye(classes), vector)
+
+    if not pairs:
+        return -here.gradient / max(1.0, math.sqrt(np.vdot(here.gradient, here.gradient)))
+    direction, shares = -here.gradient, []
+    for move, change in reversed(pairs):
+        shares.append(np.vdot(move, direction) / np.vdot(move, change))
+        direction -= shares[-1] * change
+    move, change = pairs[-1]
+    length = np.vdot(move, change) / np.vdot(change, precondition(change))
+    direction = length * precondition(direction)
+    for (move, change), share in zip(pairs, reversed(shares)):
+        direction += (share - np.vdot(change, direction) / np.vdot(move, change)) * move
+    return direction

@@ -3,22 +3,21 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
 
 from tfsynth.adapters.stream import Stream
 from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.display import progress_bar
-from tfsynth.schema.structure import arrange
-from tfsynth.softmax.objective import cross_entropy
-from tfsynth.softmax.records import Chunk, Joiner, check_labels
+from tfsynth.softmax.model import in_float32, keras_model
+from tfsynth.softmax.objective import Linear, cross_entropy
+from tfsynth.softmax.records import MOST_CLASSES, Chunk, Joiner, LabelCounts
 from tfsynth.softmax.result import SoftmaxResult
+from tfsynth.softmax.run import runs
 from tfsynth.softmax.solvers import AveragedLBFGS, GradientDescent
 
-_MOST_CLASSES = 32_768  # the confusion table then takes 8 GiB
 _HISTORY_POINTS = 1000
 
 
@@ -30,7 +29,7 @@ def train_softmax(
     steps: int | None = None,
     learning_rate: float | None = None,
     standardize: bool = True,
-    l2: float = 0.0,
+    l2: float | None = None,
     classes: int | None = None,
     progress: bool | None = None,
 ) -> SoftmaxResult:
@@ -39,7 +38,8 @@ def train_softmax(
     Args:
         data: A Dataset, Source, Sequence, tuple of arrays or iterable of batches. ``x`` is
             flattened, and a dict joined in the order of its sorted keys. ``y`` holds class
-            indices or one-hot vectors. A third part weights each record's loss.
+            indices or one-hot vectors. A third part weights each record's loss; only the
+            weights' ratios matter.
         validation: Data to score the model on. Without it, one more pass over ``data``.
         epochs: Passes over ``data``.
         steps: Batches in an epoch, in place of one pass; ``data`` starts again when it ends.
@@ -48,16 +48,24 @@ def train_softmax(
             features either way.
         l2: Adds ``l2 / 2`` times the squared weights (of the scaled features, and not the
             bias) to the mean loss. For n rows, scikit-learn's ``C`` is ``1 / (l2 * n)``.
-        classes: The number of classes, if the first records may not show them all.
+            None picks what ``C=1`` gives, or 0 with a ``learning_rate``.
+        classes: The number of classes, if ``data`` may not show them all.
         progress: Whether to show a progress bar. None shows it to a person, on slow work.
+
+    Returns:
+        A ``SoftmaxResult``, with the Keras model and its scores.
+
+    Raises:
+        ValueError: If a feature or the loss is not finite, or a label is not a class.
 
     >>> result = train_softmax(([[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1]))
     >>> result.accuracy, result.majority
     (1.0, 0.5)
     """
-    epochs, standardize, l2 = positive(epochs=epochs), flag(standardize=standardize), real(0, l2=l2)
+    epochs, standardize = positive(epochs=epochs), flag(standardize=standardize)
+    l2 = None if l2 is None else real(0, l2=l2)
     steps = None if steps is None else positive(steps=steps)
-    classes = None if classes is None else integer(2, _MOST_CLASSES, classes=classes)
+    classes = None if classes is None else integer(2, MOST_CLASSES, classes=classes)
     if learning_rate is not None and real(0, learning_rate=learning_rate) == 0:
         raise ValueError("learning_rate must be above 0; leave it out to have the steps chosen.")
     training = Stream(data, "data")
@@ -66,47 +74,57 @@ def train_softmax(
     names = getattr(data, "class_names", None)
     names = () if names is None else tuple(names)
 
-    joiner, history = Joiner(), _History()
+    joiner, labels, history = Joiner(), LabelCounts("data"), _History()
     passes = (training.take(steps) if steps else training.one_pass() for _ in range(epochs))
     length = steps or training.length
+    solver: AveragedLBFGS | GradientDescent | None = None
     with (
         progress_bar(progress, length and length * epochs, "Training", "batches") as bar,
-        np.errstate(over="ignore", invalid="ignore"),  # a loss that is not finite raises below
+        np.errstate(over="ignore", invalid="ignore"),  # A loss that is not finite raises below.
     ):
-        runs = joiner.chunks(itertools.chain.from_iterable(passes), "data")
-        records = next(runs, None)
-        if records is None:
-            raise ValueError("data gave only empty batches.")
-        classes = classes or _count_classes(records, names)
-        mean, scale, penalty = _scaling(records.x, standardize, l2, learning_rate)
-        solver = (
-            AveragedLBFGS(classes, penalty)
-            if learning_rate is None
-            else GradientDescent(classes, penalty, float(learning_rate))
-        )
-        counts = np.zeros(classes)
-        while records is not None:
-            check_labels(records, classes, "data")
-            counts = _warn_if_sorted(counts, np.bincount(records.labels, minlength=classes))
-            np.divide(np.subtract(records.x, mean, out=records.x), scale, out=records.x)
-            for loss in solver.fit(records):
+        batches = itertools.chain.from_iterable(passes)
+        is_exact = learning_rate is None
+        chunks = joiner.chunks(_shown(batches, bar), "data", whole=not is_exact)
+        for run in runs(map(labels.add, chunks)):
+            classes = classes or max(labels.widths or [2, len(names), len(labels.counts)])
+            labels.check(classes)
+            if not run.weight:
+                continue
+            if solver is None:
+                joiner.warn_of_rounding(run.mean, run.variance, run.records)
+                if learning_rate is None:
+                    solver = AveragedLBFGS(classes, standardize)
+                else:
+                    solver = GradientDescent(classes, standardize, float(learning_rate))
+                if l2 is None and is_exact:
+                    passes_made = max(1, joiner.batches / (training.length or math.inf))
+                    l2 = _default_l2(run.records / passes_made, classes)
+                if run.next_chunk is not None and is_exact:
+                    is_exact = False
+                    _warn_if_wide(run.records, len(run.mean))
+            for loss in solver.fit(run, l2 or 0.0):
                 history.add(_finite(loss, f"at step {history.steps + 1:,}"))
-            bar.update(len(records.batch_sizes))
-            records = next(runs, None)
+                bar.set_postfix(step=history.steps, refresh=False)
+                bar.update(0)
+        if solver is None or classes is None:
+            raise ValueError("data gave only empty batches, or only sample weights of 0.")
+        if not is_exact and labels.are_grouped():
+            warnings.warn(
+                "The classes are spread unevenly over data, which spoils training. Shuffle it.",
+                stacklevel=2,
+            )
 
-        kernel = solver.parameters[:, :-1] / scale
-        parameters = np.column_stack([kernel, solver.parameters[:, -1] - kernel @ mean])
-        parameters = parameters.astype(np.float32).astype(float)  # score what the model will hold
+        linear = in_float32(solver.linear)
         scored = held_out or training
         whole = steps is None or not (scored.endless or (scored.length is None and not held_out))
         batches = scored.one_pass() if whole else scored.take(steps or 0)
-        loss, confusion = _evaluate(parameters, joiner.chunks(batches, scored.name), scored.name)
+        loss, confusion = _evaluate(linear, joiner.chunks(batches, scored.name), scored.name)
 
     total = int(confusion.sum())
     return SoftmaxResult(
-        model=_keras_model(parameters, joiner),
+        model=keras_model(linear, joiner.structure, joiner.shapes),
         accuracy=int(confusion.trace()) / total,
-        loss=_finite(loss / total, "after training"),
+        loss=_finite(loss, "after training"),
         majority=int(confusion.sum(axis=1).max()) / total,
         confusion=confusion,
         history=history.points(),
@@ -151,41 +169,25 @@ def _check_lengths(
         )
 
 
-def _count_classes(records: Chunk, names: tuple[Any, ...]) -> int:
-    if records.y.ndim == 2:
-        return records.y.shape[1]
-    if records.y.max() >= _MOST_CLASSES:
-        raise ValueError(
-            f"data has the label {records.y.max():,.0f}, but there can be at most "
-            f"{_MOST_CLASSES:,} classes. Choose a label that numbers the classes from 0."
+def _shown(batches: Iterable[Any], bar: Any) -> Iterator[Any]:
+    for batch in batches:
+        yield batch
+        bar.update()
+
+
+def _default_l2(records: float, classes: int) -> float:
+    """The penalty of scikit-learn's ``C=1``. For two classes it has one logit, and we have two."""
+    return (2 if classes == 2 else 1) / records
+
+
+def _warn_if_wide(records: int, features: int) -> None:
+    if records < 10 * features:
+        warnings.warn(
+            f"data is fitted in parts of {records:,} records, which are few for {features:,} "
+            "features, so the model may score below an exact fit. Use fewer features, or SGD "
+            "with a learning_rate and several epochs.",
+            stacklevel=3,
         )
-    return max(2, len(names), int(records.y.max()) + 1)
-
-
-def _scaling(
-    x: np.ndarray, standardize: bool, l2: float, learning_rate: float | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each feature's offset and scale, and each parameter's penalty once they are applied."""
-    mean, scale = np.zeros(x.shape[1]), np.ones(x.shape[1])
-    # L-BFGS always gets scaled features. With the penalty scaled too, the optimum is the same.
-    if standardize or learning_rate is None:
-        mean = x.mean(axis=0)
-        spread = np.sqrt(x.var(axis=0) + (0 if standardize else l2))
-        scale = np.where(x.min(axis=0) < x.max(axis=0), spread, 1.0)
-    penalty = np.full_like(scale, l2) if standardize else l2 / scale**2
-    return mean, scale, np.append(penalty, 0.0)
-
-
-def _warn_if_sorted(before: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Compare a run's class counts with those before it, and return their sum."""
-    if min(before.sum(), counts.sum()) >= 50 * len(counts):
-        moved = abs(counts / counts.sum() - before / before.sum()).sum() / 2
-        if moved > 0.25:
-            warnings.warn(
-                "The classes are spread unevenly over data, which spoils training. Shuffle it.",
-                stacklevel=3,
-            )
-    return before + counts
 
 
 def _finite(loss: float, when: str) -> float:
@@ -197,47 +199,16 @@ def _finite(loss: float, when: str) -> float:
     return loss
 
 
-def _evaluate(parameters: np.ndarray, runs: Iterable[Chunk], name: str) -> tuple[float, np.ndarray]:
-    classes = len(parameters)
-    loss, confusion = 0.0, np.zeros((classes, classes), np.int64)
-    for records in runs:
-        check_labels(records, classes, name)
-        labels = records.labels
-        for rows in records.slices(classes):
-            part, _, logits = cross_entropy(parameters, records, rows)
-            loss += part
-            np.add.at(confusion, (labels[rows], logits.argmax(axis=0)), 1)
-    if not confusion.any():
-        raise ValueError(f"{name} gave only empty batches.")
-    return loss, confusion
-
-
-def _keras_model(parameters: np.ndarray, joiner: Joiner) -> keras.Model:
-    """One Dense layer; the scaling of the features is already part of its weights."""
-    names = _input_names(joiner.shapes)
-    inputs = [
-        keras.Input(shape, name=next(names), dtype="float32") for shape in joiner.shapes.values()
-    ]
-    columns = [x if len(x.shape) == 2 else keras.layers.Flatten(dtype="float32")(x) for x in inputs]
-    joined = keras.layers.Concatenate(dtype="float32")(columns) if inputs[1:] else columns[0]
-    dense = keras.layers.Dense(
-        len(parameters), "softmax", kernel_initializer="zeros", dtype="float32"
-    )
-    with warnings.catch_warnings():
-        # Keras wants inputs named like their keys, yet refuses names such as "features/values".
-        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        nested = arrange(joiner.structure, dict(zip(joiner.shapes, inputs)))
-        model = keras.Model(nested, dense(joined))
-    dense.set_weights([parameters[:, :-1].T, parameters[:, -1]])
-    return model
-
-
-def _input_names(fields: Mapping[str, Any]) -> Iterator[str]:
-    """The fields' names, changed only where Keras would refuse them."""
-    taken = set(fields)
-    for field in fields:
-        name = field.replace("/", "_")
-        while name != field and name in taken:
-            name += "_"
-        taken.add(name)
-        yield name
+def _evaluate(linear: Linear, chunks: Iterable[Chunk], name: str) -> tuple[float, np.ndarray]:
+    """The mean loss and the confusion table, by the model's own float32 arithmetic."""
+    classes, labels = len(linear.bias), LabelCounts(name)
+    loss, weight, confusion = 0.0, 0.0, np.zeros((classes, classes), np.int64)
+    for chunk in map(labels.add, chunks):
+        labels.check(classes)
+        np.subtract(chunk.x, linear.center, out=chunk.x)
+        part, _, logits = cross_entropy(linear, chunk)
+        loss, weight = loss + part, weight + float(chunk.weights.sum())
+        np.add.at(confusion, (chunk.labels, logits.argmax(axis=0)), 1)
+    if not weight:
+        raise ValueError(f"{name} gave only empty batches, or only sample weights of 0.")
+    return loss / weight, confusion
