@@ -57,7 +57,11 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 )
 @click.option("--steps", type=_POSITIVE, help="Batches in an epoch, in place of one pass.")
 @click.option("--batch-size", type=_POSITIVE, default=32, show_default=True, help="Records a step.")
-@click.option("--l2", type=click.FloatRange(0), default=0.0, help="The penalty on the weights.")
+@click.option(
+    "--l2",
+    type=click.FloatRange(0),
+    help="The penalty on the weights. [default: as scikit-learn's C=1]",
+)
 @click.option("--standardize/--no-standardize", default=True, help="Scale the features first.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Picks the order of the records.")
 @click.option("--task-seed", type=click.IntRange(0), help="Picks the rows of the holdout.")
