@@ -11,8 +11,6 @@ import numpy as np
 
 from tfsynth.softmax.records import Chunk
 
-_MOST_CLASSES_FOR_CURVATURE = 256
-
 
 class Linear(NamedTuple):
     """The logits ``kernel @ (x - center) + bias``."""
@@ -27,11 +25,10 @@ class Linear(NamedTuple):
 
 
 class Score(NamedTuple):
-    """The objective, its gradient, and the loss's mean Hessian by the logits if asked for."""
+    """The objective and its gradient."""
 
     loss: float
     gradient: np.ndarray
-    curvature: np.ndarray | None
 
 
 def cross_entropy(linear: Linear, chunk: Chunk) -> tuple[float, np.ndarray, np.ndarray]:
@@ -68,21 +65,15 @@ class Objective:
     def linear(self, parameters: np.ndarray) -> Linear:
         return Linear(parameters[:, :-1] / self.scale, self.mean, parameters[:, -1].copy())
 
-    def score(
-        self, parameters: np.ndarray, chunks: Iterable[Chunk], weight: float, curvature: bool
-    ) -> Score:
+    def score(self, parameters: np.ndarray, chunks: Iterable[Chunk], weight: float) -> Score:
         """``weight`` is what the sum over the records is divided by."""
-        linear, classes = self.linear(parameters).around(self.shift), len(parameters)
+        linear = self.linear(parameters).around(self.shift)
         loss, gradient = 0.0, np.zeros_like(parameters)
-        affordable = curvature and classes <= _MOST_CLASSES_FOR_CURVATURE
-        hessian = np.zeros((classes, classes)) if affordable else None
         for chunk in chunks:
             part, probabilities, _ = cross_entropy(linear, chunk)
             loss += part / weight
             shares = chunk.weights / weight
             slopes = probabilities * shares
-            if hessian is not None:
-                hessian += np.diag(slopes.sum(axis=1)) - slopes @ probabilities.T
             if chunk.y.ndim == 1:
                 slopes[chunk.y, np.arange(len(chunk))] -= shares
             else:
@@ -94,4 +85,4 @@ class Objective:
         gradient[:, :-1] -= gradient[:, -1:] * (self.mean - self.shift)
         gradient[:, :-1] /= self.scale
         pull = self.penalty * parameters
-        return Score(loss + float(np.vdot(pull, parameters)) / 2, gradient + pull, hessian)
+        return Score(loss + float(np.vdot(pull, parameters)) / 2, gradient + pull)

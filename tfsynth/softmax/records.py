@@ -152,7 +152,7 @@ class LabelCounts:
         counts[: len(self.counts)] += self.counts
         self.counts = counts
         self.widths.update(chunk.y.shape[1:])
-        self._repeats += np.count_nonzero(labels[1:] == labels[:-1])
+        self._repeats += int(np.count_nonzero(labels[1:] == labels[:-1]))
         return chunk
 
     def check(self, classes: int) -> None:

@@ -4,11 +4,12 @@ import dataclasses
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tfsynth.softmax.objective import Linear, Objective, Score
+from tfsynth.softmax.curvature import Curvature
+from tfsynth.softmax.objective import Linear, Objective
 from tfsynth.softmax.run import Run
 
 _FLAT_GRADIENT = 1e-6
@@ -54,7 +55,7 @@ class GradientDescent:
         for chunk in run:
             for batch in chunk.batches():
                 weight = self._mean_weight * len(batch)
-                here = objective.score(self._parameters, [batch], weight, curvature=False)
+                here = objective.score(self._parameters, [batch], weight)
                 yield here.loss
                 self._parameters -= self._rate * here.gradient
         self.linear = objective.linear(self._parameters).around(run.mean)
@@ -81,7 +82,8 @@ class AveragedLBFGS:
             maxlen=min(30, max(3, 4_000_000 // point.size))
         )
         recent = deque([math.inf], maxlen=_PATIENCE)
-        here = objective.score(point, run, run.weight, curvature=True)
+        here = objective.score(point, run, run.weight)
+        curvature = Curvature(run, objective, here.gradient)
         for step in range(_MOST_STEPS):
             yield here.loss
             separated = here.loss < _SEPARATED_LOSS and not l2
@@ -89,9 +91,9 @@ class AveragedLBFGS:
             if separated or slow or abs(here.gradient).max() < _FLAT_GRADIENT:
                 break
             recent.append(here.loss)
-            move = _direction(here, pairs, float(np.median(objective.penalty)))
+            move = _direction(here.gradient, pairs, curvature.inverse_at(point))
             for _ in range(20):
-                there = objective.score(point + move, run, run.weight, curvature=True)
+                there = objective.score(point + move, run, run.weight)
                 if there.loss <= here.loss + 1e-4 * np.vdot(here.gradient, move):
                     break
                 move /= 4
@@ -117,30 +119,20 @@ class AveragedLBFGS:
         )
 
 
-def _direction(here: Score, pairs: deque[tuple[np.ndarray, np.ndarray]], l2: float) -> np.ndarray:
-    """The two-loop recursion (Nocedal 1980), starting from the curvature among the classes.
-
-    That start halves the steps where classes are rare or lie in a row.
-    """
-
-    def precondition(vector: np.ndarray) -> np.ndarray:
-        if here.curvature is None:
-            return vector
-        classes = len(vector)
-        damping = l2 + 0.01 * here.curvature.trace() / classes + 1e-12
-        # Adding the same to all logits changes nothing, so that direction has no curvature.
-        flat = here.curvature.trace() / classes**2
-        return np.linalg.solve(here.curvature + flat + damping * np.eye(classes), vector)
-
-    if not pairs:
-        return -here.gradient / max(1.0, math.sqrt(np.vdot(here.gradient, here.gradient)))
-    direction, shares = -here.gradient, []
+def _direction(
+    gradient: np.ndarray,
+    pairs: deque[tuple[np.ndarray, np.ndarray]],
+    inverse_hessian: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """The two-loop recursion (Nocedal 1980)."""
+    direction, shares = -gradient, []
     for move, change in reversed(pairs):
         shares.append(np.vdot(move, direction) / np.vdot(move, change))
         direction -= shares[-1] * change
-    move, change = pairs[-1]
-    length = np.vdot(move, change) / np.vdot(change, precondition(change))
-    direction = length * precondition(direction)
+    direction = inverse_hessian(direction)
+    if pairs:
+        move, change = pairs[-1]
+        direction *= np.vdot(move, change) / np.vdot(change, inverse_hessian(change))
     for (move, change), share in zip(pairs, reversed(shares)):
         direction += (share - np.vdot(change, direction) / np.vdot(move, change)) * move
     return direction

@@ -82,9 +82,9 @@ def train_softmax(
         progress_bar(progress, length and length * epochs, "Training", "batches") as bar,
         np.errstate(over="ignore", invalid="ignore"),  # A loss that is not finite raises below.
     ):
-        batches = itertools.chain.from_iterable(passes)
+        batches = _shown(itertools.chain.from_iterable(passes), bar)
         is_exact = learning_rate is None
-        chunks = joiner.chunks(_shown(batches, bar), "data", whole=not is_exact)
+        chunks = joiner.chunks(batches, "data", whole=not is_exact)
         for run in runs(map(labels.add, chunks)):
             classes = classes or max(labels.widths or [2, len(names), len(labels.counts)])
             labels.check(classes)
