@@ -11,6 +11,7 @@ import numpy as np
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import Damage
+from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.fields import Fields, Lists
 
 _SUFFIX = re.compile(r"(?:\.[a-z][a-z_-]*)?(?:\.(?:gz|gzip|zz|zlib))?$", re.IGNORECASE)
@@ -62,6 +63,8 @@ class Format:
     suffixes: ClassVar[tuple[str, ...]]
     streams: ClassVar[bool]  # whether it is written front to back, knowing nothing of what follows
     payloads: ClassVar[tuple[str, ...]] = ()  # if a record is one byte string, the kinds it can be
+    checks_records: ClassVar[bool] = False  # whether each record has a checksum of its own
+    tensorflow_reads: ClassVar[bool] = False  # whether tf.data.TFRecordDataset reads it
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -136,6 +139,33 @@ class Format:
     def decode(self, records: Records) -> dict[str, Lists]:
         """The lists by key. Raises ``BadRecords``."""
         raise NotImplementedError
+
+    # Random access, which is optional.
+
+    @property
+    def seekable(self) -> bool:
+        """Whether ``locate`` and ``unpack`` work."""
+        return False
+
+    def locate(
+        self, file: SeekableFile, damage: Damage, guess: bool
+    ) -> tuple["Format", list[tuple[Extent, ...]]]:
+        """The format that unpacks the file, and for each run of records an extent for each part.
+
+        With ``guess``, arithmetic or an index may stand in for reading every header.
+        """
+        raise TypeError(f"{self.name} has no random access.")
+
+    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
+        """The parts of records, out of their entries. Raises ``BadRecords``.
+
+        The entries of a part lie end to end in a buffer that may be changed.
+        """
+        return entries
+
+    def decodes_like(self, other: "Format") -> bool:
+        """Whether this format can unpack and decode the records of the other's file too."""
+        return self == other
 
 
 def numbered(name: str) -> tuple[str, int, int, str] | None:

@@ -1,6 +1,7 @@
 """What TFRecord and RecordIO share: a stream of payloads, each in a frame."""
 
 import contextlib
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ from tfsynth.formats.base import Destination, Format, Glance, Records
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.compression import (
+    PIECE_BYTES,
     WINDOW_BITS,
     Compressor,
     Decompressor,
@@ -19,6 +21,7 @@ from tfsynth.formats.compression import (
     compressed_share,
 )
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
+from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, Raw
 from tfsynth.formats.payloads.example import Example
@@ -33,6 +36,7 @@ PAYLOADS: dict[str, Payload] = {
 @dataclass(frozen=True)
 class Framed(Format):
     streams = True
+    index_offsets: ClassVar[int]  # which column of the index holds the offsets
     payloads: ClassVar[tuple[str, ...]]
 
     payload: str = "example"
@@ -56,6 +60,10 @@ class Framed(Format):
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
         """The format of a line of the index, and its two columns."""
+        raise NotImplementedError
+
+    def frame_size(self, header: bytes) -> int | None:
+        """The size of the whole record that begins with these 12 bytes, if they tell it."""
         raise NotImplementedError
 
     @property
@@ -102,8 +110,41 @@ class Framed(Format):
             file.finish()
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
-        buffer = ReadBuffer(Decompressor(stream, self.compression) if self.compression else stream)
-        return self.unframe(buffer, damage)
+        plain = Decompressor(stream, self.compression) if self.compression else stream
+        return self.unframe(ReadBuffer(plain, getattr(stream, "piece_bytes", PIECE_BYTES)), damage)
+
+    @property
+    def seekable(self) -> bool:
+        return not self.compression
+
+    def locate(
+        self, file: SeekableFile, damage: Damage, guess: bool
+    ) -> tuple[Format, list[tuple[Extent, ...]]]:
+        def size_at(position: int) -> int | None:
+            return self.frame_size(file.read_at(position, 12))
+
+        found = (equally_long(size_at, 0, file.size) or self._indexed(file)) if guess else None
+        if not (found := found or from_headers(size_at, 0, file.size)):
+            offsets = [records.offsets for records in self.scan(file.stream, damage)]
+            found = Extent.of(0, np.diff(np.concatenate([*offsets, [file.size]])))
+        return self, [(found,)]
+
+    def _indexed(self, file: SeekableFile) -> Extent | None:
+        """The records by the file's index, unless it has none or that is plainly another's."""
+        if not (text := (file.read_index() or b"").strip()):
+            return None
+        try:
+            offsets = np.loadtxt(io.BytesIO(text), np.int64, usecols=self.index_offsets, ndmin=1)
+        except ValueError:
+            return None
+        offsets.sort()
+        sizes = np.diff(offsets, append=file.size)
+        if offsets[0] or sizes.min() < 8 or sizes.max() > MAX_RECORD_BYTES:
+            return None
+        spots = np.linspace(0, len(sizes) - 1, min(len(sizes), 16)).astype(np.int64)
+        declared = (self.frame_size(file.read_at(int(offsets[spot]), 12)) for spot in spots)
+        fits = all(size == sizes[spot] for size, spot in zip(declared, spots))
+        return Extent.of(0, sizes, guessed=True) if fits else None
 
     def decode(self, records: Records) -> dict[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])

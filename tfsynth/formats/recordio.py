@@ -4,19 +4,21 @@ Two dialects join the parts of a record differently. SageMaker cuts anywhere. dm
 where the payload holds the magic number at a multiple of four, and leaves that number out.
 """
 
+import io
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of, positive
-from tfsynth.formats.base import Records
-from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of
+from tfsynth.formats.base import Format, Records
+from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of, windows
 from tfsynth.formats.compression import ReadBuffer
-from tfsynth.formats.errors import Damage, cut_short
+from tfsynth.formats.errors import BadRecords, Damage, cut_short
+from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.framed import Framed
 
 DIALECTS = ("sagemaker", "dmlc")
@@ -33,6 +35,7 @@ class RecordIO(Framed):
     name = "recordio"
     suffixes = (".rec", ".recordio", ".rio", ".pbr", ".pr")
     payloads = ("example", "protobuf", "mxnet", "raw")
+    index_offsets = 1
 
     dialect: str | None = None  # None when a file's bytes must show it
     parts: int = 1
@@ -54,6 +57,37 @@ class RecordIO(Framed):
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
         return "%d\t%d\n", numbers, offsets
+
+    def frame_size(self, header: bytes) -> int | None:
+        length = int.from_bytes(header[4:8], "little")
+        return 8 + (length + 3 & ~3) if header[:4] == _MAGIC and length <= _MAX_PART else None
+
+    def locate(
+        self, file: SeekableFile, damage: Damage, guess: bool
+    ) -> tuple[Format, list[tuple[Extent, ...]]]:
+        runs = super().locate(file, damage, guess)[1]
+        # A file that passed whole with no dialect is SageMaker's, or reads the same in both.
+        return self if self.dialect or runs[0][0].guessed else replace(
+            self, dialect="sagemaker"
+        ), runs
+
+    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
+        (frames,) = entries
+        headers = windows(frames.data, "V8")[frames.starts].view("<u4").reshape(-1, 2)
+        lengths = headers[:, 1].astype(np.int64)
+        whole = (headers[:, 0] == _MAGIC_WORD) & (lengths <= _MAX_PART)
+        whole &= 8 + (lengths + 3 & ~3) == frames.lengths
+        payloads = Spans(frames.data, frames.starts + 8, lengths * whole)
+        if whole.all():
+            return (payloads,)
+        each, others = payloads.to_list(), np.flatnonzero(~whole)
+        for place, frame in zip(others, frames[others].to_list()):
+            try:
+                (records,) = self.scan(io.BytesIO(frame), Damage(""))
+                (each[place],) = records.parts[0].to_list()
+            except ValueError:  # It is damaged, or not one record, or its dialect is unknown.
+                raise BadRecords(np.array([place]), "has a damaged header.") from None
+        return (Spans.of(each),)
 
     def frame(self, payloads: Rows) -> Spans:
         count, lengths = payloads.count, payloads.lengths

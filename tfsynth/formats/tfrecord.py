@@ -11,9 +11,9 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.base import Records
-from tfsynth.formats.buffers import Rows, Spans, follow_lengths, number_piece, windows
+from tfsynth.formats.buffers import Rows, Spans, common, follow_lengths, number_piece, windows
 from tfsynth.formats.compression import ReadBuffer
-from tfsynth.formats.errors import Damage, cut_short
+from tfsynth.formats.errors import Damage, cut_short, refuse
 from tfsynth.formats.framed import Framed
 
 _HEADER, _FRAME = 12, 16
@@ -28,6 +28,8 @@ class TFRecord(Framed):
     name = "tfrecord"
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfr")
     payloads = ("example", "raw")
+    checks_records = tensorflow_reads = True
+    index_offsets = 0
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -38,6 +40,25 @@ class TFRecord(Framed):
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
         return "%d %d\n", offsets, sizes
+
+    def frame_size(self, header: bytes) -> int | None:
+        length, crc = int.from_bytes(header[:8], "little"), crc32c(header[:8])
+        masked = ((crc >> 15 | crc << 17) + int(_MASK_DELTA)) & 0xFFFFFFFF
+        sound = header[8:] == masked.to_bytes(4, "little") and length <= MAX_RECORD_BYTES
+        return length + _FRAME if sound else None
+
+    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
+        (frames,) = entries
+        refuse(None, frames.lengths < _FRAME, "has a damaged length.")
+        payloads = Spans(frames.data, frames.starts + _HEADER, frames.lengths - _FRAME)
+        headers = windows(frames.data, "V12")[frames.starts].view([("size", "<i8"), ("crc", "<u4")])
+        expected = _length_checksums(common(payloads.lengths) or payloads.lengths)
+        damaged = (headers["size"] != payloads.lengths) | (headers["crc"] != expected)
+        refuse(None, damaged, "has a damaged length.")
+        stored = windows(frames.data, "<u4")[payloads.starts + payloads.lengths]
+        if not _all_match(payloads, stored):
+            refuse(None, _checksums(payloads) != stored, "does not match its checksum.")
+        return (payloads,)
 
     def frame(self, payloads: Rows) -> Spans:
         sizes = payloads.lengths

@@ -101,8 +101,8 @@ class FileReader:
         weakref.finalize(self, cleanup.close)
         return Shard(cleanup.enter_context(local_file(file)))
 
-    def _placed(self, shard: Shard) -> Shard:
-        """A Dataset may be iterated after the working directory has changed."""
+    def placed(self, shard: Shard) -> Shard:
+        """The same file, even if the working directory has changed since it was opened."""
         if shard.pipe or not storage.is_local(shard.path) or os.getcwd() == self._home:
             return shard
         return dataclasses.replace(shard, path=os.path.join(self._home, shard.path))
@@ -113,8 +113,12 @@ class FileReader:
         with contextlib.closing(self.runs(quiet=True)) as found:
             for format, _, _ in found:
                 return format
-        with scan.opened(self._placed(self.shards[0]), self.dialect) as (format, _):
+        with scan.opened(self.placed(self.shards[0]), self.dialect) as (format, _):
             return format if self.has_layout else format.with_payload("raw")
+
+    def decoding(self, format: Format) -> Format:
+        """A file's format, with the kind of payload that the set holds."""
+        return format if self._listed else format.with_payload(getattr(self.format, "payload", ""))
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
@@ -128,7 +132,7 @@ class FileReader:
         self, chosen: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
     ) -> Generator[tuple[Format, Records, Damage], None, None]:
         """The intact records of some or all shards, each run with the format that decodes it."""
-        for shard in map(self._placed, self.shards if chosen is None else chosen):
+        for shard in map(self.placed, self.shards if chosen is None else chosen):
             damage = Damage(shard.path, self.skip)
             try:
                 for format, records in scan.scan(shard, self.dialect, damage, thorough):
@@ -164,8 +168,7 @@ class FileReader:
         )
         if small and not whole and records is None:
             whole = (
-                sum(storage.size(self._placed(shard).path) for shard in self.shards)
-                <= _SURVEY_BYTES
+                sum(storage.size(self.placed(shard).path) for shard in self.shards) <= _SURVEY_BYTES
             )
         for group in [self.shards] if whole or records else [[shard] for shard in spread]:
             budget = _SURVEY_BYTES // len(spread)
@@ -223,7 +226,7 @@ class FileReader:
 
     def described(self, records: int) -> FileSet:
         size = sum(
-            s.info.bytes if s.info else storage.size(self._placed(s).path) for s in self.shards
+            s.info.bytes if s.info else storage.size(self.placed(s).path) for s in self.shards
         )
         format = self.shards[0].format if self._listed else self.format
         assert format

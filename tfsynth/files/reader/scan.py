@@ -13,6 +13,7 @@ from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format, Records
+from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
 from tfsynth.storage.checksums import measure
 
@@ -27,13 +28,14 @@ class Shard:
     format: Format | None = None  # with `info`, from a manifest
     info: ShardInfo | None = None
     pipe: Any = None  # an open stream, to be read in place of the path
+    piece_bytes: int = PIECE_BYTES  # how much of it to read at a time
 
 
 class _Checked:
     """A stream that sums up what is read from its start, and retries a read that fails."""
 
-    def __init__(self, file: Any, wanted: bool) -> None:
-        self._file, self._wanted = file, wanted
+    def __init__(self, file: Any, wanted: bool, piece_bytes: int) -> None:
+        self._file, self._wanted, self.piece_bytes = file, wanted, piece_bytes
         self._position = self._summed = self._crc = 0
         self._ahead = b""
         self._attempts = storage.ATTEMPTS if getattr(file, "seekable", bool)() else 1
@@ -85,7 +87,7 @@ def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked
     with (
         contextlib.nullcontext(shard.pipe) if shard.pipe else storage.open_read(shard.path) as file
     ):
-        stream = _Checked(file, wanted=shard.info is not None)
+        stream = _Checked(file, shard.info is not None, shard.piece_bytes)
         format = shard.format or _detected(shard.path, stream.peek(registry.HEAD_BYTES))
         if dialect and "dialect" in (options := format.options()):
             if shard.format and dialect != options["dialect"]:

@@ -11,8 +11,10 @@ import numpy as np
 from tfsynth.arguments import integer, one_of
 from tfsynth.errors import CorruptRecordError
 from tfsynth.formats.base import Destination, Format, Glance, Records
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.errors import Damage
+from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.mindrecord import index, pages, plan
 from tfsynth.formats.mindrecord.entries import Entries, is_text
@@ -136,6 +138,23 @@ class MindRecord(Format):
     def decode(self, records: Records) -> dict[str, Lists]:
         assert self.header
         return self.header.entries.decode(*records.parts)
+
+    @property
+    def seekable(self) -> bool:
+        return True
+
+    def locate(
+        self, file: SeekableFile, damage: Damage, guess: bool
+    ) -> tuple[Format, list[tuple[Extent, ...]]]:
+        assert self.header
+        return self, pages.locate(file, self.header, damage, guess)
+
+    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
+        return tuple(map(pages.unpack, entries))
+
+    def decodes_like(self, other: Format) -> bool:
+        theirs = other.header if isinstance(other, MindRecord) else None
+        return bool(self.header and theirs and self.header.entries == theirs.entries)
 
 
 def _power_of_two(least: int) -> int:

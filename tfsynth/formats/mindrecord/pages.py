@@ -9,7 +9,8 @@ import numpy as np
 from tfsynth.formats.base import Records
 from tfsynth.formats.buffers import Spans, bounds, follow_lengths, windows
 from tfsynth.formats.compression import PIECE_BYTES
-from tfsynth.formats.errors import Damage
+from tfsynth.formats.errors import Damage, refuse
+from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
 from tfsynth.formats.mindrecord.header import Group, Header
 
 _FIRST_PIECES = (1 << 16, 1 << 19, 1 << 22)
@@ -83,9 +84,7 @@ class PageWriter:
 def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
     size = stream.seek(0, 2)
     for group in header.groups:
-        blob_start = header.page_start(group.blob_page)
-        raw_start = header.page_start(group.raw_page) + group.raw_start
-        places = (blob_start, group.blob_bytes), (raw_start, group.raw_stop - group.raw_start)
+        places = _places(header, group)
         count, total, done = len(group.rows), sum(length for _, length in places), 0
         # A file's first rows come in growing pieces, since they are often all that is wanted.
         limits = [n for n in _FIRST_PIECES if 4 * n < total and not group.rows.start]
@@ -93,7 +92,7 @@ def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
             parts = [_entries(stream, start, min(length, limit), size) for start, length in places]
             trusted = (_trusted(part, count, n, limit) for part, (_, n) in zip(parts, places))
             whole = max(min(count, *trusted), done)
-            offsets = blob_start + bounds(parts[0].lengths + 8)
+            offsets = places[0][0] + bounds(parts[0].lengths + 8)
             numbers = group.rows.start + np.arange(whole)
             records = Records(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
             step = max(1, PIECE_BYTES * count // max(total, 1))
@@ -105,6 +104,47 @@ def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
             fault = "is cut short" if cut else "has a damaged length"
             problem = f"{fault}, which loses {count - done:,} of its page's {count:,} records."
             damage.report(problem, group.rows.start + done, offsets[done])
+
+
+def locate(
+    file: SeekableFile, header: Header, damage: Damage, guess: bool
+) -> list[tuple[Extent, ...]]:
+    """For each row group, the extents of its blob entries and of its raw entries."""
+
+    def size_at(position: int) -> int:
+        return 8 + int.from_bytes(file.read_at(position, 8), "little")
+
+    def extent(rows: range, start: int, length: int) -> Extent:
+        if start + length > file.size:
+            damage.report("is in a page that is cut short.", rows.start, start)
+        found = equally_long(size_at, start, length) if guess else None
+        if not found or found.count != len(rows):
+            found = from_headers(size_at, start, length)
+        found = found or Extent.of(
+            start, _entries(file.stream, start, length, file.size).lengths + 8
+        )
+        if found.count != len(rows) or found.each_size.sum() != length:
+            damage.report("is in a page that has a damaged length.", rows.start, start)
+        return found
+
+    return [
+        tuple(extent(group.rows, *place) for place in _places(header, group))
+        for group in header.groups
+    ]
+
+
+def unpack(entries: Spans) -> Spans:
+    """Entries without their lengths."""
+    declared = windows(entries.data, "<i8")[entries.starts]
+    refuse(None, declared != entries.lengths - 8, "has a damaged length.")
+    return Spans(entries.data, entries.starts + 8, declared)
+
+
+def _places(header: Header, group: Group) -> list[tuple[int, int]]:
+    """The start and the length of a group's blob entries, and of its raw entries."""
+    raw_start = header.page_start(group.raw_page) + group.raw_start
+    blobs = header.page_start(group.blob_page), group.blob_bytes
+    return [blobs, (raw_start, group.raw_stop - group.raw_start)]
 
 
 def _entries(stream: Any, start: int, length: int, size: int) -> Spans:
