@@ -74,7 +74,7 @@ class Random:
             The stream.
         """
         seed = arguments.integer(0, 2**64 - 1, seed=seed)
-        return cls(_key("records", seed, split), _u64(index)).fold(epoch)
+        return cls(tf.constant(records_key(seed, split)), _u64(index)).fold(epoch)
 
     @classmethod
     def for_task(cls, task_seed: int = 0) -> Self:
@@ -91,7 +91,7 @@ class Random:
             TensorShape([4, 2])
         """
         task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
-        return cls(_key("task", task_seed), _u64(0))
+        return cls(_u64(_key("task", task_seed)), _u64(0))
 
     def at(self, index: Any) -> Self:
         """Move to other indices.
@@ -260,7 +260,12 @@ def _splitmix(state: tf.Tensor, position: Any) -> tf.Tensor:
     return z ^ _right(z, 31)
 
 
-def _key(*labels: int | str) -> tf.Tensor:
+def records_key(seed: int, split: str) -> np.uint64:
+    """The key of a source's records, before the epoch is folded in."""
+    return np.uint64(_key("records", seed, split))
+
+
+def _key(*labels: int | str) -> int:
     """``_splitmix`` over constants, in Python, since each operation is slow to trace."""
     z = 0
     for label in labels:
@@ -268,7 +273,7 @@ def _key(*labels: int | str) -> tf.Tensor:
         for places, factor in _MIXING:
             z = (z ^ z >> places) * factor % 2**64
         z ^= z >> 31
-    return _u64(z)
+    return z
 
 
 def label_number(label: Any) -> Any:

@@ -1,6 +1,7 @@
 """A source as a ``tf.data.Dataset``."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -49,12 +50,9 @@ class Pipeline:
         return self._counted(dataset)
 
     def fresh(self, first_epoch: int) -> Dataset:
-        """A new epoch each pass. An epoch ends when its last batch has been delivered.
-
-        Keras makes iterators that it never reads, so counting passes would skip epochs.
-        """
+        """A new epoch each pass."""
         batching, each = self._batching, self._batches
-        counter, last = _host_variable(first_epoch), batching.count - 1
+        last = batching.count - 1
         # The last batch is a stack of its own, so that no step has to look at every batch.
         stacks = -(-last // each) + 1
 
@@ -67,26 +65,13 @@ class Pipeline:
             )
             return tf.where(is_last, epoch + 1, 0), self._stack(epoch, first, each, count, length)
 
-        def deliver(next_epoch: tf.Tensor, stack: Any) -> Any:
-            at_least = tf.IndexedSlices(next_epoch[None], tf.constant([0]))
-            with tf.control_dependencies([counter.scatter_max(at_least)]):
-                return tf.nest.map_structure(tf.identity, stack)
+        def one_pass(epochs: Dataset) -> Dataset:
+            return self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
 
-        # The counter is read once a pass, when the first batch is asked for.
-        epochs = Dataset.range(1).flat_map(
-            _plain(lambda _: Dataset.from_tensors(counter[0]).repeat())
-        )
-        made = self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
-        # Behind a flat_map nothing starts, or is even optimised, for an iterator that is not read.
-        delivered = made.map(_plain(deliver))
-        lazy = Dataset.from_tensors(delivered).flat_map(_plain(lambda inner: inner))
-        # A tensor does not keep its Dataset's Python side alive, and `fetch` lives there.
-        lazy.tfsynth_inner = delivered
-        # Each of these would read ahead of the consumer, and end the epoch early.
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False
-        options.experimental_optimization.map_parallelization = False
-        return self._counted(self._unstack(lazy)).with_options(options)
+        counting = counting_epochs(first_epoch, one_pass)
+        dataset = self._counted(self._unstack(counting))
+        dataset.epoch_counter = counting.epoch_counter
+        return dataset
 
     def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:
@@ -102,19 +87,8 @@ class Pipeline:
         return numbers.map(_plain(make), num_parallel_calls=self._threads, deterministic=True)
 
     def _stack(self, epoch: tf.Tensor, first: tf.Tensor, most: int, count: Any, length: Any) -> Any:
-        """``count`` batches, of at most ``most``, from batch ``first`` on."""
-        batching, block = self._batching, self._kernel.block
-        needed = most * self._length
-        padded = -(-needed // block) * block
-        if batching.is_consecutive:
-            index = batching.first_record(first) + tf.range(padded, dtype=tf.int64)
-        else:
-            batch = tf.minimum(first + tf.range(most, dtype=tf.int64), batching.count - 1)
-            index = batching.first_record(batch)[:, None] + tf.range(self._length, dtype=tf.int64)
-            index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
-        # `generate` never sees an index beyond the epoch, not even as padding.
-        index = tf.minimum(index, batching.records - 1)
-        stack = rebatch.stack(self._kernel.in_graph(epoch, index, count * length), count, length)
+        kernel = self._kernel
+        stack = compute_stack(kernel, self._batching, kernel.key, epoch, first, most, count, length)
         if self._single:
             return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
         return stack
@@ -126,6 +100,62 @@ class Pipeline:
         if tf.executing_eagerly() and dataset.cardinality() == self._batching.count:
             return dataset
         return dataset.apply(tf.data.experimental.assert_cardinality(self._batching.count))
+
+
+def counting_epochs(first_epoch: int, one_pass: Callable[[Dataset], Dataset]) -> Dataset:
+    """A Dataset whose epoch ends when its last element has been delivered.
+
+    Keras makes iterators that it never reads, so counting passes would skip epochs.
+
+    ``one_pass`` gets a Dataset that repeats the epoch's number. It returns pairs of a mark and an
+    element. The mark is the next epoch's number for the last element, and 0 for the others.
+    """
+    counter = _host_variable(first_epoch)
+
+    def deliver(next_epoch: tf.Tensor, element: Any) -> Any:
+        at_least = tf.IndexedSlices(next_epoch[None], tf.constant([0]))
+        with tf.control_dependencies([counter.scatter_max(at_least)]):
+            return tf.nest.map_structure(tf.identity, element)
+
+    # The counter is read once a pass, when the first batch is asked for.
+    epochs = Dataset.range(1).flat_map(_plain(lambda _: Dataset.from_tensors(counter[0]).repeat()))
+    delivered = one_pass(epochs).map(_plain(deliver))
+    # Behind a flat_map nothing starts, or is even optimised, for an iterator that is not read.
+    lazy = Dataset.from_tensors(delivered).flat_map(_plain(lambda inner: inner))
+    # A tensor does not keep its Dataset's Python side alive, and `fetch` lives there.
+    lazy.tfsynth_inner = delivered
+    # Each of these would read ahead of the consumer, and end the epoch early.
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    dataset = lazy.with_options(options)
+    dataset.epoch_counter = counter
+    return dataset
+
+
+def compute_stack(
+    kernel: Kernel,
+    batching: Batching,
+    key: Any,
+    epoch: tf.Tensor,
+    first: tf.Tensor,
+    most: int,
+    count: Any,
+    length: Any,
+) -> Any:
+    """``count`` batches, of at most ``most``, from batch ``first`` on, along a new first axis."""
+    full = min(batching.batch_size, batching.records)
+    needed = most * full
+    padded = -(-needed // kernel.block) * kernel.block
+    if batching.is_consecutive:
+        index = batching.first_record(first) + tf.range(padded, dtype=tf.int64)
+    else:
+        batch = tf.minimum(first + tf.range(most, dtype=tf.int64), batching.count - 1)
+        index = batching.first_record(batch)[:, None] + tf.range(full, dtype=tf.int64)
+        index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
+    # `generate` never sees an index beyond the epoch, not even as padding.
+    index = tf.minimum(index, batching.records - 1)
+    return rebatch.stack(kernel.in_graph(key, epoch, index, count * length), count, length)
 
 
 def stack_batches(length: int, block: int, least_records: int) -> int:

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import rebatch
-from tfsynth.random import Random
+from tfsynth.random import records_key
+from tfsynth.sources import tracing
 
 if TYPE_CHECKING:
     from tfsynth.sources.source import Source
 
 BLOCK_BYTES = 1 << 20
 MAX_BLOCK_RECORDS = 1 << 14
-
-_EPOCH = tf.TensorSpec([], tf.int64)
 
 
 class Kernel:
@@ -32,21 +30,23 @@ class Kernel:
         self._source = source
         self._lock = threading.Lock()
         self._compiled: Any = None
-        self._trace(1, compiled=False)
+        self.key = records_key(source.seed, source.split)
+        trace = tracing.for_one_record(source)
+        self._specs, self._places = trace.specs, trace.places
         fetched = [] if source.fetch_example is None else tf.nest.flatten(source.fetch_example)
         self.record_bytes = sum(map(_bytes, [*self._specs, *map(_spec, fetched)]))
         fitting = max(1, min(BLOCK_BYTES // max(1, self.record_bytes), MAX_BLOCK_RECORDS))
         # A power of two, since most batch sizes then divide it.
-        self.block = 1 << fitting.bit_length() - 1
+        self.block = source.block_records or 2 ** (fitting.bit_length() - 1)
 
-    def in_graph(self, epoch: tf.Tensor, index: tf.Tensor, count: Any) -> Any:
+    def in_graph(self, key: Any, epoch: tf.Tensor, index: tf.Tensor, count: Any) -> Any:
         """The records at the first ``count`` of ``index``, whose length is some whole blocks."""
-        function, block = self.function(), self.block
+        function, block, key = self.function(), self.block, tf.convert_to_tensor(key)
         if index.shape[0] == block:
-            fields = function(epoch, index)
+            fields = function(key, epoch, index)
         else:
             fields = tf.map_fn(
-                lambda part: function(epoch, part),
+                lambda part: function(key, epoch, part),
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
@@ -74,7 +74,8 @@ class Kernel:
     def record_spec(self) -> Any:
         """The specs of a batch of any length."""
         if not self._source.fetches:
-            example = self._finish.structured_outputs
+            finishes = self._source.finishes
+            example = self._finish.structured_outputs if finishes else self._pack(self._specs)
         elif (example := self._source.fetch_example) is None:
             with tf.init_scope():
                 example = self.as_numpy(0, np.zeros(1, np.int64))
@@ -84,48 +85,13 @@ class Kernel:
         """``generate`` for one block, compiled if that can be done."""
         with self._lock:
             if self._compiled is None:
-                with tf.init_scope():
-                    self._compiled = self._compile()
-            return self._compiled
-
-    def _compile(self) -> Any:
-        if self._source.compiled:
-            function = self._trace(self.block, compiled=True)
-            try:
-                # This stops short of machine code, which a Dataset would make again for itself.
-                with tf.device("/CPU:0"):
-                    example = tf.zeros([], tf.int64), tf.zeros([self.block], tf.int64)
-                    function.experimental_get_compiler_ir(*example)("hlo")
-                return function.get_concrete_function()
-            except (ValueError, tf.errors.OpError) as error:
-                warnings.warn(
-                    f"XLA cannot compile {type(self._source).__name__}.generate, so it runs "
-                    "uncompiled, which is slower. Move such steps to finish(), or set compiled = "
-                    f"False in the class. XLA said: {str(error).strip().splitlines()[0][:300]}",
-                    stacklevel=2,
+                trace = tracing.for_block(self._source, self.block)
+                self._compiled, self._specs, self._places = (
+                    trace.function,
+                    trace.specs,
+                    trace.places,
                 )
-        return self._trace(self.block, compiled=False).get_concrete_function()
-
-    def _trace(self, records: int, compiled: bool) -> Any:
-        source = self._source
-
-        def generate(epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
-            rng = Random.for_records(index, seed=source.seed, split=source.split, epoch=epoch)
-            result = source.generate(rng, index)
-            fields = tf.nest.flatten(result)
-            _check_fields(type(source).__name__, fields, records)
-            # A field that stands twice, as in (x, x), is computed and stored once.
-            distinct = {id(field): field for field in fields}
-            places = [list(distinct).index(id(field)) for field in fields]
-            self._places = tf.nest.pack_sequence_as(result, places)
-            self._specs = [_spec(field) for field in distinct.values()]
-            return [_as_stored(field) for field in distinct.values()]
-
-        signature = [_EPOCH, tf.TensorSpec([records], tf.int64)]
-        function = tf.function(generate, signature, jit_compile=compiled, autograph=False)
-        with tf.init_scope():
-            function.get_concrete_function()
-        return function
+            return self._compiled
 
     def _pack(self, fields: list[Any]) -> Any:
         return tf.nest.map_structure(fields.__getitem__, self._places)
@@ -153,7 +119,7 @@ class Kernel:
         padded = np.zeros(self.block, np.int64)
         padded[: len(index)] = index
         with tf.device("/CPU:0"):
-            made = self.function()(tf.constant(np.int64(epoch)), tf.constant(padded))
+            made = self.function()(*map(tf.constant, (self.key, np.int64(epoch), padded)))
         return [
             np.asarray(field)
             .view(spec.dtype.as_numpy_dtype)
@@ -162,33 +128,24 @@ class Kernel:
         ]
 
     def _fetch_in_graph(self, drawn: Any) -> Any:
-        specs = tf.nest.flatten(self.record_spec)
+        # A ragged or sparse field passes as the tensors that it is made of.
+        specs = _components(self.record_spec)
 
         def fetch(*fields: np.ndarray) -> list[np.ndarray]:
             fetched = self._source.fetch(tf.nest.pack_sequence_as(drawn, fields))
             return [
                 np.asarray(field, spec.dtype.as_numpy_dtype)
-                for field, spec in zip(tf.nest.flatten(fetched), specs)
+                for field, spec in zip(_components(fetched), specs)
             ]
 
         types = [spec.dtype for spec in specs]
         fields = tf.nest.flatten(tf.numpy_function(fetch, tf.nest.flatten(drawn), types))
         shaped = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs)]
-        return tf.nest.pack_sequence_as(self.record_spec, shaped)
+        return tf.nest.pack_sequence_as(self.record_spec, shaped, expand_composites=True)
 
 
-def _as_stored(field: tf.Tensor) -> tf.Tensor:
-    """The words that a field merely views, as normal draws do, or else the field.
-
-    Outside XLA such a view is free. Inside, it costs more than the normal values themselves.
-    """
-    if (
-        tf.is_symbolic_tensor(field)
-        and field.op.type == "Reshape"
-        and field.op.inputs[0].op.type == "Bitcast"
-    ):
-        return field.op.inputs[0].op.inputs[0]
-    return field
+def _components(structure: Any) -> list[Any]:
+    return tf.nest.flatten(structure, expand_composites=True)
 
 
 def _viewed(stored: tf.Tensor, spec: tf.TensorSpec, records: int) -> tf.Tensor:
@@ -200,7 +157,7 @@ def _viewed(stored: tf.Tensor, spec: tf.TensorSpec, records: int) -> tf.Tensor:
 def _spec(field: Any) -> Any:
     if isinstance(field, np.ndarray):
         return tf.TensorSpec(field.shape, tf.string if field.dtype.kind in "OSU" else field.dtype)
-    return tf.type_spec_from_value(field)
+    return field if isinstance(field, tf.TypeSpec) else tf.type_spec_from_value(field)
 
 
 def _numpy(field: Any) -> Any:
@@ -208,18 +165,5 @@ def _numpy(field: Any) -> Any:
 
 
 def _bytes(field: tf.TensorSpec) -> int:
-    return math.prod(field.shape) * (32 if field.dtype == tf.string else field.dtype.size)
-
-
-def _check_fields(name: str, fields: list[Any], records: int) -> None:
-    for field in fields or [None]:
-        if not isinstance(field, tf.Tensor):
-            raise TypeError(
-                f"{name}.generate must return dense tensors, alone or in tuples and dicts; got "
-                f"{type(field).__name__}. Make ragged fields in finish(), and arrays in fetch()."
-            )
-        if not field.shape.is_fully_defined() or field.shape[:1] != [records]:
-            raise ValueError(
-                f"{name}.generate must return one row of a fixed shape for each index, but gave "
-                f"shape {field.shape} for {records}. Cut rows to their lengths in finish()."
-            )
+    values = math.prod(1 if axis is None else axis for axis in field.shape)
+    return values * (32 if field.dtype == tf.string else field.dtype.size)

@@ -41,6 +41,7 @@ class Source(keras.utils.Sequence):
 
     Attributes:
         compiled: Whether XLA compiles `generate`. A subclass may set it to False.
+        block_records: How many records `generate` computes at once. By default, about 1 MiB.
         fetch_records: The fewest records that are passed to `fetch` at once.
         fetch_example: A batch of one record, as `fetch` gives it. Without it, record 0 is fetched
             to find the types.
@@ -67,9 +68,14 @@ class Source(keras.utils.Sequence):
     compiled = True
     fetch_records = 1
     fetch_example: Batch = None
+    block_records: int | None = None
+    _self_contained = False
 
-    def __init_subclass__(cls, **settings: Any) -> None:
+    def __init_subclass__(cls, self_contained: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
+        # The promise that `generate` and `finish` read only the instance's own attributes, and no
+        # option. Equal instances then share one trace. Subclasses do not inherit it.
+        cls._self_contained = self_contained
         if "__init__" in vars(cls) or cls.__init__ is Source.__init__:
             inherited = super(cls, cls).__init__  # type: ignore[misc]
             cls.__init__ = construction.recording(cls.__init__, inherited, Source._constructed)  # type: ignore[method-assign]

@@ -14,7 +14,7 @@ from tfsynth.sources.options import Options, checked_dtype
 from tfsynth.sources.source import Batch, Source
 
 
-class Gaussian(Source):
+class Gaussian(Source, self_contained=True):
     """Normal classes along the diagonal: `(x, c)`, with x `[dimension]` and an int64 class.
 
     Each coordinate has variance 1 and mean `(c - classes // 2) * separation`.

@@ -27,7 +27,7 @@ _MOST_CLASSES_COMPARED = 2048
 _MOST_LINES_COMPARED = 64
 
 
-class Images(Source):
+class Images(Source, self_contained=True):
     """Noisy copies of one smooth pattern per class: `(image, c)`, with an int64 class.
 
     Args:

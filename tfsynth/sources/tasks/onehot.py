@@ -16,7 +16,7 @@ from tfsynth.sources.source import Batch, Source
 _MOST_BITS = 28
 
 
-class OneHot(Source):
+class OneHot(Source, self_contained=True):
     """Uniform messages as one-hot vectors: `(x, x)`, with x float32 `[classes]`.
 
     Args:
@@ -53,7 +53,7 @@ class OneHot(Source):
         return Baseline("accuracy", 1 / self.classes, 1.0)
 
 
-class Bits(Source):
+class Bits(Source, self_contained=True):
     """Fair bits: `(x, x)`, with x `[width]`.
 
     Args:
@@ -84,7 +84,7 @@ class Bits(Source):
         return Baseline("accuracy", 0.5, 1.0)
 
 
-class OneHotSequence(Source):
+class OneHotSequence(Source, self_contained=True):
     """Sequences of one-hot messages, x float32 `[blocks, classes]`, labelled by the middle one.
 
     Args:

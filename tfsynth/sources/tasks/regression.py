@@ -15,7 +15,7 @@ from tfsynth.sources.source import Batch, Source
 _MOST_WEIGHTS = 2**26  # they are a constant of the graph, which may take 2 GiB
 
 
-class Regression(Source):
+class Regression(Source, self_contained=True):
     """Linear regression: `(x, x @ weights + noise)`, with x standard normal.
 
     Args:

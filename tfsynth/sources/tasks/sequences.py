@@ -15,7 +15,7 @@ from tfsynth.sources.source import Batch, Source
 _MOST_IDS = 2**31 - 1
 
 
-class Adding(Source):
+class Adding(Source, self_contained=True):
     """The adding problem: x `[length, 2]` holds values and flags, y `[1]` the flagged sum.
 
     Values are uniform in [0, 1), and each half has one flag (Hochreiter and Schmidhuber 1997, in
@@ -51,7 +51,7 @@ class Adding(Source):
         return Baseline("mse", 1 / 6, 0.0)
 
 
-class Copying(Source):
+class Copying(Source, self_contained=True):
     """The copying problem: repeat some symbols after a delay. x and y are int32 sequences.
 
     x holds the symbols, `delay - 1` zeros, the marker `alphabet + 1`, and `symbols` zeros. y is
@@ -92,7 +92,7 @@ class Copying(Source):
         return Baseline("loss", self.symbols * math.log(self.alphabet) / self.length, 0.0)
 
 
-class Recall(Source):
+class Recall(Source, self_contained=True):
     """Multi-query associative recall: `(x, y, sample_weight)`, each `[seq_length]`.
 
     x begins with pairs of a key and its value. Each key then comes once more, at a uniform place

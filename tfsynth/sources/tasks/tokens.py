@@ -16,7 +16,7 @@ from tfsynth.sources.source import Batch, Source
 _MOST_TOKENS = 2**24
 
 
-class Tokens(Source):
+class Tokens(Source, self_contained=True):
     """Next-token prediction on a Markov chain: `(ids, next ids)`, each int32 `[seq_length]`.
 
     All tokens are equally common, and the best loss is `ln(branching)`.

@@ -1,0 +1,187 @@
+"""Traces and compiles ``generate``, once for all the sources that compute the same thing.
+
+XLA never frees what it has compiled. So the random key is an argument of the compiled function,
+and a new seed, split or size needs no new one.
+"""
+
+import hashlib
+import pickle
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import tensorflow as tf
+
+from tfsynth.random import Random
+from tfsynth.sources.options import DEFAULTS
+
+if TYPE_CHECKING:
+    from tfsynth.sources.source import Source
+
+T = TypeVar("T")
+
+# What `Source` itself keeps. None of it changes what `generate` computes from a key.
+_BOOKKEEPING = {*DEFAULTS, "_batching", "_cache", "_epochs", "_given", "_kernel", "_options"}
+_BOOKKEEPING |= {"_count", "_passed", "baseline"}
+
+
+class RecentlyUsed:
+    """A cache that forgets the entry that has been unused for longest."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable | None, make: Callable[[], T]) -> T:
+        """The entry for ``key``, which is made if it is missing. Nothing is kept for None."""
+        if key is None:
+            return make()
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                return self._entries[key]
+        value = make()
+        with self._lock:
+            self._entries[key] = value
+            if len(self._entries) > self._capacity:
+                self._entries.popitem(last=False)
+        return value
+
+
+_shared = RecentlyUsed(128)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """``generate`` as a function of ``(key, epoch, index)``, which returns the distinct fields."""
+
+    function: Any
+    specs: list[tf.TensorSpec]
+    # The structure of a record, with the number of a distinct field in each place.
+    places: Any
+
+
+def definition(source: "Source") -> tuple[Any, ...] | None:
+    """A value that is equal only for sources that compute the same, or None if it is not known.
+
+    It is known for classes declared with ``self_contained=True``. Any other class may read a global
+    variable, or its own seed, while it is traced.
+    """
+    cls = type(source)
+    if not cls._self_contained:
+        return None
+    attributes = {name: value for name, value in vars(source).items() if name not in _BOOKKEEPING}
+    try:
+        digest = hashlib.sha256(pickle.dumps(attributes)).digest()
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return cls, cls.generate, cls.finish, cls.compiled, digest
+
+
+def for_one_record(source: "Source") -> Trace:
+    """A trace that shows the structure, the types and the shapes of a record."""
+    known = definition(source)
+    return _shared.get(known and (known, "record"), lambda: _trace(source, 1, compiled=False)[1])
+
+
+def for_block(source: "Source", records: int) -> Trace:
+    """A trace for blocks of this many records, compiled if that can be done."""
+    known = definition(source)
+    return _shared.get(known and (known, records), lambda: _compile(source, records))
+
+
+def _compile(source: "Source", records: int) -> Trace:
+    if source.compiled:
+        function, trace = _trace(source, records, compiled=True)
+
+        def checked() -> Any:
+            # This stops short of machine code, which the first call makes.
+            example = [tf.zeros(spec.shape, spec.dtype) for spec in function.input_signature]
+            function.experimental_get_compiler_ir(*example)("hlo")
+            return trace.function
+
+        try:
+            with tf.init_scope(), tf.device("/CPU:0"):
+                shared = _shared.get(_graph_digest(trace.function), checked)
+            return Trace(shared, trace.specs, trace.places)
+        except (ValueError, tf.errors.OpError) as error:
+            warnings.warn(
+                f"XLA cannot compile {type(source).__name__}.generate, so it runs uncompiled, "
+                "which is slower. Move such steps to finish(), or set compiled = False in the "
+                f"class. XLA said: {str(error).strip().splitlines()[0][:300]}",
+                stacklevel=2,
+            )
+    return _trace(source, records, compiled=False)[1]
+
+
+def _graph_digest(function: Any) -> bytes | None:
+    """Equal for functions with equal operations and constants; None if it also reads tensors."""
+    if function.captured_inputs:
+        return None
+    graph = function.graph.as_graph_def()
+    digest = hashlib.sha256()
+    for node in graph.node:
+        if node.op == "Const":
+            digest.update(node.SerializeToString(deterministic=True))
+    # The name of an inner function, such as a loop's body, ends in a number that counts traces.
+    inner = sorted(graph.library.function, key=lambda f: f.signature.name.split("_")[-1].zfill(20))
+    text = "".join(map(str, [*(node for node in graph.node if node.op != "Const"), *inner]))
+    for number, part in reversed(list(enumerate(inner))):
+        text = text.replace(part.signature.name, f"<function {number}>")
+    digest.update(text.encode())
+    return digest.digest()
+
+
+def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
+    found: dict[str, Any] = {}
+
+    def generate(key: tf.Tensor, epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
+        result = source.generate(Random(key, index).at(index).fold(epoch), index)
+        fields = tf.nest.flatten(result)
+        check_fields(f"{type(source).__name__}.generate", fields, records)
+        # A field that stands twice, as in (x, x), is computed and stored once.
+        distinct = {id(field): field for field in fields}
+        places = [list(distinct).index(id(field)) for field in fields]
+        found["places"] = tf.nest.pack_sequence_as(result, places)
+        found["specs"] = [tf.TensorSpec(field.shape, field.dtype) for field in distinct.values()]
+        return [_as_stored(field) for field in distinct.values()]
+
+    shapes = [([], tf.uint64), ([], tf.int64), ([records], tf.int64)]
+    signature = [tf.TensorSpec(shape, dtype) for shape, dtype in shapes]
+    function = tf.function(generate, signature, jit_compile=compiled, autograph=False)
+    with tf.init_scope():
+        concrete = function.get_concrete_function()
+    return function, Trace(concrete, **found)
+
+
+def _as_stored(field: tf.Tensor) -> tf.Tensor:
+    """The words that a field merely views, as normal draws do, or else the field.
+
+    Outside XLA such a view is free. Inside, it costs more than the normal values themselves.
+    """
+    if (
+        tf.is_symbolic_tensor(field)
+        and field.op.type == "Reshape"
+        and field.op.inputs[0].op.type == "Bitcast"
+    ):
+        return field.op.inputs[0].op.inputs[0]
+    return field
+
+
+def check_fields(name: str, fields: list[Any], records: int) -> None:
+    """Refuse fields that are not dense tensors with one row for each record."""
+    for field in fields or [None]:
+        if not isinstance(field, tf.Tensor):
+            raise TypeError(
+                f"{name} must return dense tensors, alone or in tuples and dicts; got "
+                f"{type(field).__name__}. Make ragged fields in finish(), and arrays in fetch()."
+            )
+        if not field.shape.is_fully_defined() or field.shape[:1] != [records]:
+            raise ValueError(
+                f"{name} must return one row of a fixed shape for each index, but gave "
+                f"shape {field.shape} for {records}. Cut rows to their lengths in finish()."
+            )
