@@ -98,6 +98,17 @@ def test_a_zip_of_one_file_and_any_suffix_are_read():
     assert preview_table("T.CSV.ZIP", 9).to_pydict() == preview_table("t.data", 9).to_pydict()
 
 
+def test_the_content_tells_the_compression_and_not_the_suffix():
+    Path("plain.csv.gz").write_text(CLEAN, "utf-8")
+    assert preview_table("plain.csv.gz", 9).to_pydict() == VALUES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_symbols_that_are_rare_in_prose_keep_their_encoding(encoding):
+    for word in ["£", "±3", "€", "m²", "ÉÈ", "§", "½", "…", "x"]:
+        assert read(f"a\tb\n{word}\t?\n".encode(encoding)) == {"a": [word], "b": ["?"]}
+
+
 def test_a_missing_header_is_recognised_or_declared():
     body = CLEAN.partition("\n")[2]
     assert list(read(body).values()) == list(VALUES.values())
@@ -184,8 +195,9 @@ def test_what_is_unclear_is_an_error_that_an_option_settles(
         ("a;b\n1,5;1\n2,5;1\n3.5;1\n", "line 4, column 'a': '3.5' does not fit the decimal mark"),
         ("a,b\n1,true\n2,false\n3,maybe\n", "line 4, column 'b': 'maybe' is not true or false"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4, column 'a'"),
-        ("a,b\né,1\n".encode() + b"\xe9,2\n", "is not utf-8 at byte 9"),
+        ("a,b\né,1\n".encode() + b"\xe9,2\n", "Name its encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
+        (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-12], "damaged or cut short"),
         (bytes(range(256)), "is not text"),
         ("", "is empty"),
         ("\n ,\n", "is empty"),
@@ -275,3 +287,18 @@ def test_what_pandas_writes_reads_back_exactly(rows, marks, chunk_bytes):
 def test_wrong_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         read(CLEAN, **options)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://host:8443/ann@lab.csv", "https://host:8443/ann@lab.csv"),
+        ("ftp://ann:p@ss@host/a.csv", "ftp://ann:***@host/a.csv"),
+        (
+            "https://host/a.csv?v=1&X-Amz-Signature=ab==",
+            "https://host/a.csv?v=1&X-Amz-Signature=***",
+        ),
+    ],
+)
+def test_only_the_secrets_of_a_url_are_hidden(url, shown):
+    assert CSV(url).options() == {"path": shown}

@@ -6,30 +6,46 @@ import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 from tfsynth.arguments import flag, integer, one_of
 from tfsynth.display import html_table
+from tfsynth.extras import require
 
-_SECRET_OPTION = r"([?&;][\w-]*(?:password|passwd|pwd|secret|token|sig|key|odbc_connect)[\w-]*=)"
+_SECRET_WORDS = ("password", "passwd", "pwd", "secret", "token", "sig", "key", "odbc_connect")
 
 
 def without_password(url: str) -> str:
-    """``url`` with any password or token replaced by stars.
+    """A file's URL with stars for any password or token.
 
-    >>> without_password("postgresql://ann:s3cret@db/shop?sslpassword=x")
-    'postgresql://ann:***@db/shop?sslpassword=***'
+    >>> without_password("https://ann:s3cret@host:8443/ann@lab.csv?token=x&v=2")
+    'https://ann:***@host:8443/ann@lab.csv?token=***&v=2'
     """
     if "://" not in url:
         return url
-    url = re.sub(_SECRET_OPTION + "[^&]*", r"\1***", url, flags=re.IGNORECASE)
-    return re.sub(r"^([\w+]+://[^:/]*):.*@", r"\1:***@", url, flags=re.DOTALL)
+    if "@" in url and (password := urlsplit(url).password):
+        url = url.replace(f":{password}@", ":***@", 1)
+    for option in (*url.partition("?")[2].split("&"), *url.split(";")[1:]):
+        name, _, value = option.partition("=")
+        if value and any(word in name.lower() for word in _SECRET_WORDS):
+            url = url.replace(option, f"{name}=***")
+    return url
+
+
+def database_name(url: str) -> str:
+    """The same for a database, whose password may hold characters that end other URLs' hosts."""
+    parsed = require("sqlalchemy", "sql", "A database").make_url(url) if "@" in url else None
+    if parsed is not None and parsed.password:
+        options = urlencode(parsed.query, doseq=True, safe="/:")
+        url = f"{parsed.set(query={}).render_as_string()}?{options}".removesuffix("?")
+    return without_password(url)
 
 
 class _Description:
     def options(self) -> dict[str, Any]:
         """The arguments that were given, without passwords."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return given | {key: without_password(given[key]) for key in _PLACES if key in given}
+        return given | {key: hide(given[key]) for key, hide in _PLACES.items() if key in given}
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
@@ -52,7 +68,7 @@ class _Description:
         self._keep(name, texts)
 
 
-_PLACES = ("path", "url", "folder")
+_PLACES = {"path": without_password, "url": database_name, "folder": without_password}
 
 
 @dataclass(frozen=True, repr=False)

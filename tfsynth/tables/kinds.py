@@ -94,10 +94,9 @@ def _open_files(thing: Any, keep: int, limit: int | None) -> "Table":
     from tfsynth.tables.backends.parquet import ParquetTable
 
     path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
-    name = without_password(path)
     if path.startswith(("sqlite", "postgres", "mysql", "mariadb", "mssql")) and "://" in path:
-        raise ValueError(f"{name} is a database. Pass tfsynth.SQL(url, table_or_query).")
-    files = find_files(path)
+        raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
+    name, files = without_password(path), find_files(path)
     texts = [file for file in files if not file.is_parquet()]
     if not texts and not isinstance(thing, CSV):
         return ParquetTable(name, files)

@@ -174,19 +174,10 @@ class Sample(Source):
         return Order(total, first, count, self.replacement, self.task_seed)
 
     def _start_fetching(self, loader: Any, encoder: Any) -> None:
-        from tfsynth.tables.windows import EpochKeys, Windows
+        from tfsynth.tables.prefetch.windows import Windows
 
         self.fetch_example = self._records(encoder.example())
-        self._windows = Windows(
-            loader,
-            self._order,
-            size=self.size,
-            batch_size=self.batch_size,
-            shard=self.shard,
-            buffer=self.buffer,
-            record_bytes=encoder.record_bytes,
-            next_key=EpochKeys(self.seed, self.split, self.epoch, self.fresh).after,
-        )
+        self._windows = Windows(self, loader, self._order, encoder.record_bytes)
 
     def _records(self, fields: list[np.ndarray]) -> Batch:
         fields = [field.astype(object) if field.dtype.kind == "S" else field for field in fields]

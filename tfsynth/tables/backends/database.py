@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from tfsynth.extras import missing
 from tfsynth.storage.filesystem import stamp
-from tfsynth.tables.descriptions import without_password
+from tfsynth.tables.descriptions import database_name
 
 # A server that vanishes is noticed in about a minute, rather than in the system's two hours.
 _POSTGRES_PATIENCE = {
@@ -25,11 +25,11 @@ class Database:
     """Opens a connection for each pass, so that none is held while a model trains."""
 
     def __init__(self, url: str) -> None:
-        self.name = without_password(url)
         try:
             self._url = sa.make_url(url)
         except (sa.exc.ArgumentError, ValueError):
-            raise ValueError(f"{self.name} is not a SQLAlchemy URL.") from None
+            raise ValueError("url is not a SQLAlchemy URL. Check its host and port.") from None
+        self.name = database_name(url)
         if self._url.drivername in ("postgres", "postgresql"):
             self._url = self._url.set(drivername="postgresql+psycopg")
         self.kind = self._url.get_backend_name()

@@ -71,6 +71,7 @@ def find_grid(file: File, options: CSV) -> Grid:
 
 def _first_lines(file: File, options: CSV) -> list[str]:
     wanted, start = (options.skip_rows or 0) + 10 * _ROWS_STUDIED, b""
+    lines: list[bytes] = []
     with contextlib.closing(text.blocks(file, options.encoding)) as blocks:  # type: ignore[type-var]
         for block in blocks:
             start += block

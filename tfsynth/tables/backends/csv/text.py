@@ -1,44 +1,59 @@
 """From a file's bytes to UTF-8 text, in chunks of whole records."""
 
-import bz2
 import codecs
 import contextlib
 import csv
 import gzip
 import io
 import lzma
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+import charset_normalizer
 import pyarrow as pa
+import xopen
+from isal import isal_zlib
 
 from tfsynth import storage
 from tfsynth.tables.paths import File
 
 CHUNK_BYTES = 1 << 21
 _LONGEST_RECORD = 1 << 26
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "cp1252", "utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+# cp1252 would garble whole words of another script, and UTF-8 that has one damaged byte.
+_NOT_WESTERN = re.compile(
+    rb"[\x80-\xff]{4}|\A[\0-\x7f]*+([\xc2-\xdf]|[\xe0-\xef][\x80-\xbf])[\x80-\xbf]"
+)
+_DAMAGE: Any = (
+    *(EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error),
+    *(lzma.LZMAError, xopen.zstd.ZstdError, zipfile.BadZipFile),
+)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
 def blocks(file: File, encoding: str | None) -> Iterator[bytes]:
     """The file as UTF-8, without a byte-order mark, in blocks that are cut anywhere."""
+    decoder, start = encoding and codecs.getincrementaldecoder(encoding)(), 0
     with file.unchanged(), _decompressed(file) as stream:
-        block = stream.read(CHUNK_BYTES)
-        decoder = _Decoder(file.name, encoding or _evident_encoding(file.name, block))
-        yield decoder.to_utf8(block).removeprefix(codecs.BOM_UTF8)
-        while block:
-            block = stream.read(CHUNK_BYTES)
-            yield decoder.to_utf8(block)
+        while block := stream.read(CHUNK_BYTES):
+            if not decoder and (not block.isascii() or b"\0" in block):
+                while block[-1] > 127 and (rest := stream.read(4)):  # to end a character
+                    block += rest
+                encoding = _encoding_of(file.name, block)
+                decoder = codecs.getincrementaldecoder(encoding)()
+            try:
+                text = decoder.decode(block).encode() if decoder else block
+            except UnicodeError as error:
+                at = start + getattr(error, "start", 0)
+                raise _encoding_error(f"{file.name} is not {encoding} at byte {at:,}") from None
+            yield text if start else _checked_start(file.name, text)
+            start += len(block)
+        if decoder and decoder.getstate()[0]:
+            raise _encoding_error(f"{file.name} is not {encoding} at its end")
 
 
 def chunks(
@@ -112,28 +127,14 @@ def _without_footer(text: bytes, count: int) -> bytes:
 @contextlib.contextmanager
 def _decompressed(file: File) -> Iterator[IO[bytes]]:
     with storage.open_read(file.path) as raw:
-        start = raw.read(10)
-        raw.seek(0)
+        nameless = pa.PythonFile(raw, "r")  # so that the content decides, and not the suffix
         try:
-            stream: Any = raw
-            if start.startswith(b"\x1f\x8b"):
-                stream = gzip.GzipFile(fileobj=raw)
-            elif re.match(rb"BZh\d1AY&SY", start):
-                stream = bz2.BZ2File(raw)
-            elif start.startswith(b"\xfd7zXZ\0"):
-                stream = lzma.LZMAFile(raw)  # noqa: SIM115
-            elif start.startswith(b"\x28\xb5\x2f\xfd"):
-                stream = pa.CompressedInputStream(raw, "zstd")
-            elif start.startswith(b"PK\3\4"):
+            stream: IO[bytes] = xopen.xopen(nameless, "rb", threads=0)
+            if stream is nameless and zipfile.is_zipfile(raw):
                 stream = _only_member(file.name, zipfile.ZipFile(raw))
+            raw.seek(0)
             yield stream
-        except (
-            EOFError,
-            gzip.BadGzipFile,
-            zlib.error,
-            lzma.LZMAError,
-            zipfile.BadZipFile,
-        ) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{file.name} is damaged or cut short: {error}.") from error
 
 
@@ -146,49 +147,25 @@ def _only_member(name: str, archive: zipfile.ZipFile) -> IO[bytes]:
     return archive.open(members[0])
 
 
-def _evident_encoding(name: str, start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    start = start[:4096]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) / 4, 8 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", start)) > max(4, len(start) / 25):
+def _encoding_of(name: str, block: bytes) -> str:
+    # The library ranks its matches as prose, which takes "£5,±3" in UTF-8 for cp1252. In a table
+    # the right one is the richest in delimiters.
+    def rank(match: charset_normalizer.CharsetMatch) -> tuple[float, int]:
+        text = str(match)
+        return -sum(map(text.count, ",;\t\r\n")) / (len(text) + 1), _ENCODINGS.index(match.encoding)
+
+    matches = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf)
+    best = min(matches, key=rank, default=None)
+    if best is None or (best.encoding == "cp1252" and _NOT_WESTERN.search(block)):
+        raise _encoding_error(f"{name} is not text in UTF-8, UTF-16, UTF-32 or cp1252")
+    return best.encoding.replace("_", "-")
+
+
+def _checked_start(name: str, text: bytes) -> bytes:
+    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", text[:4096])) > max(4, len(text[:4096]) / 25):
         raise ValueError(f"{name} is not text. A table's file must be CSV, TSV or Parquet.")
-    return None
+    return text.removeprefix(codecs.BOM_UTF8)
 
 
-class _Decoder:
-    """With no encoding, the first bytes beyond ASCII decide between UTF-8 and cp1252."""
-
-    def __init__(self, name: str, encoding: str | None) -> None:
-        self._name, self._encoding, self._may_switch = name, encoding or "utf-8", not encoding
-        self._decoder = codecs.getincrementaldecoder(self._encoding)()
-        self._offset = 0
-
-    def to_utf8(self, block: bytes) -> bytes:
-        """An empty block ends the text."""
-        start, self._offset = self._offset, self._offset + len(block)
-        pending = self._decoder.getstate()[0]
-        if self._encoding in ("utf-8", "cp1252") and not pending and block.isascii():
-            return block
-        try:
-            text = self._decoder.decode(block, final=not block)
-        except UnicodeError as error:
-            at = getattr(error, "start", 0)
-            if not (self._may_switch and (pending + block)[:at].isascii()):
-                raise self._error(f"is not {self._encoding} at byte {start + at:,}") from None
-            # Western text has an accent here and there; other scripts have whole words of them.
-            if re.search(rb"[\x80-\xff]{4}", block):
-                raise self._error("is neither UTF-8 nor Western European text") from None
-            self._encoding, self._may_switch, self._offset = "cp1252", False, start - len(pending)
-            self._decoder = codecs.getincrementaldecoder("cp1252")()
-            return self.to_utf8(pending + block)
-        self._may_switch &= text.isascii()
-        return text.encode()
-
-    def _error(self, fault: str) -> ValueError:
-        return ValueError(
-            f"{self._name} {fault}. Name its encoding, as in tfsynth.CSV(path, encoding='cp1251')."
-        )
+def _encoding_error(fault: str) -> ValueError:
+    return ValueError(f"{fault}. Name its encoding, as in tfsynth.CSV(path, encoding='cp1251').")

@@ -1,7 +1,7 @@
-"""Serves the records of a table that does not fit in the buffer."""
+"""Which records are fetched together, and which come next."""
 
+import functools
 import threading
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -9,8 +9,9 @@ import tensorflow as tf
 from tfsynth.random import Random
 from tfsynth.sources.options import MAX_RECORDS
 from tfsynth.sources.permutation import Order
-from tfsynth.tables.fetcher import Fetcher, Fields, Window
+from tfsynth.sources.source import Source
 from tfsynth.tables.loading import Loader
+from tfsynth.tables.prefetch.cache import Fields, Window, WindowCache
 
 _SORTING_BYTES = 32  # for each record of the window that is being fetched
 _LEAST_WINDOW_BYTES, _LEAST_WINDOW_RECORDS = 1 << 20, 1 << 14
@@ -24,24 +25,17 @@ class Windows:
     own, so that a shard fetches no other rows.
     """
 
-    def __init__(
-        self,
-        loader: Loader,
-        order: Order,
-        *,
-        size: int | None,
-        batch_size: int,
-        shard: tuple[int, int] | None,
-        buffer: int,
-        record_bytes: int,
-        next_key: Callable[[int], int | None],
-    ) -> None:
-        self._loader, self._order, self._next_key = loader, order, next_key
-        self._size, self._batch_size = size or MAX_RECORDS, batch_size
-        self._shard = shard or (0, 1)
+    def __init__(self, source: Source, loader: Loader, order: Order, record_bytes: int) -> None:
+        self._loader, self._order, self._fresh = loader, order, source.fresh
+        self._size, self._batch_size = source.size or MAX_RECORDS, source.batch_size
+        self._shard = source.shard or (0, 1)
         least = min(_LEAST_WINDOW_BYTES // record_bytes, _LEAST_WINDOW_RECORDS)
-        self._length = max(1, least, buffer // (2 * record_bytes + _SORTING_BYTES))
-        self._fetcher = Fetcher()
+        self._length = max(1, least, source.buffer // (2 * record_bytes + _SORTING_BYTES))  # type: ignore[attr-defined]
+        # The next epoch is fetched ahead only once a second one shows that epochs are repeated.
+        self._epoch = source.epoch + 1
+        self._key = functools.partial(_epoch_key, source.seed, source.split)
+        self._cache = WindowCache()
+        self.close = self._cache.close
 
     def records(self, key: int, index: np.ndarray) -> Fields:
         """The fields of the records at the increasing ``index``."""
@@ -52,12 +46,8 @@ class Windows:
         for start in np.unique(starts).tolist():
             window = self._window(key, shard, start)
             offsets = numbers[starts == start] - start
-            parts.append(self._fetcher.read(window, offsets, self._after(window), self._load))
+            parts.append(self._cache.read(window, offsets, self._after(window), self._load))
         return parts[0] if len(parts) == 1 else [np.concatenate(field) for field in zip(*parts)]
-
-    def close(self) -> None:
-        """Stop fetching."""
-        self._fetcher.close()
 
     def _count(self, shard: tuple[int, int]) -> int:
         """The number of records that a shard has."""
@@ -69,17 +59,19 @@ class Windows:
         return Window((key, shard), start, min(start + self._length, self._count(shard)))
 
     def _after(self, window: Window) -> Window | None:
-        key, shard = window.run
+        (key, shard), epoch = window.sequence, self._epoch
         if window.stop < self._count(shard):
             return self._window(key, shard, window.stop)
-        key = self._next_key(key)
-        return None if key is None else self._window(key, shard, 0)
+        if self._fresh and key == self._key(epoch + 1):
+            self._epoch = epoch = epoch + 1
+        is_repeated = self._fresh and key == self._key(epoch)
+        return self._window(self._key(epoch + 1), shard, 0) if is_repeated else None
 
-    def _load(self, window: Window, cancelled: threading.Event) -> Fields:
-        key, (shard, shards) = window.run
+    def _load(self, window: Window, closed: threading.Event) -> Fields:
+        key, (shard, shards) = window.sequence
         rows = np.zeros(window.stop - window.start, np.int64)
         for first in range(0, len(rows), _DRAWS_AT_ONCE):
-            if cancelled.is_set():
+            if closed.is_set():
                 return []
             part = rows[first : first + _DRAWS_AT_ONCE]
             batch, offset = np.divmod(window.start + first + np.arange(len(part)), self._batch_size)
@@ -87,27 +79,10 @@ class Windows:
                 index = tf.constant((batch * shards + shard) * self._batch_size + offset)
                 rng = Random(tf.constant(np.uint64(key)), tf.bitcast(index, tf.uint64))
                 part[:] = self._order.rows(rng, index)
-        return self._loader.some(rows, cancelled)
+        return self._loader.some(rows, closed)
 
 
-class EpochKeys:
-    """Foresees the next epoch, once a second one has shown that the source is read repeatedly."""
-
-    def __init__(self, seed: int, split: str, epoch: int, fresh: bool) -> None:
-        self._seed, self._split, self._fresh = seed, split, fresh
-        self._epoch = epoch + 1
-        self._keys = [self._key(epoch + 1), self._key(epoch + 2)]
-        self._lock = threading.Lock()
-
-    def after(self, key: int) -> int | None:
-        """The key of the epoch that follows the one with this key, if that is known."""
-        with self._lock:
-            if key == self._keys[1]:
-                self._epoch += 1
-                self._keys = [key, self._key(self._epoch + 1)]
-            return self._keys[1] if self._fresh and key == self._keys[0] else None
-
-    def _key(self, epoch: int) -> int:
-        with tf.init_scope(), tf.device("/CPU:0"):
-            rng = Random.for_records(0, seed=self._seed, split=self._split, epoch=epoch)
-            return int(rng.key.numpy())
+@functools.lru_cache(64)
+def _epoch_key(seed: int, split: str, epoch: int) -> int:
+    with tf.init_scope(), tf.device("/CPU:0"):
+        return int(Random.for_records(0, seed=seed, split=split, epoch=epoch).key.numpy())

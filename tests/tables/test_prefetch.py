@@ -1,5 +1,6 @@
 import gc
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from tests.tables.streams import joined, numbered
 from tfsynth import Sample
 from tfsynth.sources import sequence
 from tfsynth.tables.backends.frames import FrameTable
+from tfsynth.tables.prefetch import cache as prefetch_cache
 from tfsynth.testing import assert_same_records
 
 FRAME = numbered(100_000)
@@ -170,3 +172,24 @@ def test_neither_ctrl_c_nor_exit_waits_for_a_table_that_never_answers():
             assert child.stdout.readline() == "interrupted\n"
         finally:
             child.kill()
+
+
+def test_the_signal_channel_is_held_only_while_a_sample_fetches():
+    def channel():
+        found = signal.set_wakeup_fd(-1)
+        signal.set_wakeup_fd(found)
+        return found
+
+    gc.collect()
+    for cache in list(prefetch_cache._caches):  # of other tests
+        cache.close()
+    with Sample(FRAME, buffer=BUFFER):
+        Sample(FRAME, buffer=BUFFER).close()
+        assert channel() != -1
+    assert channel() == -1
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.setblocking(False)
+        signal.set_wakeup_fd(theirs.fileno())
+        Sample(FRAME, buffer=BUFFER).close()
+        assert signal.set_wakeup_fd(-1) == theirs.fileno()

@@ -1,0 +1,1 @@
+"""Fetches the records of a table that is larger than the buffer, in the background."""
