@@ -1,30 +1,51 @@
-"""The oldest TensorFlow that we support, which is also the one that tensorflow-io loads on."""
+"""The lowest declared version of every dependency. Its TensorFlow is the one for tensorflow-io."""
 
+import configparser
 import json
 import subprocess
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.examples import ROOT
 from tests.interop.environments import environment, run
 
 pytestmark = pytest.mark.xdist_group("old")
+EXTRAS = ["io", "sql", "s3", "spark", "onnxruntime", "tf2onnx", "plot"]
 CORE_TESTS = [
     "tests/random/test_definition.py",
     "tests/sources/test_contracts.py::test_seeds_give_the_values_that_they_always_gave",
     "tests/sources/test_epochs.py",
     "tests/files/test_writing.py",
-    "tests/test_release_fixtures.py",
+    "tests/compatibility/test_record_sets.py",
     # Keras 3.5 never restarts data under steps_per_epoch, and logs only its first replica's loss.
     "-knot steps_per_epoch and not mirrored",
 ]
 
 
+def lowest_versions():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    lists = [config["options.extras_require"][extra] for extra in EXTRAS]
+    lines = "\n".join([config["options"]["install_requires"], *lists]).splitlines()
+    requirements = [Requirement(line) for line in lines if line]
+    floors = {
+        requirement.name: bound.version
+        for requirement in requirements
+        for bound in requirement.specifier
+        if bound.operator in (">=", "==")
+    }
+    assert floors.keys() == {requirement.name for requirement in requirements}
+    return floors
+
+
 @pytest.fixture(scope="module")
 def old():
-    tools = ["pytest", "pytest-timeout", "hypothesis", "scipy", "keras==3.5.0"]
-    return environment("old-tensorflow", ["--compile-bytecode", "-e", f"{ROOT}[io,tables]", *tools])
+    pins = [f"{name}=={version}" for name, version in lowest_versions().items()]
+    tools = ["pytest", "pytest-timeout", "hypothesis", "scipy", "scikit-learn", "polars"]
+    package = ["-e", f"{ROOT}[{','.join(EXTRAS)}]"]
+    return environment("lowest", ["--compile-bytecode", *package, *pins, *tools, "google-crc32c"])
 
 
 def test_the_core_tests_and_golden_values_pass(old):
@@ -45,7 +66,7 @@ table = tfio.IODataset.from_parquet("a.parquet", columns=["x", "y"]).batch(32)
 result["fields"] = list(tfsynth.write(table, "a.tfrecord").schema)
 result["accuracy"] = tfsynth.train_softmax(table.map(lambda row: tuple(row.values()))).accuracy
 
-# This environment has no s3fs, so only gfile can serve the URL.
+sys.modules["s3fs"] = None  # so that only gfile can serve the URL
 for shards in (3, 2):
     files = tfsynth.write(table, sys.argv[1], shards=shards, overwrite=True)
 result["valid"] = tfsynth.validate(sys.argv[1]).records
