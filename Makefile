@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # BLAS threads spin while they wait, which slows the other test process.
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --durations 15
 
-.PHONY: demo test test-interop check bench
+.PHONY: demo test test-interop check bench docs
 
 demo: $(VENV)/has-core
 	$(BIN)/tfsynth demo
@@ -21,6 +21,9 @@ check: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-dev
+	$(BIN)/python docs/build_api.py
 
 bench: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks $(ONLY)
