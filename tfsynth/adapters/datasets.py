@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.adapters import arrays, dense
+from tfsynth.adapters import joining as dense
+from tfsynth.adapters import values as arrays
 from tfsynth.adapters.feeds import BLOCK_BYTES, StreamFeed, block_records
 from tfsynth.formats.buffers import bounds
 from tfsynth.formats.columns import Block, Column, block_bytes, block_length

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters import arrays
+from tfsynth.adapters import values as arrays
 from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, IndexedFeed, StreamFeed, block_records
 from tfsynth.formats.columns import (
     Block,

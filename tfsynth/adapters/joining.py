@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.adapters.arrays import NOT_A_BATCH
+from tfsynth.adapters.values import NOT_A_BATCH
 
 UNEQUAL = f"The fields of a batch have different numbers of rows. {NOT_A_BATCH}"
 
