@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.adapters.stream import Stream
+from tfsynth.adapters import adapt
 from tfsynth.arguments import flag, integer, real
 from tfsynth.display import html_table, text_table
 
@@ -167,7 +167,7 @@ def block_error_rate(
     levels = np.array([real(ebno_db=level) for level in listed])
     if not listed:
         raise ValueError("ebno_db is empty; give at least one value, such as [0, 2, 4].")
-    stream = Stream(data, "data")
+    stream = adapt(data)
     if stream.endless:
         raise ValueError("data is endless; give it a size, which is the number of blocks to send.")
 
@@ -175,7 +175,7 @@ def block_error_rate(
     as_classes, as_bits = np.zeros((2, len(levels)), np.int64)
     blocks, classes = 0, True
     try:
-        for x, y in _merged(stream.one_pass(), model):
+        for x, y in _merged(stream.batches(), model):
             blocks += len(y)
             for position, level in enumerate(levels):
                 for channel in channels:
@@ -212,7 +212,7 @@ def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *held)
 
     for batch in batches:
-        if not isinstance(batch, tuple | list) or len(batch) < 2 or not np.ndim(batch[1]):
+        if not isinstance(batch, tuple) or len(batch) < 2:
             raise TypeError("data must give batches of (x, y), as tfsynth.onehot(16) does.")
         held.append(tf.nest.map_structure(np.asarray, tuple(batch[:2])))
         values += sum(part.size for part in tf.nest.flatten(held[-1]))

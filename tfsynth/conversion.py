@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.adapters.feeds import StreamFeed
-from tfsynth.adapters.intake import RAW_LAYOUT
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, write
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.layout import Layout
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.payloads import images
 from tfsynth.formats.registry import FORMATS
 

@@ -1,6 +1,16 @@
-"""The exceptions that tfsynth adds to Python's own."""
+"""The exceptions that tfsynth adds to Python's own, and its warnings."""
 
+import inspect
+import warnings
 from typing import Any
+
+
+def warn(message: str) -> None:
+    """Give a UserWarning that points at the line of the user's code that called tfsynth."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("tfsynth."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 class CorruptRecordError(ValueError):

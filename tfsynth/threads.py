@@ -1,6 +1,13 @@
-"""How many threads are worth starting."""
+"""Threads: how many are worth starting, and reading ahead in one."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+_END: Any = object()
 
 
 def usable_cores() -> int:
@@ -8,3 +15,32 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def prefetch(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, of which another thread makes the next while the caller uses this one.
+
+    An error is raised at its place in the order. Closing the iterator, or Ctrl-C, does not wait
+    for the item that is being made.
+
+    >>> list(prefetch(range(3)))
+    [0, 1, 2]
+    """
+    iterator, thread = iter(items), ThreadPoolExecutor(1, "tfsynth-prefetch")
+
+    def order() -> Callable[[], Item]:
+        try:
+            return thread.submit(next, iterator, _END).result
+        except RuntimeError:  # Python is exiting, and thread pools take no more work.
+            thread.shutdown()
+            return lambda: next(iterator, _END)
+
+    try:
+        coming = order()
+        while True:
+            ready, coming = coming, order()
+            if (item := ready()) is _END:
+                return
+            yield item
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)

@@ -206,7 +206,7 @@ def test_a_feature_spec_gives_records_that_it_parses():
         (lambda: 7, "got int"),
         (lambda: keras.layers.Dense(2), "Wrap a layer"),
         (lambda: tf.data.Dataset.range(0), "empty"),
-        (lambda: (np.zeros(3), np.zeros(4)), "do not agree"),
+        (lambda: (np.zeros(3), np.zeros(4)), "equally long"),
         (lambda: tf.data.Dataset.range(4).window(2), "flat_map"),
         (lambda: texts([b"\n\x0c\n\n\n\x01a\x12\x05\x1a\x03\n\x01\x07"]), "Pass the path"),
     ],

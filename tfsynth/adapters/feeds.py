@@ -6,12 +6,12 @@ import math
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tfsynth.formats.base import Glance
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.layout import Layout
+from tfsynth.threads import prefetch
 
 BLOCK_BYTES = 4 << 20
 _GLANCE_BYTES = 32 << 20
@@ -83,26 +83,14 @@ class IndexedFeed(Feed):
             last = first + self._step
             return self._fetch(first, last if stop is None else min(last, stop))
 
-        for block in _fetched_ahead(fetch, firsts):
+        # A look at the first block alone should not start work on the next ones.
+        blocks = map(fetch, firsts)
+        for block in itertools.chain(itertools.islice(blocks, 1), prefetch(blocks)):
             yield from regrouped([block])
 
     def glance(self, varies: bool) -> Glance:
         self._glance = self._glance or self._look_ahead(self.blocks(0, None), varies)
         return self._glance
-
-
-def _fetched_ahead(fetch: Callable[[int], Block], firsts: Iterable[int]) -> Iterator[Block]:
-    """From the second block on, the next is generated while this one is encoded."""
-    firsts = iter(firsts)
-    yield from map(fetch, itertools.islice(firsts, 1))
-    with ThreadPoolExecutor(1, "tfsynth-fetch") as thread:
-        coming = None
-        for first in firsts:
-            ready, coming = coming, thread.submit(fetch, first)
-            if ready:
-                yield ready.result()
-        if coming:
-            yield coming.result()
 
 
 class StreamFeed(Feed):

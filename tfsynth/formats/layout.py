@@ -52,6 +52,10 @@ class Layout:
         return cls(_with_tuples(content["structure"]), fields)
 
 
+# Of records that are one byte string each, whatever it holds.
+RAW_LAYOUT = Layout.flat({"payload": StoredField("bytes", (), "bytes", "payload")})
+
+
 def _described(field: StoredField) -> Field:
     if field.feature_list:
         return Field(field.type, field.shape[1:], steps=(0, -1))

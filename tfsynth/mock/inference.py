@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import keras
@@ -15,7 +15,6 @@ from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models import model_likeness
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.structure import name_parts
-from tfsynth.sources import Source
 
 Dialect = Literal["sagemaker", "dmlc"]
 _PATH = str | os.PathLike
@@ -60,7 +59,7 @@ def likeness_of(
     if isinstance(thing, keras.Model):
         found = model_likeness(thing, seq_length, Schema(given))
     else:
-        found = _in_memory(thing, records, batched) or _stored(thing, records, dialect)
+        found = _in_memory(thing, records, batched) or _stored(thing, records, batched, dialect)
     for name in given:
         if name not in found.schema:
             near = arguments.suggestion(name, found.schema)
@@ -71,23 +70,19 @@ def likeness_of(
 def _in_memory(thing: Any, records: int, batched: bool | None) -> Likeness | None:
     if isinstance(thing, Likeness):
         return thing
-    if isinstance(thing, tf.data.Dataset):
-        return _with_payload(streams.dataset_likeness(thing, records, batched), thing)
-    if isinstance(thing, Source):
-        return _with_payload(streams.batches_likeness(streams.runs(thing), records), thing)
-    if isinstance(thing, keras.utils.Sequence):
-        return streams.batches_likeness(streams.sequence_batches(thing), records)
+    if isinstance(thing, tf.data.Dataset | keras.utils.Sequence):
+        return streams.data_likeness(thing, records, batched)
     if _are_all(thing, tf.TypeSpec):
         layout = name_parts(tuple(thing) if isinstance(thing, list) else thing)[0]
         return Likeness(Schema(thing), layout)
     if _has_suffix(thing, ".json") or _is_schema(thing):
         return Likeness(Schema(thing))
     if isinstance(thing, _ARRAYS) and not _is_path(thing) and not _has_loose_cells(thing):
-        return streams.batches_likeness([thing], records)
+        return streams.data_likeness(thing, records, batched)
     return None
 
 
-def _stored(thing: Any, records: int, dialect: Any) -> Likeness:
+def _stored(thing: Any, records: int, batched: bool | None, dialect: Any) -> Likeness:
     # Imported late, so that imitating a model loads no file or table code.
     from tfsynth import files, tables
     from tfsynth.mock import stored
@@ -96,15 +91,13 @@ def _stored(thing: Any, records: int, dialect: Any) -> Likeness:
         return stored.table_likeness(thing, records)
     if _is_path(thing) or isinstance(thing, files.FileSet):
         return stored.files_likeness(thing, records, dialect)
+    if isinstance(thing, Iterable):
+        return streams.data_likeness(thing, records, batched)
     wrap = " Wrap a layer in a keras.Model." if isinstance(thing, keras.Layer) else ""
     raise TypeError(
         "Only a Keras model, the path of record files, a tf.data.Dataset, a Sequence, arrays or a "
         f"table can be imitated; got {type(thing).__name__}.{wrap}"
     )
-
-
-def _with_payload(likeness: Likeness, data: Any) -> Likeness:
-    return dataclasses.replace(likeness, payload=getattr(data, "payload", None))
 
 
 def _has_suffix(thing: Any, suffix: str) -> bool:

@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfsynth.mock.flow import Uses, uses_of_inputs
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.losses import label_field, losses_of_outputs
-from tfsynth.mock.streams import as_tuples
 from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.structure import arrange, name_parts
 
@@ -34,7 +33,7 @@ def model_likeness(model: keras.Model, seq_length: int, given: Schema) -> Likene
         layout = layout if isinstance(layout[0], tuple) else layout[0]
         return Likeness(Schema(fields), layout, batch_size=batch_size, for_model=True)
 
-    layout = name_parts((specs, as_tuples(outputs)))[0]
+    layout = name_parts((specs, _as_tuples(outputs)))[0]
     names, arrays = tf.nest.flatten(layout[1]), tf.nest.flatten(outputs)
     losses = losses_of_outputs(model, outputs)
     if len(losses) != len(names):
@@ -144,7 +143,7 @@ def _input_specs(model: keras.Model, given: Schema) -> tuple[Any, bool]:
     if inputs is not None:
         inputs = inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
         return tf.nest.map_structure(
-            lambda x: tf.TensorSpec(x.shape, x.dtype), as_tuples(inputs)
+            lambda x: tf.TensorSpec(x.shape, x.dtype), _as_tuples(inputs)
         ), True
     shapes = (model.get_build_config() or {}).get("input_shape")
     if not shapes and "x" in given:
@@ -253,3 +252,13 @@ def _numpy(field: Field) -> np.dtype:
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
+
+
+def _as_tuples(nest: Any) -> Any:
+    """A model's inputs or outputs as tf.data would deliver them: with tuples for lists."""
+    if isinstance(nest, Mapping):
+        return {key: _as_tuples(part) for key, part in nest.items()}
+    if not isinstance(nest, list | tuple):
+        return nest
+    parts = [_as_tuples(part) for part in nest]
+    return nest._make(parts) if hasattr(nest, "_make") else tuple(parts)

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import keras
 import tensorflow as tf
 
-from tfsynth.adapters.stream import Stream
+from tfsynth.adapters import adapt
+from tfsynth.adapters.structure import batch_length, first_rows
 from tfsynth.arguments import positive
 from tfsynth.channels import ErrorRates
 from tfsynth.extras import require
@@ -16,7 +16,6 @@ from tfsynth.files import FileSet, preview
 from tfsynth.plotting.records import record_panels
 from tfsynth.plotting.results import error_rate_panels, softmax_panels
 from tfsynth.softmax import SoftmaxResult
-from tfsynth.sources import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,26 +62,23 @@ def plot(thing: Any, *, records: int = 500) -> "Figure":
 
 def _first_records(thing: Any, count: int) -> list[Any]:
     """Batches that hold the first ``count`` records, or as many as are quick to draw."""
-    if isinstance(thing, Source | FileSet | str | os.PathLike) or _is_list_of_paths(thing):
-
-        def first(count: int) -> Any:
-            if isinstance(thing, Source):
-                return thing.records(0, min(count, thing.size or count))
-            return preview(getattr(thing, "paths", thing), records=count)[1]
-
-        return [first(min(count, max(1, _MOST_VALUES // _size(first(1))[1])))]
-    if not isinstance(thing, tf.data.Dataset | keras.utils.Sequence | tuple | list):
+    if isinstance(thing, FileSet | str | os.PathLike) or _is_list_of_paths(thing):
+        fitting = max(1, _MOST_VALUES // _values(preview(thing, records=1)[1]))
+        return [preview(thing, records=min(count, fitting))[1]]
+    if not isinstance(thing, Iterable):
         raise TypeError(
             f"Cannot plot a {type(thing).__name__}. Pass a Source, a Dataset, a tuple of arrays, "
             "the path of record files, a SoftmaxResult or ErrorRates."
         )
     batches, room = [], _MOST_VALUES
-    for batch in Stream(thing, "thing").one_pass():
-        rows, values = _size(batch)
-        batches.append(tf.nest.map_structure(lambda part, rows=count: part[:rows], batch))
-        count, room = count - rows, room - values
-        if count <= 0 or room <= 0:
+    for batch in adapt(thing, "thing").head(count):
+        fitting = max(1, batch_length(batch) * room // _values(batch))
+        batches.append(first_rows(batch, fitting))
+        room -= _values(batch)
+        if room <= 0:
             break
+    if not batches:
+        raise ValueError("There are no records to plot.")
     return batches
 
 
@@ -90,13 +86,9 @@ def _is_list_of_paths(thing: Any) -> bool:
     return isinstance(thing, list) and bool(thing) and isinstance(thing[0], str | os.PathLike)
 
 
-def _size(batch: Any) -> tuple[int, int]:
-    """How many records and how many values a batch holds."""
+def _values(batch: Any) -> int:
+    """How many values a batch holds, and at least 1."""
     parts = tf.nest.flatten(batch)
     if any(isinstance(part, tf.SparseTensor) for part in parts):
         raise TypeError("Cannot plot sparse fields; map them through tf.sparse.to_dense first.")
-    lengths = {tuple(getattr(part, "shape", ()))[:1] for part in parts}
-    if len(lengths) != 1 or lengths == {()}:
-        raise ValueError("thing does not give batches. Batch it first: dataset.batch(32).")
-    values = sum(math.prod(getattr(part, "flat_values", part).shape) for part in parts)
-    return lengths.pop()[0], max(1, values)
+    return max(1, sum(math.prod(getattr(part, "flat_values", part).shape) for part in parts))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters.stream import Stream
+from tfsynth.adapters import Adapter, adapt
 from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.display import progress_bar
 from tfsynth.softmax.model import in_float32, keras_model
@@ -68,15 +68,15 @@ def train_softmax(
     classes = None if classes is None else integer(2, MOST_CLASSES, classes=classes)
     if learning_rate is not None and real(0, learning_rate=learning_rate) == 0:
         raise ValueError("learning_rate must be above 0; leave it out to have the steps chosen.")
-    training = Stream(data, "data")
-    held_out = None if validation is None else Stream(validation, "validation")
+    training = adapt(data, "data")
+    held_out = None if validation is None else adapt(validation, "validation")
     _check_lengths(training, held_out, epochs, steps)
     names = getattr(data, "class_names", None)
     names = () if names is None else tuple(names)
 
     joiner, labels, history = Joiner(), LabelCounts("data"), _History()
-    passes = (training.take(steps) if steps else training.one_pass() for _ in range(epochs))
-    length = steps or training.length
+    passes = (training.take(steps) if steps else training.batches() for _ in range(epochs))
+    length = steps or training.num_batches
     solver: AveragedLBFGS | GradientDescent | None = None
     with (
         progress_bar(progress, length and length * epochs, "Training", "batches") as bar,
@@ -97,7 +97,7 @@ def train_softmax(
                 else:
                     solver = GradientDescent(classes, standardize, float(learning_rate))
                 if l2 is None and is_exact:
-                    passes_made = max(1, joiner.batches / (training.length or math.inf))
+                    passes_made = max(1, joiner.batches / (training.num_batches or math.inf))
                     l2 = _default_l2(run.records / passes_made, classes)
                 if run.next_chunk is not None and is_exact:
                     is_exact = False
@@ -116,8 +116,10 @@ def train_softmax(
 
         linear = in_float32(solver.linear)
         scored = held_out or training
-        whole = steps is None or not (scored.endless or (scored.length is None and not held_out))
-        batches = scored.one_pass() if whole else scored.take(steps or 0)
+        whole = steps is None or not (
+            scored.endless or (scored.num_batches is None and not held_out)
+        )
+        batches = scored.batches() if whole else scored.take(steps or 0)
         loss, confusion = _evaluate(linear, joiner.chunks(batches, scored.name), scored.name)
 
     total = int(confusion.sum())
@@ -155,7 +157,7 @@ class _History:
 
 
 def _check_lengths(
-    training: Stream, held_out: Stream | None, epochs: int, steps: int | None
+    training: Adapter, held_out: Adapter | None, epochs: int, steps: int | None
 ) -> None:
     if steps:
         return

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.adapters.intake import RAW_LAYOUT
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import Lists, StoredField
-from tfsynth.formats.layout import Layout
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.mindrecord.entries import is_text
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 from tfsynth import arguments, storage
+from tfsynth.adapters import adapt
 from tfsynth.adapters.feeds import Feed
-from tfsynth.adapters.intake import RAW_LAYOUT, feed_of, is_source
+from tfsynth.adapters.iterables import payload_blocks
+from tfsynth.adapters.values import are_examples
 from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.writer.naming import Encoding, Names, named
@@ -15,9 +17,9 @@ from tfsynth.files.writer.plan import Plan, Settings, write_files, write_stream
 from tfsynth.files.writer.shard import Encoder
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format
-from tfsynth.formats.fields import Fields
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.framed import Framed
-from tfsynth.formats.layout import Layout
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import DIALECTS, RecordIO
 from tfsynth.formats.tfrecord import TFRecord
@@ -37,7 +39,7 @@ def write_tfrecord(
     shard_size: int | str | None = None,
     names: Names = None,
     encoding: Encoding = None,
-    batched: bool = True,
+    batched: bool | None = None,
     overwrite: bool = False,
     manifest: bool = True,
     resume: bool = False,
@@ -76,7 +78,7 @@ def write_recordio(
     shard_size: int | str | None = None,
     names: Names = None,
     encoding: Encoding = None,
-    batched: bool = True,
+    batched: bool | None = None,
     overwrite: bool = False,
     manifest: bool = True,
     resume: bool = False,
@@ -112,7 +114,7 @@ def write_mindrecord(
     shard_size: int | str | None = None,
     names: Names = None,
     encoding: Encoding = None,
-    batched: bool = True,
+    batched: bool | None = None,
     overwrite: bool = False,
     manifest: bool = True,
     resume: bool = False,
@@ -195,12 +197,12 @@ def _write(format: Format, given: dict[str, Any]) -> FileSet:
         **{key.name: given[key.name] for key in dataclasses.fields(Settings)}
     ).checked()
     target = None if is_stream(path) else _target(path)
-    if (parallel := settings.parallel_options()) and not is_source(data):
+    feed = data if isinstance(data, Feed) else _blocks(format, given)
+    if (parallel := settings.parallel_options()) and feed.source is None:
         raise TypeError(
             f"{parallel[0]} needs a Source, whose shards can be made one by one. Use the class "
             "form, such as tfsynth.Gaussian(...) in place of tfsynth.gaussian(...)."
         )
-    feed = feed_of(data, arguments.flag(batched=given["batched"]))
     if isinstance(format, Framed) and feed.payload:
         plan = _plan_payloads(feed, format, given)
     else:
@@ -209,6 +211,30 @@ def _write(format: Format, given: dict[str, Any]) -> FileSet:
         return write_stream(plan, path, settings)
     with storage.naming(str(target)):
         return write_files(plan, target, settings)
+
+
+def _blocks(format: Format, given: dict[str, Any]) -> Feed:
+    batched = given["batched"]
+    adapter = adapt(given["data"], batched=batched is None or arguments.flag(batched=batched))
+    feed = adapter.blocks()
+    as_it_is = format.payloads and not any(given[key] for key in ("names", "encoding", "payload"))
+    if as_it_is and _holds_examples(feed):
+        strings = (each for block in feed.blocks(0, None) for each in block["x"].values)
+        copy = payload_blocks(strings)
+        copy.records, copy.endless = feed.records, feed.endless
+        return copy
+    if batched is None:
+        adapter.warn_if_unbatched()
+    return feed
+
+
+def _holds_examples(feed: Feed) -> bool:
+    """Whether it is a stream of serialized Examples, as a ``TFRecordDataset`` is."""
+    if feed.repeatable or feed.layout != Layout("x", {"x": StoredField("string")}):
+        return False
+    return any(
+        are_examples(block["x"].values[:8].tolist()) for block in feed.glance(True).blocks[:1]
+    )
 
 
 def _plan_fields(feed: Feed, format: Format, given: dict[str, Any]) -> Plan:

@@ -1,0 +1,82 @@
+import os
+import signal
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfsynth
+from tests.files.records import numbered, rows
+
+Dataset = tf.data.Dataset
+TOKENS = {"ids": np.ones((10, 128), "int64"), "mask": np.ones((10, 128), "int64")}
+
+
+def test_elements_that_may_be_single_records_get_one_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="batch of 128 records.*batched=False") as caught:
+        tfsynth.write(Dataset.from_tensor_slices(TOKENS), "a.tfrecord")
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "records"),
+    [
+        (lambda: Dataset.from_tensor_slices(TOKENS), {"batched": False}, 10),
+        (lambda: Dataset.from_tensor_slices(TOKENS), {"batched": True}, 1280),
+        (lambda: Dataset.from_tensor_slices(TOKENS).batch(5), {}, 10),
+        (lambda: Dataset.from_tensor_slices(numbered(10)).batch(5, drop_remainder=True), {}, 10),
+        (lambda: tfsynth.onehot(4, size=64), {}, 64),
+    ],
+)
+def test_clear_cases_get_no_warning(data, options, records):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        assert tfsynth.write(data(), "a.tfrecord", **options).records == records
+
+
+def test_the_advice_for_serialized_examples_leads_to_a_copy():
+    files = tfsynth.write(numbered(3), "a.tfrecord")
+    serialized = tf.data.TFRecordDataset(files.paths)
+    with pytest.raises(ValueError, match="to copy them, pass batched=False"):
+        tfsynth.write(serialized, "b.tfrecord")
+    for data, batched in (serialized, False), (serialized.batch(2), True):
+        copy = tfsynth.write(data, "b.tfrecord", batched=batched, overwrite=True)
+        assert list(tfsynth.payloads(copy)) == list(tfsynth.payloads(files))
+        assert list(tfsynth.inspect("b.tfrecord").schema) == ["id", "x"]
+
+
+def test_other_strings_are_copied_or_stored_as_the_advice_says():
+    lines = Dataset.from_tensor_slices([b"one", b"two"])
+    with pytest.raises(ValueError, match=r"as_numpy_iterator\(\).*batched=False"):
+        tfsynth.write(lines, "a.tfrecord")
+    copy = tfsynth.write(lines.as_numpy_iterator(), "a.tfrecord")
+    assert list(tfsynth.payloads(copy)) == [b"one", b"two"]
+    assert rows(tfsynth.read(tfsynth.write(lines, "b.tfrecord", batched=False))) == [b"one", b"two"]
+
+
+@pytest.mark.parametrize("finish", [tf.identity, tf.strings.as_string])
+def test_ctrl_c_stops_a_slow_dataset_within_a_few_elements(finish):
+    made = []
+
+    def slow(number):
+        made.append(number)
+        if len(made) == 20:
+            os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.01)
+        return number
+
+    numbers = Dataset.range(5000).map(lambda n: tf.numpy_function(slow, [n], tf.int64))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tfsynth.write(numbers.map(lambda n: finish(tf.reshape(n, []))).batch(2), "a.tfrecord")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    for thread in threading.enumerate():
+        if thread.name.startswith("tfsynth-prefetch"):
+            thread.join(2)
+    assert len(made) < 150
+    assert os.listdir() == []

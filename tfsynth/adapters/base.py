@@ -1,0 +1,71 @@
+"""What every kind of input provides."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tfsynth.adapters.feeds import Feed
+from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, nested
+from tfsynth.adapters.values import as_array
+
+
+class Adapter:
+    """One input, as batches for a model or as blocks for a sink.
+
+    A batch is a leaf, or tuples and dicts of leaves, whose first axes count the same records. A
+    leaf is a NumPy array, a ``tf.RaggedTensor`` or a ``tf.SparseTensor``. A batch does not change
+    after it has been given out, so it may be kept.
+    """
+
+    num_batches: int | None = None  # in a pass, once that is known
+    endless = False
+    once = False  # whether the first pass uses the input up
+
+    def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
+        self.data, self.name, self.batched = data, name, batched
+        self._passes: Iterator[Any] | None = None
+
+    def elements(self) -> Iterable[Any]:
+        """One pass over the input's own batches."""
+        raise NotImplementedError
+
+    def end_pass(self) -> None:
+        """Called when ``batches`` has given out a whole pass."""
+
+    def blocks(self) -> Feed:
+        """The records of one pass as columns, for a sink."""
+        raise NotImplementedError
+
+    def warn_if_unbatched(self) -> None:
+        """Warn if the elements, which are taken for batches, could as well be single records."""
+
+    def batches(self) -> Iterator[Any]:
+        """Every batch of a new pass, which is an epoch as in ``model.fit``."""
+        count = 0
+        for element in self.elements():
+            count += 1
+            yield self._batch(element)
+        if not count:
+            fix = "It is an iterator, and is used up." if self.once else "It is empty."
+            raise ValueError(f"{self.name} gave no batches. {fix}")
+        self.num_batches = count
+        self.end_pass()
+
+    def take(self, steps: int) -> Iterator[Any]:
+        """The next ``steps`` batches, from as many passes as they need."""
+        if self._passes is None:
+            self._passes = (batch for _ in itertools.count() for batch in self.batches())
+        return itertools.islice(self._passes, steps)
+
+    def head(self, records: int) -> Iterator[Any]:
+        """Batches that hold the first records, made as they are asked for. No epoch ends."""
+        for batch in map(self._batch, self.elements()):
+            yield first_rows(batch, records)
+            records -= batch_length(batch)
+            if records <= 0:
+                return
+
+    def _batch(self, element: Any) -> Any:
+        batch = map_leaves(as_array, nested(element))
+        batch_length(batch)
+        return batch

@@ -1,0 +1,102 @@
+"""The tuples and dicts around the fields of a batch."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfsynth.schema.structure import arrange, name_parts
+
+NOT_A_BATCH = (
+    "Does the data give single records? Batch it first, as in dataset.batch(32), or pass "
+    "batched=False to write or infer_schema."
+)
+
+
+def nested(data: Any, top: bool = True) -> Any:
+    """``data`` with tuples and dicts as its only containers, read as ``model.fit`` reads it."""
+    if isinstance(data, Mapping):
+        if len(set(map(str, data))) < len(data):
+            raise ValueError(f"Two of the keys {list(data)} give the same field name; rename one.")
+        return {
+            key: part if isinstance(part, list) else nested(part, False)
+            for key, part in data.items()
+        }
+    if isinstance(data, tuple) and hasattr(data, "_make"):
+        return data._make(nested(data._asdict()).values())  # type: ignore[attr-defined]
+    if top and hasattr(data, "columns") and hasattr(data, "to_numpy"):
+        return nested({name: data[name] for name in data.columns})
+    if isinstance(data, tuple) or (isinstance(data, list) and _lists_parts(data, top)):
+        while data and data[-1] is None:
+            data = data[:-1]
+        return tuple(nested(part, False) for part in data)
+    return data
+
+
+def _lists_parts(items: list[Any], top: bool) -> bool:
+    """Whether the list holds whole fields, as ``[x1, x2]`` does, rather than the rows of one."""
+    if top and len(items) in (2, 3) and is_array(items[1]):  # [x, y], whatever x holds
+        return is_array(items[0]) or isinstance(items[0], Mapping | tuple | list)
+    return bool(items) and all(map(is_array, items))
+
+
+def is_array(thing: Any) -> bool:
+    return hasattr(thing, "shape") and len(thing.shape) > 0
+
+
+def is_tf(thing: Any, kind: str) -> bool:
+    """Whether it is a ``tf.<kind>``, without importing TensorFlow."""
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(thing, getattr(tf, kind))
+
+
+def map_leaves(function: Callable[[str, Any], Any], batch: Any) -> Any:
+    """``batch`` with ``function(name, leaf)`` in place of each leaf."""
+    structure, leaves = name_parts(batch)
+    return arrange(structure, {name: function(name, leaf) for name, leaf in leaves.items()})
+
+
+def named_leaves(data: Any) -> tuple[Any, dict[str, Any]]:
+    """The structure as a manifest holds it, with names for leaves, and the leaves by name."""
+    return name_parts(_as_json(nested(data)))
+
+
+def _as_json(data: Any) -> Any:
+    if isinstance(data, tuple) and not hasattr(data, "_asdict"):
+        return tuple(map(_as_json, data))
+    if isinstance(data, tuple | dict):
+        parts = data._asdict() if isinstance(data, tuple) else data  # type: ignore[attr-defined]
+        return {str(key): _as_json(part) for key, part in parts.items()}
+    return data
+
+
+def batch_length(batch: Any) -> int:
+    """The number of records, or an error if the fields do not agree on one."""
+    leaves = name_parts(batch)[1]
+    return common_length({n: x.shape[0] if is_array(x) else None for n, x in leaves.items()})
+
+
+def common_length(lengths: Mapping[str, int | None]) -> int:
+    """The length that all fields share. None stands for a single value."""
+    for name, length in lengths.items():
+        if length is None:
+            raise ValueError(f"Field {name!r} is a single value, not a batch. {NOT_A_BATCH}")
+    if len(set(lengths.values())) > 1:
+        raise ValueError(
+            f"The fields must be equally long, but have different numbers of rows: {lengths}. "
+            f"{NOT_A_BATCH}"
+        )
+    return next(iter(lengths.values()), 0) or 0
+
+
+def first_rows(batch: Any, count: int) -> Any:
+    return batch if batch_length(batch) <= count else rows_of(batch, 0, count)
+
+
+def rows_of(batch: Any, start: int, stop: int) -> Any:
+    def cut(name: str, leaf: Any) -> Any:
+        if not is_tf(leaf, "SparseTensor"):
+            return leaf[start:stop]
+        corner = [start] + [0] * (leaf.shape.rank - 1)
+        return sys.modules["tensorflow"].sparse.slice(leaf, corner, [stop - start, *leaf.shape[1:]])
+
+    return map_leaves(cut, batch)
