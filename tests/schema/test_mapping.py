@@ -40,6 +40,12 @@ def test_a_file_saved_by_a_windows_editor_loads(tmp_path, encoding):
         (b'{"a": "int8", "a": "bool"}', "'a' appears twice"),
         (b"\x03\0\0\0\0\0\0\0\xb0\x99", r"use like\(\)"),
         (b"", "not a JSON schema"),
+        (b'\n// ours\n{"a": "int8"}', "not valid JSON.*line 2 column 1.*no comments"),
+        (b'# ours\n{"a": "int8"}', "not valid JSON.*line 1 column 1"),
+        *(
+            pytest.param(b'{"a":' * depth + b'"int8"' + b"}" * depth, "nested more", id=str(depth))
+            for depth in (400, 100_000)
+        ),
         (b'{"a": {"type": "int23"}}', "Field 'a': type cannot be 'int23'"),
     ],
 )
@@ -56,11 +62,40 @@ def test_a_bad_file_is_refused_with_the_reason(tmp_path, content, message):
         ({"a": {"length_of": "b"}, "b": {}}, "single value"),
         ({"a": {"length_of": "b"}, "b": {"steps": "a"}}, "a -> b -> a"),
         ({"a": {"at_least": "a"}}, "circle"),
+        ({"a": {"mask_of": "b"}, "b": {"length": [1, 2]}}, "has no padding"),
     ],
 )
 def test_a_tie_must_lead_to_a_suitable_field(ties, message):
     with pytest.raises(ValueError, match=message):
         Schema({name: {"type": "int32"} | keys for name, keys in ties.items()})
+
+
+def test_specs_that_are_nested_too_deeply_are_refused():
+    specs = tf.TensorSpec([])
+    for _ in range(400):
+        specs = (specs,)
+    with pytest.raises(ValueError, match="nested more than 64 levels"):
+        Schema(specs)
+
+
+def test_a_feature_spec_keeps_its_defaults():
+    schema = Schema(
+        {
+            "tip": tf.io.FixedLenFeature([], tf.float32, float("nan")),
+            "at": tf.io.FixedLenFeature([2, 1], tf.int64, [[1], [2]]),
+            "raw": tf.io.FixedLenFeature([], tf.string, b"\xff"),
+        }
+    )
+    assert (schema["at"].default, schema["raw"].default) == ((1, 2), b"\xff")
+    assert Schema(schema.to_json()) == schema
+
+
+def test_a_preset_is_found_by_name_unless_a_file_has_that_name():
+    assert Schema("coco") == Schema.preset("coco")
+    Schema({"a": "int8"}).save("coco")
+    assert list(Schema("coco")) == ["a"]
+    with pytest.raises(ValueError, match="Did you mean 'causal-lm'"):
+        Schema.preset("causal_lm")
 
 
 def test_a_schema_is_changed_only_by_making_another():

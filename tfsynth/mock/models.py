@@ -120,7 +120,7 @@ class _Trial:
         elif field.type in types.TEXT:
             value = (field.alphabet or "a")[0] * max(1, (field.nbytes or (1,))[0])
         elif field.high is not None and (field.whole or field.type in types.INTEGERS):
-            value = field.high - 1
+            value = np.array(field.high, object) - 1
         elif field.low is not None:
             value = field.low
         constant = value if field.type in types.TEXT else np.array(value).astype(_numpy(field))

@@ -1,25 +1,73 @@
 """The description of one field of a record."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping
 from typing import Any
 
-from tfsynth.arguments import flag, integer, one_of, positive, real, suggestion
+import numpy as np
+
+from tfsynth.arguments import suggestion
 from tfsynth.display import html_table
 from tfsynth.schema import types
+from tfsynth.schema.checks import PER_PLACE, checked_keys
 
 _OTHER_NAMES = {"min": "low", "max": "high", "minval": "low", "maxval": "high", "stddev": "std"}
 _OTHER_NAMES |= {"values": "choices", "categories": "choices", "probabilities": "weights"}
-_RANGE = ("low", "high", "mean", "std", "whole")
-_TEXT = ("nbytes", "alphabet", "words", "holds", "header")
+_OTHER_NAMES |= {"padding": "pad", "pad_value": "pad", "default_value": "default"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Field:
     """The type and shape of one field, and optionally what its values are like.
 
-    docs/schemas.md explains each key. ``high`` is exclusive; the pairs ``length``, ``steps``,
-    ``nbytes`` and ``words`` include both ends. With ``steps``, ``shape`` describes one step.
+    A pair ``(min, max)`` includes both ends. One number stands for both, and -1 for the source's
+    ``seq_length``. ``low``, ``high``, ``mean``, ``std``, ``quantiles`` and ``whole`` may be lists,
+    with one entry for each place of the last axis.
+
+    Args:
+        type: A name such as ``"int64"``, ``"float32"``, ``"string"`` or ``"bytes"``, or a dtype.
+        shape: The shape of one record, or with ``steps`` of one step. -1 is an open length.
+        low: The least value.
+        high: The values stay below this.
+        mean: The mean of a normal distribution.
+        std: Its standard deviation.
+        choices: The only values that occur.
+        weights: The relative frequency of each choice.
+        length: The pair within which the first open axis varies. The field is then ragged.
+        length_of: Another field, whose length this one has in each record.
+        present: The share of records that have the field.
+        image: ``"jpeg"`` or ``"png"``, for encoded images.
+        steps: A pair, or another field to follow, for a SequenceExample's feature list.
+        image_shape: Height, width and channels. A side is a number, a pair, or the name of the
+            integer field that states it.
+        multiple: The length is a multiple of this.
+        count_of: Another field, whose length this integer states.
+        at_least: Another field, which this one is never below.
+        whole: Whether floats are whole numbers.
+        one_hot: Whether the last axis holds a single 1.
+        nbytes: The pair within which the size of each text varies.
+        alphabet: The ASCII characters that text is made of.
+        words: The pair within which the number of choices varies, which are joined by spaces.
+        holds: The type of the numbers that bytes hold; with ``tensor_shape``, also ``"string"``.
+        header: What each text starts with.
+        pad: The value that fills a field of varying length up, which makes it dense.
+        pad_left: Whether the padding comes before the values.
+        length_quantiles: Lengths at equally spaced probabilities, where they are not uniform.
+        mask_of: A padded field. This one is 1 where that is real, and 0 on its padding.
+        positions: Whether the last axis counts up from ``low``, or from 0.
+        segments: Whether the values are 0 up to a random place, and 1 from there on.
+        index_of: Another field. The values are places in it, and so stay below its length.
+        copy_of: Another field, whose values this one repeats.
+        zipf: The exponent of a power law from ``low`` to ``high``.
+        quantiles: Values at equally spaced probabilities, from the least to the greatest.
+        boxes: Whether the last axis holds 4 numbers whose first two are below the last two.
+        tensor_shape: The bytes are a tensor of this shape from ``tf.io.serialize_tensor``. Its
+            first size may be a pair.
+        default: What ``read`` gives for a record that lacks the field: one value, or all of them.
+
+    Raises:
+        ValueError: If a key has an impossible value, or does not go with the others.
 
     >>> Field("int64", length=(1, 20), high=80)
     Field(type='int64', shape=(-1,), high=80, length=(1, 20))
@@ -27,10 +75,10 @@ class Field:
 
     type: str
     shape: tuple[int, ...] = ()
-    low: float | None = None
-    high: float | None = None
-    mean: float | None = None
-    std: float | None = None
+    low: float | tuple[float, ...] | None = None
+    high: float | tuple[float, ...] | None = None
+    mean: float | tuple[float, ...] | None = None
+    std: float | tuple[float, ...] | None = None
     choices: tuple[Any, ...] | None = None
     weights: tuple[float, ...] | None = None
     length: tuple[int, int] | None = None
@@ -39,58 +87,116 @@ class Field:
     image: str | None = None
     steps: tuple[int, int] | str | None = None
     _: dataclasses.KW_ONLY
-    image_shape: tuple[int, ...] | None = None
+    image_shape: tuple[Any, ...] | None = None
     multiple: int = 1
     count_of: str | None = None
     at_least: str | None = None
-    whole: bool = False
+    whole: bool | tuple[bool, ...] = False
     one_hot: bool = False
     nbytes: tuple[int, int] | None = None
     alphabet: str | None = None
     words: tuple[int, int] | None = None
     holds: str | None = None
     header: str | bytes | None = None
+    # Fields that 1.0 pickled lack the keys from here on, and find them on the class.
+    pad: Any = None
+    pad_left: bool = False
+    length_quantiles: tuple[int, ...] | None = None
+    mask_of: str | None = None
+    positions: bool = False
+    segments: bool = False
+    index_of: str | None = None
+    copy_of: str | None = None
+    zipf: float | None = None
+    quantiles: tuple[Any, ...] | None = None
+    boxes: bool = False
+    tensor_shape: tuple[Any, ...] | None = None
+    default: Any = None
 
     def __post_init__(self) -> None:
-        self._set(type=types.type_name(self.type), shape=_shape(shape=self.shape))
-        self._set(present=real(0, 1, present=self.present), one_hot=flag(one_hot=self.one_hot))
-        self._set(multiple=positive(multiple=self.multiple), whole=flag(whole=self.whole))
-        self._check_image()
-        self._check_lengths()
-        self._check_text()
-        self._check_range()
-        self._check_choices()
-        self._check_derived()
+        for key, value in checked_keys(vars(self), _DEFAULTS).items():
+            object.__setattr__(self, key, value)
 
     @classmethod
     def from_dict(cls, keys: Mapping[str, Any]) -> "Field":
-        """The field that one entry of a schema's JSON describes."""
-        known = [key.name for key in dataclasses.fields(cls)]
+        """The field that one entry of a schema's JSON describes.
+
+        Args:
+            keys: The arguments of ``Field`` by name. None stands for a key's default.
+
+        Returns:
+            The field.
+
+        >>> Field.from_dict({"type": "int8", "shape": [3]})
+        Field(type='int8', shape=(3,))
+        """
         for key in keys:
-            if key not in known:
-                near = suggestion(_OTHER_NAMES.get(key, key), known)
+            if key not in _DEFAULTS:
+                near = suggestion(_OTHER_NAMES.get(key, key), _DEFAULTS)
                 raise ValueError(f"there is no key {key!r}.{near}")
         if "type" not in keys:
             raise ValueError('it needs a type, such as {"type": "float32"}.')
         return cls(**{key: keys[key] for key in keys if keys[key] is not None or key == "type"})
 
     def to_dict(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, as JSON values."""
+        """The field as an entry of a schema's JSON.
+
+        Returns:
+            The keys that differ from their defaults, as JSON values.
+
+        >>> Field("int8", [3], high=5).to_dict()
+        {'type': 'int8', 'shape': [3], 'high': 5}
+        """
         return {key: types.to_json_value(value) for key, value in self._given().items()}
 
     def replace(self, **changes: Any) -> "Field":
-        """A copy with some keys changed."""
+        """A copy with some keys changed.
+
+        Args:
+            **changes: New values by key. None removes a key.
+
+        Returns:
+            The new field.
+
+        >>> Field("int8", low=1, high=5).replace(low=None, high=9)
+        Field(type='int8', high=9)
+        """
         return self.from_dict(self._given() | changes)
+
+    def is_padding(self, values: np.ndarray) -> np.ndarray:
+        """Which values are the field's ``pad`` value.
+
+        Args:
+            values: An array of the field's type, with text as bytes.
+
+        Returns:
+            A bool for each value; all are False if the field has no ``pad``.
+
+        >>> Field("int8", length=(1, 3), pad=-1).is_padding(np.array([7, -1]))
+        array([False,  True])
+        """
+        if self.pad is None:
+            return np.zeros(values.shape, bool)
+        if isinstance(self.pad, float) and math.isnan(self.pad):
+            return np.isnan(values)
+        pad = self.pad.encode() if isinstance(self.pad, str) else self.pad
+        return values == np.array(pad, values.dtype)
 
     @property
     def ragged(self) -> bool:
         """Whether batches of this field are generated as ragged tensors."""
-        return bool(self.length or self.length_of or self.steps or self.present < 1)
+        varies = self.length or self.length_of or self.steps or self.present < 1
+        return bool(varies) and self.pad is None
 
     @property
     def number_type(self) -> str:
         """The type that ``low`` and ``high`` refer to: of the values, or of what they encode."""
         return "uint8" if self.image else self.holds or self.type
+
+    @property
+    def per_place(self) -> bool:
+        """Whether each place of the last axis has a range of its own."""
+        return any(types.is_per_place(key, getattr(self, key)) for key in PER_PLACE)
 
     def __repr__(self) -> str:
         return f"Field({', '.join(f'{key}={value!r}' for key, value in self._given().items())})"
@@ -99,175 +205,8 @@ class Field:
         return html_table("Field", self.to_dict().items())
 
     def _given(self) -> dict[str, Any]:
-        values = ((key, getattr(self, key.name)) for key in dataclasses.fields(self))
-        # Until they have been checked, values may be arrays, which do not compare plainly.
-        return {
-            key.name: value
-            for key, value in values
-            if getattr(value, "ndim", 0) or value != key.default
-        }
-
-    def _set(self, **values: Any) -> None:
-        for key, value in values.items():
-            object.__setattr__(self, key, value)
-
-    def _refuse(self, keys: Iterable[str], reason: str) -> None:
-        given = self._given()
-        for key in keys:
-            if key in given:
-                raise ValueError(f"{key} does not apply to {reason}; leave it out.")
-
-    def _check_image(self) -> None:
-        if self.image is None:
-            return self._refuse(["image_shape"], 'a field without "image"')
-        one_of(("jpeg", "png"), image=self.image)
-        if self.type not in (*types.TEXT, "uint8"):
-            raise ValueError(f"an encoded image has the type 'bytes', not {self.type!r}.")
-        if self.image_shape is None and len(self.shape) > 1:
-            self._set(image_shape=self.shape, shape=())
-        shape = _shape(image_shape=(32, 32) if self.image_shape is None else self.image_shape)
-        shape += (3,) * (len(shape) == 2)
-        channels, longest = ((1, 3), 65_500) if self.image == "jpeg" else ((1, 2, 3, 4), 10**6)
-        if len(shape) != 3 or min(shape) < 1 or max(shape) > longest or shape[2] not in channels:
-            raise ValueError(
-                f"a {self.image} image is [height, width, channels], with sides of 1 to "
-                f"{longest:,} and channels from {channels}; got {list(shape)}."
-            )
-        self._set(type="bytes", image_shape=shape)
-        self._refuse(["choices", "at_least", *_TEXT], "an image")
-
-    def _check_lengths(self) -> None:
-        for key in ("length_of", "count_of", "at_least"):
-            if not isinstance(getattr(self, key), str | None):
-                raise TypeError(f"{key} must name another field, got {getattr(self, key)!r}.")
-        if self.steps is not None and not isinstance(self.steps, str):
-            self._set(steps=_pair(steps=self.steps))
-        if self.steps and self.shape[:2] == (-1, -1):  # the steps were counted in the shape too
-            self._set(shape=self.shape[1:])
-        if self.steps:
-            self._refuse(["length_of"], "a feature list, whose steps can name another field")
-        if self.length is not None:
-            self._refuse(["length_of"], "a field with a length of its own")
-            self._set(length=_pair(length=self.length))
-            if self.type in types.TEXT and not (self.shape or self.image or self.choices):
-                self._refuse(["nbytes"], "a single text with a length")
-                self._set(nbytes=self.length, length=None)
-        if self.length or self.length_of:
-            self._set(shape=self.shape or (-1,))
-            if -1 not in self.shape:
-                raise ValueError(
-                    f"a varying length needs -1 in the shape, such as {[-1, *self.shape]}; "
-                    f"got {list(self.shape)}."
-                )
-        elif self.nbytes is None:
-            self._refuse(["multiple"], "a field without length, length_of or nbytes")
-
-    def _check_text(self) -> None:
-        if self.type not in types.TEXT:
-            self._refuse(_TEXT, f"the type {self.type!r}")
-        for key in ("nbytes", "words"):
-            if getattr(self, key) is not None:
-                self._set(**{key: _pair(**{key: getattr(self, key)})})
-        if self.holds is not None:
-            self._set(holds=one_of(types.NUMBERS, holds=types.type_name(self.holds)))
-            if self.type != "bytes":
-                raise ValueError("holds needs the type 'bytes', since numbers are not UTF-8.")
-            self._refuse(["alphabet", "choices"], "bytes that hold numbers")
-        if self.header is not None:
-            header = types.choice(self.type, self.header)
-            self._set(header=header)
-            self._refuse(["choices"], "a field with a header")
-        letters = self.alphabet
-        if letters is not None and not (isinstance(letters, str) and letters and letters.isascii()):
-            raise ValueError(f"alphabet must be ASCII text such as '0123456789', got {letters!r}.")
-
-    def _check_range(self) -> None:
-        kind = self.number_type
-        if kind not in types.NUMBERS:
-            return self._refuse([*_RANGE, "at_least"], f"the type {kind!r}")
-        if self.type in types.TEXT:
-            self._refuse(["at_least"], f"the type {self.type!r}")
-        if self.at_least:
-            self._refuse(["mean", "std"], "a field with at_least")
-        if self.low is not None:
-            self._set(low=types.number(kind, low=self.low))
-        if self.high is not None:
-            self._set(high=types.number(kind, 1, high=self.high))
-            low = types.limits(kind)[0] if self.low is None else self.low
-            if low >= self.high:
-                raise ValueError(
-                    f"high ({self.high}) is exclusive and must be above low ({low}); "
-                    f'for a constant, use "choices": [{low}].'
-                )
-        if self.mean is not None:
-            self._set(mean=real(*types.limits(kind), mean=self.mean))
-        if self.std is not None:
-            self._set(std=real(0, types.limits(kind)[1], std=self.std))
-
-    def _check_choices(self) -> None:
-        if self.choices is None:
-            return self._refuse(["weights", "words"], "a field without choices")
-        if self.type.startswith("complex"):
-            self._refuse(["choices"], f"the type {self.type!r}")
-        given = _items(choices=self.choices)
-        if any(isinstance(item, list | tuple) for item in given):
-            choices = tuple(self._row(item) for item in given)
-        else:
-            choices = tuple(types.choice(self.type, item) for item in given)
-        self._set(choices=choices)
-        if not choices:
-            raise ValueError("choices is empty; list at least one value.")
-        if self.weights is not None:
-            weights = tuple(real(0, weights=weight) for weight in _items(weights=self.weights))
-            self._set(weights=weights)
-            if len(weights) != len(choices) or not any(weights):
-                raise ValueError(
-                    f"weights needs one number for each of the {len(choices)} choices, not all "
-                    f"of them zero; got {list(weights)}."
-                )
-        self._refuse([*_RANGE, "nbytes", "alphabet", "at_least"], "a field with choices")
-
-    def _row(self, given: Any) -> tuple[Any, ...]:
-        self._refuse(["words"], "choices that are lists")
-        if not isinstance(given, list | tuple) or self.shape[-1:] != (len(given),):
-            raise ValueError(
-                "choices that are lists must all be as long as the last dimension of the shape "
-                f"{list(self.shape)}; got {given!r}."
-            )
-        return tuple(types.choice(self.type, item) for item in given)
-
-    def _check_derived(self) -> None:
-        if self.one_hot:
-            if self.type in types.TEXT or not self.shape or self.shape[-1] < 1:
-                raise ValueError("one_hot needs numbers, and a shape that ends with the classes.")
-            self._refuse([*_RANGE, "choices", "at_least"], "a one-hot field")
-        if self.count_of is not None:
-            if self.type not in types.INTEGERS or self.shape not in ((), (1,)):
-                raise ValueError("count_of needs a field that is a single integer.")
-            others = [*_RANGE, "choices", "one_hot", "steps", "present", "at_least"]
-            self._refuse(others, "a count")
+        values = {key: getattr(self, key) for key in _DEFAULTS}
+        return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
 
 
-def _items(**subject: Any) -> Sequence[Any]:
-    ((key, value),) = subject.items()
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str | bytes | Mapping | set | frozenset) or not hasattr(value, "__iter__"):
-        raise TypeError(f"{key} must be a list, got {value!r}.")
-    return list(value)
-
-
-def _shape(**subject: Any) -> tuple[int, ...]:
-    (key,) = subject
-    return tuple(-1 if n is None else integer(-1, **{key: n}) for n in _items(**subject))
-
-
-def _pair(**subject: Any) -> tuple[int, int]:
-    """``(least, most)``. One number stands for both, and -1 for ``seq_length``."""
-    ((key, value),) = subject.items()
-    ends = _items(**subject) if hasattr(value, "__len__") else [value, value]
-    if len(ends) != 2:
-        raise ValueError(f"{key} must be [min, max], got {value!r}.")
-    least, most = (integer(-1, **{key: end}) for end in ends)
-    if most != -1 and not 0 <= least <= most:
-        raise ValueError(f"{key} must be [min, max] with 0 <= min <= max, got {value!r}.")
-    return least, most
+_DEFAULTS = {key.name: key.default for key in dataclasses.fields(Field)}

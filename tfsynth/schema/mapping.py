@@ -2,23 +2,34 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from tfsynth.arguments import suggestion
+from tfsynth.arguments import one_of, suggestion
 from tfsynth.display import html_table
+from tfsynth.schema import types
 from tfsynth.schema.field import Field
+from tfsynth.schema.structure import MOST_DEPTH, check_depth, too_deep
 from tfsynth.storage import atomic
+
+PRESETS = ("imagenet", "coco", "bert", "causal-lm")
 
 
 class Schema(Mapping[str, Field]):
-    """An immutable mapping from names to fields.
+    """An immutable mapping from names to fields. ``schema | {...}`` adds or replaces fields.
 
-    It is made from a dict, a JSON file or text, a structure of ``tf.TensorSpec`` that describes
-    one record, or a ``tf.io`` feature spec. ``schema | {...}`` adds or replaces fields.
+    Args:
+        fields: A dict from names to a ``Field``, its keys or a type; the same as a JSON file or
+            JSON text; the name of a preset; a structure of ``tf.TensorSpec`` that describes one
+            record; or a ``tf.io`` feature spec.
+
+    Raises:
+        ValueError: If a field is wrongly described, or is tied to one that does not suit.
+        FileNotFoundError: If there is no such file.
 
     >>> schema = Schema({"ids": {"type": "int32", "shape": [-1]}, "score": "float32"})
     >>> schema["ids"].shape
@@ -33,16 +44,28 @@ class Schema(Mapping[str, Field]):
     def __init__(self, fields: Any) -> None:
         if isinstance(fields, str | os.PathLike):
             fields = _load(fields)
-        self._fields: dict[str, Field] = {}
-        if isinstance(fields, Mapping):
-            for name, description in fields.items():
-                self._fields |= _fields_of(name, description)
-        else:
-            from tfsynth.schema.specs import fields_of_structure
-
-            self._fields = fields_of_structure(fields)
+        self._fields = named_fields(fields)
         for name in self:
             self._check_ties(name)
+
+    @classmethod
+    def preset(cls, name: str) -> "Schema":
+        """The schema of a well-known kind of dataset, with the names that its parsers expect.
+
+        Args:
+            name: ``"imagenet"``, ``"coco"``, ``"bert"`` (pretraining) or ``"causal-lm"``.
+
+        Returns:
+            The schema.
+
+        Raises:
+            ValueError: If there is no such preset.
+
+        >>> Schema.preset("bert")["input_mask"]
+        Field(type='int64', shape=(-1,), mask_of='input_ids')
+        """
+        one_of(PRESETS, preset=name)
+        return cls((resources.files(__package__) / "presets" / f"{name}.json").read_text("utf-8"))
 
     def __getitem__(self, name: str) -> Field:
         return self._fields[name]
@@ -71,41 +94,96 @@ class Schema(Mapping[str, Field]):
         return html_table("Schema", rows, header=("field", "type", "shape", "values"))
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
-        """The schema as JSON values, without the keys that have their defaults."""
+        """The schema as JSON values.
+
+        Returns:
+            Each field's keys by its name, without the keys that have their defaults.
+
+        >>> Schema({"age": "uint8"}).to_dict()
+        {'age': {'type': 'uint8'}}
+        """
         return {name: field.to_dict() for name, field in self.items()}
 
     def to_json(self) -> str:
-        """The schema as JSON text, one field to a line."""
+        """The schema as JSON.
+
+        Returns:
+            Text with one field to a line, which ``Schema(text)`` reads.
+
+        >>> schema = Schema({"age": "uint8"})
+        >>> Schema(schema.to_json()) == schema
+        True
+        """
         entries = (json.dumps({n: keys}, ensure_ascii=False) for n, keys in self.to_dict().items())
         return "{" + ",".join(f"\n  {entry[1:-1]}" for entry in entries) + "\n}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the JSON to a local file, which ``Schema(path)`` reads."""
+        """Write the schema as a JSON file, which ``Schema(path)`` reads.
+
+        Args:
+            path: The file. One that exists is replaced.
+
+        >>> Schema({"age": "uint8"}).save("people.json")
+        >>> Schema("people.json")
+        Schema({'age': {'type': 'uint8'}})
+        """
         atomic.save(atomic.file_path(path), f"{self.to_json()}\n".encode())
 
     def _check_ties(self, name: str) -> None:
-        field = self[name]
-        for key in ("length_of", "steps", "count_of", "at_least"):
-            other = getattr(field, key)
-            if not isinstance(other, str):
-                continue
+        for key, other in ties(self[name]):
             problem = f"Field {name!r}: {key} names {other!r}"
             if other not in self:
                 near = suggestion(other, [known for known in self if known != name])
                 raise ValueError(f"{problem}, which is not a field.{near}")
-            if key != "at_least" and not (self[other].ragged or self[other].shape):
-                raise ValueError(f"{problem}, which is a single value and so has no length.")
-        for keys in (("length_of", "steps"), ("at_least",)):
+            if fault := _unsuitable(key, self[other]):
+                raise ValueError(f"{problem}, which {fault}.")
+        for keys in (("length_of", "steps", "mask_of"), ("at_least", "copy_of")):
             chain = [name]
-            while links := [
-                link for key in keys if isinstance(link := getattr(self[chain[-1]], key), str)
-            ]:
+            while links := [link for key, link in ties(self[chain[-1]]) if key in keys]:
                 if links[0] in chain:
                     circle = " -> ".join([*chain, links[0]])
                     raise ValueError(f"Field {name!r}: {keys[0]} goes in a circle ({circle}).")
+                if len(chain) > MOST_DEPTH:
+                    raise ValueError(
+                        f"Field {name!r}: {keys[0]} leads through more than {MOST_DEPTH} fields; "
+                        "tie them all to the first one."
+                    )
                 if links[0] not in self:
                     break
                 chain.append(links[0])
+
+
+def named_fields(fields: Any) -> dict[str, Field]:
+    """The fields of a dict or of tensor specs, which may be tied to fields outside it."""
+    check_depth(fields, "The schema")
+    if not isinstance(fields, Mapping):
+        from tfsynth.schema.specs import fields_of_structure
+
+        return fields_of_structure(fields)
+    found: dict[str, Field] = {}
+    for name, description in fields.items():
+        found |= _fields_of(name, description)
+    return found
+
+
+def ties(field: Field) -> list[tuple[str, str]]:
+    """Each key of a field that names another field, with that name."""
+    keys = ("length_of", "steps", "count_of", "at_least", "mask_of", "index_of", "copy_of")
+    named = [(key, getattr(field, key)) for key in keys]
+    named += [("image_shape", side) for side in field.image_shape or ()]
+    return [(key, other) for key, other in named if isinstance(other, str)]
+
+
+def _unsuitable(key: str, other: Field) -> str | None:
+    if key == "image_shape":
+        is_single = other.type in types.INTEGERS and other.shape in ((), (1,))
+        is_drawn = not (other.ragged or other.length or other.one_hot or other.positions)
+        return None if is_single and is_drawn and not ties(other) else "is not a plain integer"
+    if key == "mask_of" and other.pad is None:
+        return 'has no padding; give that field a length and a pad value, such as "pad": 0'
+    if key not in ("at_least", "copy_of") and not (other.ragged or other.shape):
+        return "is a single value and so has no length"
+    return None
 
 
 def _fields_of(name: Any, description: Any) -> dict[str, Field]:
@@ -133,26 +211,37 @@ def _holds_specs(description: Mapping[str, Any]) -> bool:
     )
 
 
-def _load(source: str | os.PathLike[str]) -> dict[str, Any]:
+def _load(source: str | os.PathLike[str]) -> Mapping[str, Any]:
     text: str | bytes
-    if isinstance(source, str) and source.lstrip().startswith("{") and not os.path.exists(source):
-        where, text = "The schema", source
-    else:
-        where = os.fspath(source)
-        if not os.path.exists(os.path.expanduser(where)):
-            raise FileNotFoundError(f"There is no local schema file {where!r}.")
-        with Path(where).expanduser().open("rb") as file:
+    where = os.fspath(source)
+    path = os.path.expanduser(where)
+    if os.path.exists(path) and not os.path.isdir(path):
+        with open(path, "rb") as file:
             text = file.read(4096)
-            if not text.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith(b"{"):
+            if not text.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith((b"{", b"/", b"#")):
                 raise ValueError(
                     f'{where} is not a JSON schema such as {{"x": {{"type": "float32"}}}}. '
                     "To imitate a data file, use like() or infer_schema()."
                 )
             text += file.read()  # left as bytes, so that json detects a BOM and UTF-16
+    elif source in PRESETS:
+        return Schema.preset(where)
+    elif isinstance(source, str) and re.match(r"\s*(\{|(//|#).*\n|/\*)", source):
+        where, text = "The schema", source
+    else:
+        raise FileNotFoundError(
+            f"There is no local schema file {where!r}. The presets are {', '.join(PRESETS)}."
+        )
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise too_deep(where) from None
     except ValueError as error:
-        raise ValueError(f"{where} is not valid JSON: {error}.") from None
+        is_comment = isinstance(error, json.JSONDecodeError) and error.doc.startswith(
+            ("/", "#"), error.pos
+        )
+        advice = " JSON has no comments; remove this one." if is_comment else ""
+        raise ValueError(f"{where} is not valid JSON: {error}.{advice}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth.schema.field import Field
@@ -65,7 +66,14 @@ def _is_feature_spec(specs: Any) -> bool:
 
 def _feature(spec: Any) -> Field:
     if isinstance(spec, tf.io.FixedLenFeature):
-        return Field(spec.dtype, tf.TensorShape(spec.shape))
+        field = Field(spec.dtype, tf.TensorShape(spec.shape))
+        try:
+            return field.replace(default=_default(spec))
+        except ValueError:
+            if field.type != "string":
+                raise
+            # Its default is not UTF-8.
+            return field.replace(type="bytes", default=_default(spec))
     if isinstance(spec, tf.io.FixedLenSequenceFeature):
         if not spec.allow_missing:  # which only a SequenceExample's parser accepts
             return _feature_list(spec)
@@ -77,6 +85,16 @@ def _feature(spec: Any) -> Field:
             "describe those features as fields of their own."
         )
     return Field(spec.dtype, (-1, *(part.length for part in partitions)), length=_ANY_LENGTH)
+
+
+def _default(spec: tf.io.FixedLenFeature) -> Any:
+    """The spec's default as one value, or as a flat list."""
+    given = spec.default_value
+    if given is None:
+        return None
+    values = np.array(given.numpy() if tf.is_tensor(given) else given, object).ravel().tolist()
+    # TensorFlow takes an empty default for none.
+    return values[0] if len(values) == 1 else values or None
 
 
 def _feature_list(spec: Any) -> Field:

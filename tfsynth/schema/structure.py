@@ -3,7 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
+MOST_DEPTH = 64
 _PARTS = ("x", "y", "sample_weight")
+
+
+def check_depth(nest: Any, subject: str) -> None:
+    """Refuse dicts, tuples and lists that are nested so deeply that recursion could overflow."""
+    level = [nest]
+    for _ in range(MOST_DEPTH + 1):
+        nests = {id(part): part for part in level if isinstance(part, Mapping | tuple | list)}
+        if not nests:
+            return
+        level = [
+            item
+            for part in nests.values()
+            for item in (part.values() if isinstance(part, Mapping) else part)
+        ]
+    raise too_deep(subject)
+
+
+def too_deep(subject: str) -> ValueError:
+    """The error for something that is nested beyond ``MOST_DEPTH``."""
+    return ValueError(
+        f"{subject} is nested more than {MOST_DEPTH} levels deep; use a flat dict of fields."
+    )
 
 
 def name_parts(record: Any) -> tuple[Any, dict[str, Any]]:
@@ -22,15 +45,23 @@ def name_parts(record: Any) -> tuple[Any, dict[str, Any]]:
     ), leaves
 
 
-def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str) -> Any:
+def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str, depth: int = 0) -> Any:
     # As a recursive closure this would be a cycle, which keeps the leaves until Python collects it.
+    if depth > MOST_DEPTH:
+        raise too_deep("The record")
     if isinstance(part, Mapping):
-        return {key: _visit(leaves, part[key], f"{prefix}{key}", f"{prefix}{key}/") for key in part}
+        return {
+            key: _visit(leaves, part[key], f"{prefix}{key}", f"{prefix}{key}/", depth + 1)
+            for key in part
+        }
     if isinstance(part, tuple):
         keys = getattr(part, "_fields", range(len(part)))
         return _same_tuple(
             part,
-            [_visit(leaves, item, f"{path}/{k}", f"{path}/{k}/") for k, item in zip(keys, part)],
+            [
+                _visit(leaves, item, f"{path}/{k}", f"{path}/{k}/", depth + 1)
+                for k, item in zip(keys, part)
+            ],
         )
     while path in leaves:
         path += "_"

@@ -1,5 +1,7 @@
 """The types that a field can have, and the values that each can hold."""
 
+import math
+import numbers
 from typing import Any
 
 import ml_dtypes
@@ -12,6 +14,7 @@ FLOATS = ("float32", "float16", "bfloat16", "float64")
 NUMBERS = (*INTEGERS, *FLOATS)
 TEXT = ("string", "bytes")
 TYPES = ("bool", *NUMBERS, "complex64", "complex128", *TEXT)
+LONGEST_SIDE = {"jpeg": 65_500, "png": 10**6}
 
 _LOOSE_NAMES = {"int": "int64", "long": "int64", "float": "float32", "double": "float64"}
 _LOOSE_NAMES |= {"integer": "int64", "half": "float16", "str": "string", "text": "string"}
@@ -81,6 +84,33 @@ def choice(name: str, given: Any) -> Any:
         return data.decode()
     except UnicodeDecodeError:
         raise ValueError(f"the choice {given!r} is not UTF-8; use the type 'bytes'.") from None
+
+
+def filler(name: str, /, **subject: Any) -> Any:
+    """A value that stands for a missing one. Unlike a choice, it may be NaN or infinite."""
+    ((key, given),) = subject.items()
+    if name in FLOATS and isinstance(given, numbers.Real) and not math.isfinite(given):
+        # Always the same NaN object, so that fields with it are equal.
+        return math.nan if math.isnan(given) else float(given)
+    if name in NUMBERS:
+        return number(name, **subject)
+    if name.startswith("complex"):
+        return real(**subject)
+    if name in TEXT and not isinstance(given, str | bytes | dict):
+        raise TypeError(f'{key} must be text in a {name} field, such as ""; got {given!r}.')
+    return choice(name, given) if name in TEXT else bool(one_of((False, True), **subject))
+
+
+def ends(size: int | tuple[int, int]) -> tuple[int, int]:
+    """The least and the most of a size that is a number or a pair."""
+    return size if isinstance(size, tuple) else (size, size)
+
+
+def is_per_place(key: str, value: Any) -> bool:
+    """Whether a range's key has an entry for each place. Each entry of quantiles is a list."""
+    if key == "quantiles":
+        value = value[0] if value else None
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def to_json_value(value: Any) -> Any:

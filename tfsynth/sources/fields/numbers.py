@@ -9,19 +9,27 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth.random import Random
 from tfsynth.schema import Field, types
+from tfsynth.sources.fields import skew
+from tfsynth.sources.fields.ranges import Range, ranges_of
 
 CHANCE_STEPS = 2**32
 
-_INTEGER_SPAN = 1024
 # The deviation of a sum of four uniform 16-bit numbers.
 _SUM_STD = 2**16 / math.sqrt(3)
+
+
+class Floor(NamedTuple):
+    """The values that a field may not be below, and the words that they were drawn from."""
+
+    values: tf.Tensor
+    words: tf.Tensor
 
 
 def method(field: Field) -> str:
@@ -30,55 +38,167 @@ def method(field: Field) -> str:
     if field.one_hot:
         return "one-hot"
     if field.choices:
-        rows = " rows" * isinstance(field.choices[0], tuple)
-        return ("weighted choices" if field.weights else "choices") + rows
+        how = "weighted choices" if field.weights else "choices"
+        return f"{how} rows" if isinstance(field.choices[0], tuple) else how
     if kind not in types.NUMBERS:
         return "bits" if kind == "bool" else "complex"
-    low, high = _bounds(field)
-    if kind in types.FLOATS and not field.whole:
-        is_unit = (low, high) == (0, 1) and not field.at_least
-        return "normal" if _is_normal(field) else "unit" if is_unit else "floats"
-    if _is_normal(field):
-        if _moments(field)[1] >= 2**58:
+    places = ranges_of(field)
+    bounds = {place.bounds for place in places}
+    if field.quantiles:
+        return "quantiles"
+    if field.zipf is not None:
+        return "zipf"
+    if not places[0].is_whole:
+        is_unit = bounds == {(0, 1)} and not field.at_least
+        return "normal" if places[0].is_normal else "unit" if is_unit else "floats"
+    if places[0].is_normal:
+        if max(place.moments[1] for place in places) >= 2**58:
             raise ValueError(f"std={field.std} is too big for integers; give low and high instead.")
         return "bell"
-    return "words" if high - low == 2**64 and not field.at_least else "integers"
+    is_every_word = all(high - low == 2**64 for low, high in bounds)
+    return "words" if is_every_word and not field.at_least else "integers"
 
 
 def draw_numbers(
-    rng: Random, fields: Sequence[Field], shape: Sequence[int], floor: tf.Tensor | None = None
+    rng: Random, fields: Sequence[Field], shape: Sequence[int], floor: Floor | None = None
 ) -> tf.Tensor:
     """Values for fields of one ``number_type`` and ``method``, none of them below ``floor``."""
-    kind, how = fields[0].number_type, method(fields[0])
+    field = fields[0]
+    kind, how = field.number_type, method(field)
     if "choices" in how:
-        table = np.array(
-            [c for field in fields for c in field.choices or ()], types.numpy_type(kind)
-        )
-        starts = np.cumsum([0, *(len(field.choices or ()) for field in fields[:-1])])
+        table = np.array([c for f in fields for c in f.choices or ()], types.numpy_type(kind))
+        starts = np.cumsum([0, *(len(f.choices or ()) for f in fields[:-1])])
         places = draw_choices(rng, fields, shape)
         rank = places.shape.rank - rng.index.shape.rank
         return tf.gather(table, places + _each(starts.tolist(), "int32", rank))
-    wide = tf.uint64 if kind == "uint64" else tf.int64
     match how:
         case "one-hot":
             hot = rng.integers("values", shape[:-1], high=shape[-1])
-            values = hot[..., None] == tf.range(shape[-1], dtype=tf.int64)
+            return tf.cast(hot[..., None] == tf.range(shape[-1], dtype=tf.int64), kind)
         case "bits":
-            values = rng.bits("values", shape)
+            return rng.bits("values", shape)
         case "complex":
             part = tf.as_dtype(kind).real_dtype
-            values = tf.complex(*(rng.uniform(n, shape, dtype=part) for n in ("values", "imag")))
+            return tf.complex(*(rng.uniform(n, shape, dtype=part) for n in ("values", "imag")))
+    if field.boxes:
+        return _boxes(rng, field, shape)
+    if _skips_pad(field):
+        return _without_pad(rng, field, shape, floor)
+    return _from_ranges(rng, fields, shape, floor)
+
+
+def _from_ranges(
+    rng: Random, fields: Sequence[Field], shape: Sequence[int], floor: Floor | None = None
+) -> tf.Tensor:
+    field = fields[0]
+    kind, ranges = field.number_type, [each for f in fields for each in ranges_of(f)]
+    # The ranges run along the last axis if they are a field's places, and else along the fields.
+    rank = 0 if field.per_place else len(shape)
+    wide, least = _wide(kind), None if floor is None else floor.values
+    match method(field):
         case "unit":
             values = rng.uniform("values", shape, dtype=kind)
         case "floats" | "normal":
-            values = _floats(rng, fields, shape, floor)
+            values = _floats(rng, ranges, shape, rank, least)
         case "words":
             values = tf.bitcast(rng.words("values", shape), wide)
         case "bell":
-            values = tf.bitcast(_bell(rng, fields, shape), wide)
+            values = tf.bitcast(_bell(rng, ranges, shape, rank), wide)
+        case "quantiles" if floor is not None:
+            values = _quantiles_above(rng.words("values", shape), ranges, floor)
+        case "quantiles":
+            values = _quantiles(rng.words("values", shape), ranges, rank)
+        case "zipf":
+            low, high = ranges[0].bounds
+            ranks = skew.zipf_ranks(rng.words("values", shape), field.zipf or 0.0, high - low)
+            values = tf.bitcast(ranks + tf.constant(np.uint64(low % 2**64)), wide)
         case _:
-            values = _integers(rng, fields, shape, floor, wide)
+            values = _integers(rng, ranges, shape, rank, least)
     return tf.cast(values, kind)
+
+
+def _wide(kind: str) -> tf.DType:
+    return tf.uint64 if kind == "uint64" else tf.int64
+
+
+def _quantiles(words: tf.Tensor, ranges: Sequence[Range], rank: int) -> tf.Tensor:
+    kind, are_whole = ranges[0].kind, [bool(each.is_whole) for each in ranges]
+    rows = [each.quantiles for each in ranges]
+    if any(are_whole):
+        kept = [row if is_whole else [0] * len(row) for row, is_whole in zip(rows, are_whole)]
+        whole = tf.cast(tf.bitcast(skew.interpolated(words, kept, rank, True), _wide(kind)), kind)
+        if all(are_whole):
+            return whole
+    real = skew.interpolated(words, rows, rank, False)
+    # As the type holds it, the greatest quantile may be `high` itself, which is exclusive.
+    ends = [(each.quantiles[0], each.quantiles[-1], each.high) for each in ranges]
+    firsts, lasts, highs = np.array(ends, float).T.astype(types.numpy_type(kind))
+    tops = np.array(np.where(lasts == highs, np.nextafter(lasts, firsts), lasts), float)
+    real = tf.cast(tf.minimum(real, _each(tops.tolist(), "float64", rank)), kind)
+    return tf.where(_each(are_whole, "bool", rank), whole, real) if any(are_whole) else real
+
+
+def _quantiles_above(words: tf.Tensor, ranges: Sequence[Range], floor: Floor) -> tf.Tensor:
+    """Drawn from the same quarter as the floor, few values are below it, so the quartiles hold."""
+    wide = _wide(ranges[0].kind) if ranges[0].is_whole else tf.float64
+    values = tf.cast(_quantiles(skew.with_quarter_of(words, floor.words), ranges, 0), wide)
+    least, top = (
+        tf.cast(floor.values, wide),
+        tf.constant(np.array(ranges[0].quantiles[-1]).astype(wide.as_numpy_dtype)),
+    )
+    mirrored = least + tf.minimum(least - values, tf.maximum(top, least) - least)
+    return tf.where(values < least, mirrored, values)
+
+
+def _boxes(rng: Random, field: Field, shape: Sequence[int]) -> tf.Tensor:
+    ranges, stacked = ranges_of(field), [*shape[:-1], shape[-1] // 4, 4]
+    if types.is_per_place("quantiles", field.quantiles):
+        # Two ends from the same quarter can swap, and each place still keeps its quartiles.
+        words = rng.words("values", stacked)
+        words = skew.with_quarter_of(words, tf.concat([words[..., :2]] * 2, -1))
+        values = _quantiles(words, ranges, 0)
+    else:
+        values = _from_ranges(rng, [field], stacked)
+    ranges *= 4 // len(ranges)
+    dtype = types.numpy_type(field.type)
+    lows, highs = (np.array([each.bounds[end] for each in ranges], object) for end in (0, 1))
+    least = lows[:2].astype(dtype)
+    top = (
+        (highs[2:] - 1).astype(dtype)
+        if ranges[2].is_whole
+        else np.nextafter(highs[2:].astype(dtype), least)
+    )
+    if (least >= top).any():
+        raise ValueError("boxes need a range with room for two different values.")
+    first, last = values[..., :2], values[..., 2:]
+    # A box without an extent becomes as wide as the range.
+    is_flat = first == last
+    ends = (
+        tf.where(is_flat, least, tf.minimum(first, last)),
+        tf.where(is_flat, top, tf.maximum(first, last)),
+    )
+    return tf.reshape(tf.concat(ends, -1), [-1, *shape])
+
+
+def _skips_pad(field: Field) -> bool:
+    """Whether the pad value lies in a range of whole numbers, and would pass for padding there."""
+    ranges = ranges_of(field)
+    if field.pad is None or field.type in types.TEXT or field.per_place or not ranges[0].is_whole:
+        return False
+    low, high = ranges[0].bounds
+    # A tied field may need 0 both for real values and for padding, as BERT's segments do.
+    is_meant = field.pad == low and field.length_of
+    return low <= field.pad < high and high - low > 1 and not is_meant
+
+
+def _without_pad(rng: Random, field: Field, shape: Sequence[int], floor: Floor | None) -> tf.Tensor:
+    low, high = ranges_of(field)[0].bounds
+    pad, one = (tf.constant(np.array(n, types.numpy_type(field.type))) for n in (field.pad, 1))
+    if method(field) in ("integers", "zipf") and floor is None:
+        values = _from_ranges(rng, [field.replace(low=low, high=high - 1)], shape)
+        return tf.where(values >= pad, values + one, values)
+    values = _from_ranges(rng, [field], shape, floor)
+    return tf.where(values == pad, pad + one if field.pad + 1 < high else pad - one, values)
 
 
 def draw_choices(rng: Random, fields: Sequence[Field], shape: Sequence[int]) -> tf.Tensor:
@@ -111,45 +231,15 @@ def _each(values: Sequence[Any], dtype: str, rank: int) -> Any:
     return tf.constant(array.reshape(-1, *[1] * rank) if len(values) > 1 else array[0])
 
 
-def _is_normal(field: Field) -> bool:
-    return field.mean is not None or field.std is not None
-
-
-def _moments(field: Field) -> tuple[float, float]:
-    return field.mean or 0.0, 1.0 if field.std is None else field.std
-
-
-def _bounds(field: Field) -> tuple[Any, Any]:
-    """``low`` and ``high``. An end that is not given is as near to the default range as can be."""
-    kind, low, high = field.number_type, field.low, field.high
-    is_whole = kind in types.INTEGERS or field.whole
-    least, beyond = types.limits(kind)
-    if is_whole:
-        beyond = types.whole_limit(kind)
-        least = max(least, -beyond)
-    if _is_normal(field):
-        low, high = least if low is None else low, beyond if high is None else high
-    span = _INTEGER_SPAN if is_whole else 1
-    if low is None:
-        low = 0 if high is None or high > 0 else max(high - span, least)
-    if high is None:
-        high = min(span if low < span else low + span, beyond)
-    if is_whole and not least <= (low := math.ceil(low)) < (high := math.ceil(high)) <= beyond:
-        raise ValueError(
-            f"from low={field.low} to high={field.high} there are no whole numbers, or some that "
-            f"{kind} cannot hold exactly; change the range, or use an integer type."
-        )
-    return low, high
-
-
 def _integers(
-    rng: Random, fields: Sequence[Field], shape: Sequence[int], floor: Any, wide: tf.DType
+    rng: Random, ranges: Sequence[Range], shape: Sequence[int], rank: int, floor: Any
 ) -> tf.Tensor:
-    lows, highs = zip(*map(_bounds, fields))
+    wide = _wide(ranges[0].kind)
+    lows, highs = zip(*(each.bounds for each in ranges))
     if floor is None and len(set(zip(lows, highs))) == 1:  # constant bounds are faster
         return rng.integers("values", shape, low=lows[0], high=highs[0], dtype=wide)
     start, top = (
-        tf.convert_to_tensor(_each(ends, wide.name, len(shape)), wide)
+        tf.convert_to_tensor(_each(ends, wide.name, rank), wide)
         for ends in (lows, [high - 1 for high in highs])
     )
     if floor is not None:
@@ -158,10 +248,10 @@ def _integers(
     return rng.integers("values", shape, low=start, high=top + tf.ones([], wide), dtype=wide)
 
 
-def _bell(rng: Random, fields: Sequence[Field], shape: Sequence[int]) -> tf.Tensor:
+def _bell(rng: Random, ranges: Sequence[Range], shape: Sequence[int], rank: int) -> tf.Tensor:
     """Nearly normal integers modulo 2**64, in fixed point: a rounded float could differ by CPU."""
     factor, addend, point, shift, least, most, start = (
-        _each(numbers, "int64", len(shape)) for numbers in zip(*map(_bell_numbers, fields))
+        _each(numbers, "int64", rank) for numbers in zip(*map(_bell_numbers, ranges))
     )
     words = tf.bitcast(rng.words("values", shape), tf.int64)
     parts = (tf.bitwise.right_shift(words, places) & 0xFFFF for places in (0, 16, 32, 48))
@@ -169,9 +259,9 @@ def _bell(rng: Random, fields: Sequence[Field], shape: Sequence[int]) -> tf.Tens
     return tf.maximum(tf.minimum(offset, most), least) + start
 
 
-def _bell_numbers(field: Field) -> tuple[int, ...]:
+def _bell_numbers(numbers: Range) -> tuple[int, ...]:
     """Everything is measured from a ``start`` within the range, so that nothing overflows."""
-    (mean, std), (low, high) = _moments(field), _bounds(field)
+    (mean, std), (low, high) = numbers.moments, numbers.bounds
     point, base = min(32, 58 - int(std).bit_length()), math.floor(mean)
     start = min(max(base, low), high - 1)
     return (
@@ -185,19 +275,21 @@ def _bell_numbers(field: Field) -> tuple[int, ...]:
     )
 
 
-def _floats(rng: Random, fields: Sequence[Field], shape: Sequence[int], floor: Any) -> tf.Tensor:
-    kind = fields[0].number_type
+def _floats(
+    rng: Random, ranges: Sequence[Range], shape: Sequence[int], rank: int, floor: Any
+) -> tf.Tensor:
+    kind = ranges[0].kind
     drawn = tf.float64 if kind == "float64" else tf.float32
     # The ends as the type holds them, so that rounding cannot carry a value to `high`.
-    firsts, lasts = np.array([_bounds(f) for f in fields], float).T.astype(types.numpy_type(kind))
+    firsts, lasts = np.array([r.bounds for r in ranges], float).T.astype(types.numpy_type(kind))
     start, stop, top = (
-        _each(ends.astype(float).tolist(), "float64", len(shape))
+        _each(ends.astype(float).tolist(), "float64", rank)
         for ends in (firsts, lasts, np.nextafter(lasts, firsts))
     )
     if floor is not None:
         start = tf.maximum(start, tf.cast(floor, tf.float64))
-    if _is_normal(fields[0]):
-        mean, std = (_each(each, "float64", len(shape)) for each in zip(*map(_moments, fields)))
+    if ranges[0].is_normal:
+        mean, std = (_each(each, "float64", rank) for each in zip(*(r.moments for r in ranges)))
         values = mean + std * tf.cast(rng.normal("values", shape, dtype=drawn), tf.float64)
     else:
         share = tf.cast(rng.uniform("values", shape, dtype=drawn), tf.float64)

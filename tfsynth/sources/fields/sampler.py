@@ -1,11 +1,11 @@
 """Draws all the fields of a schema, padded, and then cuts them to their lengths."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
-from tfsynth.sources.fields.numbers import CHANCE_STEPS, draw_choices, draw_numbers, method
-from tfsynth.sources.fields.text import draw_sizes, draw_text, join_text
+from tfsynth.sources.fields.numbers import CHANCE_STEPS, Floor, draw_choices, draw_numbers, method
+from tfsynth.sources.fields.ranges import ranges_of
+from tfsynth.sources.fields.text import draw_image, draw_sizes, draw_text, join_text
 
 # "parts" has each field's padded values, and "lengths" its lengths along each axis that varies.
 # "shared" and "held" have the values and the presence of several fields at once, by their names.
@@ -29,6 +30,7 @@ class _Extent:
     shape: list[int]  # padded
     lengths: dict[int, tf.Tensor]
     main_axis: int  # the one that other fields can be tied to
+    longest: int | None = None  # along that axis, where a padded field has room for more
 
 
 class Drawing:
@@ -46,7 +48,7 @@ class Drawing:
             with _about(name):
                 shape = self._extent(name).shape
                 if math.prod(shape) <= _SMALL and _is_plain(field):
-                    key = field.type, method(field), *shape
+                    key = field.type, method(field), len(field.quantiles or ()), *shape
                     groups[key] = (*groups.get(key, ()), name)
         padded: Padded = {"parts": {}, "lengths": {}, "shared": {}, "held": {}}
         for names in groups.values():
@@ -59,6 +61,8 @@ class Drawing:
             with _about(name):
                 if name not in shared:
                     padded["parts"][name] = self._values(name)
+                if field.pad is not None and field.type not in types.TEXT:
+                    continue
                 if field.length or field.length_of or field.steps:
                     padded["lengths"][name] = self._extent(name).lengths
                 elif field.present < 1:
@@ -70,11 +74,11 @@ class Drawing:
         labels = np.array([label_number(name) for name in names], np.uint64)
         return self._rng.at(self._rng.index[:, None]).fold(labels[None])
 
-    @cached_property
+    @functools.cached_property
     def _held(self) -> dict[str, tf.Tensor]:
         return _apart(self._presence)
 
-    @cached_property
+    @functools.cached_property
     def _presence(self) -> dict[tuple[str, ...], tf.Tensor]:
         """1 where an optional field is present. Tied fields share a draw, and so their absences."""
         names = [name for name, field in self._schema.items() if field.present < 1]
@@ -85,12 +89,18 @@ class Drawing:
 
     def _field(self, name: str) -> Field:
         """The field, with ``seq_length`` for -1 in its pairs."""
-        field, changes = self._schema[name], {}
+        field = self._schema[name]
+        changes: dict[str, Any] = {}
         for key in ("length", "steps", "nbytes", "words"):
             span = getattr(field, key)
             if isinstance(span, tuple) and -1 in span:
                 least, most = (self._seq_length if end < 0 else end for end in span)
                 changes[key] = (least, max(least, most))
+        if field.length_quantiles and -1 in field.length_quantiles:
+            most = (changes.get("length") or changes["nbytes"])[1]
+            changes["length_quantiles"] = [
+                most if n < 0 else min(n, most) for n in field.length_quantiles
+            ]
         return field.replace(**changes) if changes else field
 
     def _values(self, name: str) -> list[tf.Tensor]:
@@ -99,13 +109,106 @@ class Drawing:
             if math.prod(shape) > 2**30:
                 raise ValueError(f"the shape {shape} is more than a record of 1 GiB can hold.")
             rng = self._rng.fold(name)
-            if field.type in types.TEXT:
+            if field.image_shape:
+                sides = [self._side(rng, field, shape, axis) for axis in (0, 1)]
+                self._parts[name] = draw_image(rng, field, shape, sides)
+            elif field.type in types.TEXT:
                 self._parts[name] = draw_text(rng, field, shape)
-            elif field.count_of:
-                self._parts[name] = [self._count(field, field.count_of)]
+            elif field.pad is None:
+                self._parts[name] = [self._numbers(name, rng, field, shape)]
             else:
-                self._parts[name] = [draw_numbers(rng, [field], shape, self._floor(field, shape))]
+                values = self._numbers(name, rng, field, shape)
+                self._parts[name] = [
+                    tf.where(self._real(name), values, _constant(field.pad, field))
+                ]
         return self._parts[name]
+
+    def _numbers(self, name: str, rng: Random, field: Field, shape: list[int]) -> tf.Tensor:
+        if field.count_of:
+            return self._count(field, field.count_of)
+        if field.copy_of:
+            return self._alike(field, "copy_of", shape)
+        if field.mask_of:
+            values = self._mask(field.mask_of, shape)
+        elif field.positions:
+            values = self._positions(name, field, shape)
+        elif field.segments:
+            sizes = self._tied_lengths(name)[0][:, None]
+            first = rng.integers("first", [1], low=1, high=tf.maximum(sizes, 2), dtype=tf.int32)
+            values = self._steps(name) >= first
+        elif field.index_of:
+            values = self._indices(rng, field, field.index_of, shape)
+        elif field.at_least:
+            words = self._rng.fold(field.at_least).words("values", shape)
+            return draw_numbers(
+                rng, [field], shape, Floor(self._alike(field, "at_least", shape), words)
+            )
+        else:
+            return draw_numbers(rng, [field], shape)
+        return tf.broadcast_to(tf.cast(values, field.type), [self._rng.index.shape[0], *shape])
+
+    def _real(self, name: str) -> tf.Tensor:
+        """Where a padded field is not padding, to broadcast against its values."""
+        extent = self._extent(name)
+        return real_places(self._schema[name], extent.lengths, extent.shape)
+
+    def _mask(self, other: str, shape: list[int]) -> tf.Tensor:
+        extent = self._extent(other)
+        own = extent.shape[: extent.main_axis + 1]
+        if shape[: len(own)] != own:
+            raise ValueError(
+                f"a mask of {other!r} needs a shape that starts with {own}, not {shape}."
+            )
+        return tf.reshape(self._real(other), [-1, *own, *[1] * (len(shape) - len(own))])
+
+    def _steps(self, name: str) -> tf.Tensor:
+        """The places along the last axis, from the first real one."""
+        extent = self._extent(name)
+        places, last = tf.range(extent.shape[-1]), len(extent.shape) - 1
+        if self._schema[name].pad_left and last in extent.lengths:
+            return places - (extent.shape[-1] - extent.lengths[last][..., None])
+        return places
+
+    def _positions(self, name: str, field: Field, shape: list[int]) -> tf.Tensor:
+        start = int(ranges_of(field)[0].low or 0)
+        if start + shape[-1] > min(types.whole_limit(field.type), 2**63):
+            raise ValueError(
+                f"{field.type} cannot count up to {start + shape[-1]}; use a wider type."
+            )
+        return tf.cast(self._steps(name), tf.int64) + start
+
+    def _indices(self, rng: Random, field: Field, other: str, shape: list[int]) -> tf.Tensor:
+        sizes, most = self._tied_lengths(other)
+        if most > types.whole_limit(field.type):
+            raise ValueError(f"{field.type} cannot count up to {most}; use a wider type.")
+        sizes = tf.reshape(tf.cast(sizes, tf.int64), [-1, *[1] * len(shape)])
+        # A record that is shorter than `low` gets its last place.
+        low = tf.clip_by_value(sizes - 1, 0, ranges_of(field)[0].low or 0)
+        share = rng.integers("values", shape, high=CHANCE_STEPS)
+        places = low + tf.bitwise.right_shift(share * (sizes - low), 32)
+        return places + (most - sizes) if self._schema[other].pad_left else places
+
+    def _side(
+        self, rng: Random, field: Field, shape: list[int], axis: int
+    ) -> tuple[tf.Tensor, int]:
+        """The height or the width of each image, and the most that it can be."""
+        side, which = (field.image_shape or ())[axis], ("height", "width")[axis]
+        if not isinstance(side, str):
+            return draw_sizes(rng, which, shape, types.ends(side))
+        stated = self._schema[side]
+        if stated.choices:
+            least, most = np.min(stated.choices), np.max(stated.choices)
+        else:
+            least, beyond = ranges_of(stated)[0].bounds
+            most = beyond - 1
+        longest = types.LONGEST_SIDE[field.image or ""]
+        if not 1 <= least <= most <= longest:
+            raise ValueError(
+                f"its {which} is {side!r}, which may be {least} to {most}; give that field a low "
+                f"of 1 or more, and a high of at most {longest + 1:,}."
+            )
+        sizes = tf.reshape(tf.cast(self._values(side)[0], tf.int32), [-1])
+        return self._spread(sizes, shape), int(most)
 
     def _count(self, field: Field, other: str) -> tf.Tensor:
         counts, most = self._tied_lengths(other)
@@ -113,12 +216,11 @@ class Drawing:
             raise ValueError(f"{field.type} cannot count up to {most}; use a wider type.")
         return tf.cast(tf.reshape(counts, [-1, *field.shape]), field.type)
 
-    def _floor(self, field: Field, shape: list[int]) -> tf.Tensor | None:
-        other = field.at_least
-        if other is None:
-            return None
+    def _alike(self, field: Field, key: str, shape: list[int]) -> tf.Tensor:
+        """The values of the field that ``key`` names, which must suit this one's."""
+        other = getattr(field, key)
         if (self._schema[other].type, self._extent(other).shape) != (field.type, shape):
-            raise ValueError(f"at_least needs {other!r} to have the same type, shape and length.")
+            raise ValueError(f"{key} needs {other!r} to have the same type, shape and length.")
         return self._values(other)[0]
 
     def _extent(self, name: str) -> _Extent:
@@ -130,6 +232,11 @@ class Drawing:
         lengths = {}
         shape = [self._seq_length if size < 0 else size for size in field.shape]
         axis = field.shape.index(-1) if -1 in field.shape else 0
+        if field.mask_of:
+            masked = self._extent(field.mask_of)
+            if -1 in field.shape:
+                shape[: masked.main_axis + 1] = masked.shape[: masked.main_axis + 1]
+            return _Extent(shape, masked.lengths, masked.main_axis, masked.longest)
         if field.steps or field.present < 1:
             shape = shape or [1]
         if field.steps:
@@ -139,18 +246,26 @@ class Drawing:
                 lengths[0], most = draw_sizes(self._rng.fold(name), "steps", [], field.steps)
             shape, axis = [most, *shape], axis + 1
             lengths[1] = self._full(shape, 1)
+        longest = None
         if field.length:
             rng, each = self._rng.fold(name), shape[:1] if field.steps else []
-            sizes, shape[axis] = draw_sizes(rng, "length", each, field.length, field.multiple)
+            sizes, shape[axis] = draw_sizes(
+                rng, "length", each, field.length, field.multiple, field.length_quantiles
+            )
             lengths[axis] = self._spread(sizes, shape[:axis])
         elif field.length_of:
+            leader = self._extent(field.length_of)
             sizes, most = self._tied_lengths(field.length_of)
-            shape[axis] = most * field.multiple
-            if self._extent(field.length_of).lengths:
+            shape[axis], longest = most * field.multiple, (leader.longest or most) * field.multiple
+            if leader.lengths or field.pad is not None:
                 lengths[axis] = self._spread(sizes * field.multiple, shape[:axis])
+        if field.pad is not None and -1 not in field.shape:
+            longest, shape[0] = longest or shape[0], field.shape[0]
+            if longest > shape[0]:
+                raise ValueError(f"a length of {longest} does not fit the shape {shape}.")
         if field.present < 1:
             lengths[0] = self._held[name] * lengths.get(0, shape[0])
-        return _Extent(shape, lengths, 0 if field.steps else axis)
+        return _Extent(shape, lengths, 0 if field.steps else axis, longest)
 
     def _tied_lengths(self, name: str) -> tuple[tf.Tensor, int]:
         """Each record's number of steps or items of a field, and the most that there can be."""
@@ -177,11 +292,29 @@ class Drawing:
         return tf.broadcast_to(sizes, [sizes.shape[0], *shape])
 
 
+def real_places(field: Field, lengths: dict[int, tf.Tensor], shape: Sequence[int]) -> tf.Tensor:
+    """Where a field's values lie within their lengths, to broadcast against the values."""
+    masks = []
+    for axis, sizes in lengths.items():
+        places, sizes = tf.range(shape[axis]), sizes[..., None]
+        real = places >= shape[axis] - sizes if field.pad_left else places < sizes
+        masks.append(real[(..., *[None] * (len(shape) - axis - 1))])
+    return functools.reduce(tf.logical_and, masks)
+
+
 def _is_plain(field: Field) -> bool:
     """Whether the field is one draw, which needs no other field's values."""
-    if field.type not in types.TEXT:
-        return not (field.count_of or field.at_least)
-    return bool(field.choices and not field.words and not method(field).endswith("rows"))
+    if field.pad is not None or field.tensor_shape is not None:
+        return False
+    if field.type in types.TEXT:
+        return bool(field.choices and not field.words and not method(field).endswith("rows"))
+    tied = field.count_of or field.at_least or field.mask_of or field.index_of or field.copy_of
+    alone = field.positions or field.segments or field.boxes or field.zipf is not None
+    return not (tied or alone or field.per_place)
+
+
+def _constant(value: Any, field: Field) -> tf.Tensor:
+    return tf.constant(np.array(value, types.numpy_type(field.type)))
 
 
 @contextlib.contextmanager
@@ -210,6 +343,9 @@ def cut(schema: Schema, padded: Padded) -> dict[str, Any]:
 
 
 def _cut_field(field: Field, parts: list[tf.Tensor], lengths: dict[int, tf.Tensor]) -> Any:
+    if field.pad is not None and field.type in types.TEXT:
+        texts = join_text(field, parts)
+        return tf.where(real_places(field, lengths, texts.shape[1:]), texts, field.pad)
     levels = []
     for axis in range(max(lengths, default=-1) + 1):
         size, own = parts[0].shape[1], lengths.pop(axis, None)

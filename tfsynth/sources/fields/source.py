@@ -18,16 +18,22 @@ from tfsynth.sources.source import Batch, Source
 _MOST_COMPILED_APART = 3
 
 
-class FromSchema(Source):
-    """Random records with the fields of a schema: a dict, or ``(the others, label)``.
+class FromSchema(Source, self_contained=True):
+    """Random records with the fields of a schema: a dict, or `(the others, label)`.
 
-    ``schema`` is a ``Schema``, or anything that makes one: a dict, a JSON file, tensor specs or a
-    ``tf.io`` feature spec. A dimension of -1 becomes ``seq_length``. ``label`` is the name or
-    position of a field. Adding or reordering fields leaves the others' values unchanged.
+    Adding or reordering fields leaves the values of the others unchanged.
 
-    >>> source = FromSchema({"ids": {"type": "int32", "shape": [-1]}}, seq_length=16)
-    >>> source[0]["ids"].shape
-    (32, 16)
+    Args:
+        schema: A `Schema`, or anything that makes one: a dict, a JSON file, tensor specs, a
+            `tf.io` feature spec, or one of the presets imagenet, coco, bert and causal-lm.
+        seq_length: The length that -1 stands for in the schema.
+        label: The name or position of the field that is the label.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> source = FromSchema({"ids": {"type": "int32", "shape": [-1]}}, seq_length=16)
+        >>> source[0]["ids"].shape
+        (32, 16)
     """
 
     def __init__(
@@ -64,7 +70,11 @@ class FromSchema(Source):
         return {"schema": self.schema, "seq_length": self.seq_length, "label": self.label}
 
     def recipe_arguments(self) -> dict[str, Any]:
-        return self.own_arguments() | {"schema": self.schema.to_dict()}
+        # A default changes no record, and recipes of 1.0 lack it.
+        fields = {
+            name: field.replace(default=None).to_dict() for name, field in self.schema.items()
+        }
+        return self.own_arguments() | {"schema": fields}
 
     def _arranged(self, padded: Batch) -> Batch:
         return arrange(self._structure, cut(self.schema, padded))
