@@ -1,9 +1,9 @@
 """Writing, reading and validating TFRecord and RecordIO files."""
 
-import mmap
 import os
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +28,12 @@ def _in_memory(arrays: dict[str, np.ndarray], batch_size: int) -> tf.data.Datase
 
 
 def _plain_write(data: bytes, path: str) -> None:
-    """The least that a durable write can do: whole pages, past the page cache."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
-    piece = mmap.mmap(-1, 2 << 20)
-    piece.write(data[: len(piece)])
-    for _ in range(0, len(data), len(piece)):
-        os.write(descriptor, piece)
-    os.fsync(descriptor)
-    os.close(descriptor)
+    """The least that a durable write can do: each piece is synced while the next is written."""
+    piece = memoryview(data)[: 4 << 20]
+    with open(path, "wb", buffering=0) as file, ThreadPoolExecutor(1) as disk:
+        for _ in range(0, len(data), len(piece)):
+            file.write(piece)
+            disk.submit(os.fsync, file.fileno())
 
 
 def _tuned_writer(dataset: tf.data.Dataset, path: str) -> None:

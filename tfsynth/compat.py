@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 import tfsynth
-from tfsynth import arguments
+from tfsynth import arguments, storage
 from tfsynth.adapters.feeds import IndexedFeed, block_records
-from tfsynth.files.writer.single import save
+from tfsynth.files.filenames import Target
 from tfsynth.formats import recordio
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField
@@ -66,7 +66,8 @@ def build_single_record_file(
 ) -> None:
     """Write one such Example, of a random class, with no framing."""
     feed = _gaussians(1, dimension, classes, data_feature_name, "random", seed)
-    save(filename, _one_payload(feed))
+    storage.save(filename, _one_payload(feed))
+    storage.remove(Target.of(storage.as_text(filename)).manifest_path)  # of a set that was here
 
 
 def validate_record_file(filename: Any, dimension: int, data_feature_name: str = "data") -> None:

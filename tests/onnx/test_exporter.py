@@ -169,7 +169,7 @@ def test_onnxruntime_is_needed_only_when_verification_is_demanded(monkeypatch):
         ({"model": "model.keras"}, TypeError, "load_model"),
         ({"model": keras.Sequential([L.Dense(2)])}, ValueError, "keras.Input"),
         ({"path": "."}, IsADirectoryError, "is a folder"),
-        ({"path": "s3://bucket/model.onnx"}, ValueError, "local path"),
+        ({"path": "nosuch://bucket/model.onnx"}, ValueError, "No driver is installed"),
         ({"path": 3}, TypeError, "path must be"),
         ({"opset": 9}, ValueError, "at least"),
         ({"verify": "no"}, TypeError, "True or False"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,13 +21,24 @@ class Target:
 
     folder: str
     name: str
+    given_folder: str | None = None  # as the user wrote it, for messages and results
 
     @classmethod
     def of(cls, path: str) -> "Target":
-        return cls(*storage.split(path))
+        """The target stays where it is now, even if the working directory changes."""
+        given, name = storage.split(path)
+        relative = storage.is_local(path) and not os.path.isabs(path)
+        return cls(os.path.join(os.getcwd(), given) if relative else given, name, given)
 
     def __str__(self) -> str:
-        return self.beside(self.name)
+        return self.shown(self.beside(self.name))
+
+    def shown(self, path: str) -> str:
+        """A path in the folder as the user would write it, if that still leads there."""
+        given = self.given_folder
+        if given is None or given == self.folder or os.path.join(os.getcwd(), given) != self.folder:
+            return path
+        return os.path.join(given, path.removeprefix(self.beside("")))
 
     def beside(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -38,6 +50,14 @@ class Target:
     @property
     def marker_name(self) -> str:
         return f"_{self.name}.pending"
+
+    @property
+    def manifest_path(self) -> str:
+        return self.beside(self.manifest_name)
+
+    @property
+    def marker_path(self) -> str:
+        return self.beside(self.marker_name)
 
     @property
     def staging(self) -> str:
@@ -103,8 +123,7 @@ class Marker:
 
     @classmethod
     def load(cls, target: Target) -> "Marker | None":
-        path = target.beside(target.marker_name)
-        text = storage.read_bytes(path)
+        text = storage.read_bytes(target.marker_path)
         if text is None:
             return None
         try:

@@ -1,16 +1,12 @@
 """Files on local disks and at URLs: one interface, atomic saving, locks and pipes."""
 
+# ruff: noqa: F401
+from tfsynth.storage.atomic import save
 from tfsynth.storage.filesystem import (
     ATTEMPTS,
-    absolute,
-    as_text,
-    counting_order,
     exists,
     glob,
     is_folder,
-    is_local,
-    is_pattern,
-    join,
     list_folder,
     make_folder,
     naming,
@@ -18,38 +14,17 @@ from tfsynth.storage.filesystem import (
     read_bytes,
     remove,
     remove_folder,
-    rename,
     retried,
     size,
-    split,
     stamp,
     sync_folder,
-    upload,
 )
-
-__all__ = [
-    "ATTEMPTS",
-    "absolute",
-    "as_text",
-    "counting_order",
-    "exists",
-    "glob",
-    "is_folder",
-    "is_local",
-    "is_pattern",
-    "join",
-    "list_folder",
-    "make_folder",
-    "naming",
-    "open_read",
-    "read_bytes",
-    "remove",
-    "remove_folder",
-    "rename",
-    "retried",
-    "size",
-    "split",
-    "stamp",
-    "sync_folder",
-    "upload",
-]
+from tfsynth.storage.paths import (
+    absolute,
+    as_text,
+    counting_order,
+    is_local,
+    is_pattern,
+    join,
+    split,
+)

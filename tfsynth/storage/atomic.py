@@ -1,9 +1,95 @@
-"""Writes one local file, whole or not at all."""
+"""Writes a file whole or not at all, on any storage."""
 
+import contextlib
+import errno
 import os
+import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from tfsynth.storage import filesystem
+from tfsynth.storage.paths import as_text, is_local, join, split
+
+
+def save(path: Any, content: bytes, sync: bool = True, staging: str | None = None) -> None:
+    """Replace ``path``. The draft waits in the folder ``staging``, or else beside the file."""
+    path = file_path(path)
+    if is_local(path) and os.path.exists(path) and not os.path.isfile(path):
+        Path(path).write_bytes(content)  # a pipe or a device, which must not be replaced
+        return
+    if staging is None:
+        staging = split(os.path.realpath(path) if is_local(path) else path)[0]
+        filesystem.make_folder(staging)
+    with draft(staging) as local:
+        try:
+            filesystem.retried(lambda: Path(local).write_bytes(content))
+            publish(local, path, staging, sync)
+        except OSError as error:
+            if error.errno and error.filename in (None, local):
+                error.filename = path
+            raise
+    if sync:
+        filesystem.sync_folder(split(path)[0])
+
+
+@contextlib.contextmanager
+def draft(staging: str) -> Iterator[str]:
+    """The path for a new local file, which is removed unless it is published."""
+    folder = staging if is_local(staging) else tempfile.gettempdir()
+    path = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield path
+    finally:
+        filesystem.remove(path)
+
+
+def publish(local: str, path: str, staging: str, sync: bool = True) -> None:
+    """Give a finished draft its name. The caller syncs the folder."""
+    if is_local(path):
+        if sync:
+            with open(local, "rb+") as file:
+                os.fsync(file.fileno())
+        return replace(local, path)
+    # Several clients publish what they have when an upload fails, so it gets a private name.
+    uploaded = join(staging, os.path.basename(local))
+    try:
+        filesystem.upload(local, uploaded)
+        replace(uploaded, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            filesystem.remove(uploaded)
+        raise
+
+
+def replace(source: str, path: str) -> None:
+    """Rename a finished file. An old file keeps its mode, and a symbolic link stays a link."""
+    if not is_local(path):
+        return filesystem.rename(source, path)
+    real = os.path.realpath(path) if os.path.islink(path) else path
+    with contextlib.suppress(OSError):  # There may be no old file, or no modes.
+        shutil.copymode(real, source)
+    try:
+        filesystem.rename(source, real)
+    except OSError as error:
+        if error.errno != errno.EXDEV or real == path:
+            raise
+        with draft(split(real)[0]) as copy:  # The link leads to another disk.
+            filesystem.upload(source, copy)
+            publish(copy, real, split(real)[0])
+        filesystem.remove(source)
+    if real != path:
+        filesystem.sync_folder(split(real)[0])
+
+
+def file_path(path: Any) -> str:
+    """A path or URL at which a file can stand."""
+    text = as_text(path)
+    if text.endswith(("/", os.sep)) or os.path.isdir(text):
+        raise IsADirectoryError(f"{path} is a folder; give the name of the file to write.")
+    return text
 
 
 def local_path(**subject: Any) -> Path:
@@ -16,38 +102,7 @@ def local_path(**subject: Any) -> Path:
     return Path(path).expanduser()
 
 
-def file_path(path: Any) -> Path:
-    """A local path at which a file can stand."""
-    target = local_path(path=path)
-    if target.is_dir() or os.fspath(path).endswith(os.sep):
-        raise IsADirectoryError(f"{path} is a folder; give the name of the file to write.")
-    return target
-
-
 def refuse_to_change(path: Path, content: bytes, overwrite: bool) -> None:
     """Protect a file that holds something other than ``content``."""
     if not overwrite and path.is_file() and path.read_bytes() != content:
         raise FileExistsError(f"{path} exists. Pass overwrite=True (--overwrite) to replace it.")
-
-
-def save(path: Path, content: bytes, sync: bool = True) -> None:
-    """Replace ``path``. Until the new file is complete, an old one stays as it was."""
-    if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(draft, "xb") as file:
-            file.write(content)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        os.replace(draft, path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)

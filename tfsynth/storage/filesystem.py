@@ -8,76 +8,37 @@ import contextlib
 import errno
 import fnmatch
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
-from tfsynth.storage.drivers import Driver, Fsspec, GFile, Local
+from tfsynth.storage.base import FileSystem
+from tfsynth.storage.drivers import Fsspec, GFile, Local
+from tfsynth.storage.paths import as_text, is_local, is_pattern, join, scheme_of, split
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
 _LASTING_ERRORS = (FileNotFoundError, FileExistsError, PermissionError, NotADirectoryError)
-_LASTING_CODES = ("ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EISDIR", "ENAMETOOLONG", "ELOOP", "EINVAL")
-_URL = re.compile(r"([A-Za-z][\w+.-]+)://")
-_WILDCARD = re.compile(r"[*?[]")
+_LASTING_CODES = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EISDIR),
+    *(errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EXDEV, errno.ENOTEMPTY),
+}
 
 
-def as_text(path: Any) -> str:
-    """A path or URL as text, with ``~`` expanded and ``file://`` removed."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a file name or a URL, got {type(path).__name__}.")
-    text = os.fsdecode(path).removeprefix("file://")
-    if not text:
-        raise ValueError("path is empty; give a file name such as 'data/train.tfrecord'.")
-    return os.path.expanduser(text)
-
-
-def is_local(path: Any) -> bool:
-    """Whether this is a path of the operating system rather than a URL."""
-    return not _URL.match(as_text(path))
-
-
-def absolute(path: str) -> str:
-    """The same place, whatever the working directory becomes."""
-    return os.path.abspath(path) if is_local(path) else path
-
-
-def join(folder: Any, name: str) -> str:
-    """The path of ``name`` in ``folder``, which may be empty for the working directory."""
-    folder = os.fspath(folder)
-    if not _URL.match(folder):
-        return os.path.join(folder, name)
-    return folder + name if folder.endswith("/") else f"{folder}/{name}"
-
-
-def split(path: str) -> tuple[str, str]:
-    """The folder and the name."""
-    if not _URL.match(path):
-        return os.path.split(path)
-    folder, _, name = path.rpartition("/")
-    return folder + "/" * folder.endswith(":/"), name
-
-
-def counting_order(path: str) -> list[Any]:
-    """A key that sorts part-2 before part-10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", path))]
-
-
-def _driver(path: str) -> Driver:
+def file_system(path: str) -> FileSystem:
     """What serves this path."""
-    url = _URL.match(path)
-    if not url:
+    scheme = scheme_of(path)
+    if not scheme:
         return Local()
     # Only a plug-in adds schemes to TensorFlow's own, and loading one imports TensorFlow.
-    if url[1] in ("gs", "ram") or "tensorflow" in sys.modules:
+    if scheme in ("gs", "ram") or "tensorflow" in sys.modules:
         import tensorflow as tf
 
-        if url[1] in tf.io.gfile.get_registered_schemes():
+        if scheme in tf.io.gfile.get_registered_schemes():
             return GFile(tf)
-    return Fsspec(url[1], path)
+    return Fsspec(path)
 
 
 def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
@@ -86,8 +47,7 @@ def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
         try:
             return action()
         except OSError as error:
-            code = errno.errorcode.get(error.errno) if isinstance(error.errno, int) else None
-            if isinstance(error, _LASTING_ERRORS) or code in _LASTING_CODES:
+            if isinstance(error, _LASTING_ERRORS) or error.errno in _LASTING_CODES:
                 raise
             time.sleep(0.1 * 4**attempt)
     return action()
@@ -104,49 +64,48 @@ def naming(path: str) -> Iterator[None]:
         raise
 
 
-def _call(operation: str, path: Any, *arguments: Any) -> Any:
+def _run(path: Any, operation: Callable[[FileSystem, str], T]) -> T:
     text = as_text(path or ".")
-    served = _driver(text)
-    with served.errors(text):
-        return getattr(served, operation)(text, *arguments)
+
+    def attempt() -> T:
+        system = file_system(text)
+        with system.errors(text):
+            return operation(system, text)
+
+    return retried(attempt)
 
 
 def open_read(path: Any) -> BinaryIO:
     """A seekable binary stream."""
-    return retried(lambda: _call("open_read", path))
+    return _run(path, lambda system, text: system.open_read(text))
 
 
 def exists(path: Any) -> bool:
     """Whether there is a file or a folder."""
-    return retried(lambda: _call("exists", path))
+    return _run(path, lambda system, text: system.exists(text))
 
 
 def is_folder(path: Any) -> bool:
     """Whether there is a folder, or on an object store a prefix."""
-    return retried(lambda: _call("is_folder", path))
+    return _run(path, lambda system, text: system.is_folder(text))
 
 
 def size(path: Any) -> int:
     """The length of a file in bytes."""
-    return retried(lambda: _call("size", path))
+    return _run(path, lambda system, text: system.size(text))
 
 
 def stamp(path: Any) -> Any:
     """Something that differs after a file has been written again."""
-    return retried(lambda: _call("stamp", path))
+    return _run(path, lambda system, text: system.info(text).stamp)
 
 
 def list_folder(path: Any) -> list[str]:
     """The sorted names in a folder; none if there is no such folder."""
     try:
-        return sorted(retried(lambda: _call("list_folder", path)))
+        return sorted(_run(path, lambda system, text: system.list_folder(text)))
     except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def is_pattern(path: str) -> bool:
-    """Whether the path holds a wildcard."""
-    return bool(_WILDCARD.search(path))
 
 
 def glob(pattern: Any) -> list[str]:
@@ -179,29 +138,36 @@ def read_bytes(path: str) -> bytes | None:
 
 def make_folder(path: str) -> None:
     """Create a folder and its parents. A bucket is never created."""
-    retried(lambda: _call("make_folder", path))
+    _run(path, lambda system, text: system.make_folder(text))
 
 
 def upload(local: str, path: str) -> None:
     """Copy a local file to a URL."""
-    retried(lambda: _call("upload", path, local))
+    _run(path, lambda system, text: system.upload(local, text))
 
 
 def rename(source: str, target: str) -> None:
     """Give a file another name, replacing what had that name."""
-    retried(lambda: _call("rename", source, target))
+    _run(target, lambda system, text: system.rename(source, text))
 
 
 def remove(path: str) -> None:
     """Remove a file, if it is there."""
-    retried(lambda: _call("remove", path))
+    with contextlib.suppress(FileNotFoundError):
+        _run(path, lambda system, text: system.remove(text))
 
 
 def remove_folder(path: str) -> None:
     """Remove a folder, if it is there and empty."""
-    retried(lambda: _call("remove_folder", path))
+    with contextlib.suppress(OSError):
+        _run(path, lambda system, text: system.remove_folder(text))
 
 
 def sync_folder(path: str) -> None:
     """Make the renames and removals so far survive a power cut."""
-    _call("sync_folder", path)
+    # Stores do that by themselves, and some systems cannot open or sync a folder at all.
+    if is_local(path or "."):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            descriptor = os.open(path or ".", os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            os.fsync(descriptor)

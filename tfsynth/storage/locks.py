@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 
-from tfsynth.storage import filesystem
+from tfsynth.storage.paths import is_local
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS)
 
@@ -17,10 +17,13 @@ class Lock:
         self._path = path
         self._descriptor: int | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Lock, (self._path,)  # A copy in another process holds nothing.
+
     def acquire(self, shared: bool = False, wait: bool = True) -> bool:
         """Whether it was granted. What this object held before is released first."""
         self.release()
-        if sys.platform == "win32" or not filesystem.is_local(self._path):
+        if sys.platform == "win32" or not is_local(self._path):
             return True
         import fcntl
 

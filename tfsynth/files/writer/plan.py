@@ -1,6 +1,7 @@
 """Plans a write, runs its shards and commits them, for any format."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -23,7 +24,7 @@ from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.manifest import Manifest, ShardInfo
 from tfsynth.files.writer import spark
 from tfsynth.files.writer.commit import Transaction
-from tfsynth.files.writer.shard import Encoder, Job
+from tfsynth.files.writer.shard import Encoder, write_shard
 from tfsynth.formats.base import Destination, Format, Glance
 from tfsynth.formats.layout import Layout
 from tfsynth.storage.locks import Lock
@@ -128,9 +129,7 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
         target, plan.format, marker, resumable=id is not None and len(names) > 1
     )
     with transaction.running(settings.overwrite, settings.resume):
-        waits = bool(transaction.marker.old)
-        job = Job(target, marker.id, plan.encoder, names, records, waits, settings.resume)
-        shards = _run(job, feed, chosen, settings)
+        shards = _run(transaction, plan, records, chosen, settings)
         layout = feed.seen(plan.layout)
         if settings.only is None:
             known = feed.payload is None or feed.contents is not None
@@ -138,9 +137,9 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
             transaction.commit(shards, manifest if settings.manifest else None)
     paths = [target.beside(shard.name) for shard in shards]
     if settings.only is not None:
-        paths = [transaction.staging.place_of(shard) or path for shard, path in zip(shards, paths)]
+        paths = [transaction.place_of(shard) or path for shard, path in zip(shards, paths)]
     totals = sum(shard.records for shard in shards), sum(shard.bytes for shard in shards)
-    return file_set(paths, plan.format, layout, *totals)
+    return file_set(list(map(target.shown, paths)), plan.format, layout, *totals)
 
 
 def _endless() -> ValueError:
@@ -159,7 +158,7 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     near = target.folder or "."
     # Counting can take the whole of a stream, which must not be spent on a refusal.
     careful = not plan.feed.repeatable and not settings.overwrite
-    if careful and storage.exists(target.beside(target.manifest_name)):
+    if careful and storage.exists(target.manifest_path):
         raise Transaction.exists(target, [target.name])
     while storage.is_local(near) and not os.path.isdir(near):
         near = os.path.dirname(near) or "."
@@ -211,11 +210,16 @@ def _bar(settings: Settings, total: int | None) -> Any:
     return progress_bar(settings.progress, total, "Writing", "records")
 
 
-def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> list[ShardInfo]:
+def _run(
+    transaction: Transaction, plan: Plan, records: int, chosen: Sequence[int], settings: Settings
+) -> list[ShardInfo]:
+    feed, write = plan.feed, functools.partial(write_shard, transaction, plan.encoder)
     if settings.spark is not None:
-        return spark.write_shards(settings.spark, job, feed.source, chosen)
+        return spark.write_shards(
+            settings.spark, transaction.target, write, feed.source, records, chosen
+        )
     workers = min(settings.workers or min(usable_cores(), _USUAL_WORKERS), len(chosen))
-    total = feed.records and feed.records * len(chosen) // len(job.names)
+    total = feed.records and feed.records * len(chosen) // transaction.marker.shards
     stopping, counting = threading.Event(), threading.Lock()
     with _bar(settings, total) as bar:
 
@@ -226,8 +230,8 @@ def _run(job: Job, feed: Feed, chosen: Sequence[int], settings: Settings) -> lis
                 bar.update(records)
 
         def shard(number: int) -> ShardInfo:
-            with Lock(job.target.staged(f"{number}.lock")):
-                return job.write(feed, number, advance)
+            with Lock(transaction.target.staged(f"{number}.lock")):
+                return write(feed, records, number, advance)
 
         if workers < 2 or not feed.repeatable:
             return list(map(shard, chosen))

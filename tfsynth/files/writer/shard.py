@@ -1,21 +1,27 @@
 """The writing of one shard, in any thread or on any machine."""
 
 import contextlib
-import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
+
+from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
 from tfsynth.adapters.feeds import Feed
-from tfsynth.files.filenames import Target
 from tfsynth.files.manifest import ShardInfo
-from tfsynth.files.writer.commit import taken_over
-from tfsynth.files.writer.output import Output, measure_file
-from tfsynth.files.writer.staging import Staging
+from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.fields import Fields
+from tfsynth.storage import atomic
+from tfsynth.storage.checksums import measure_file
+
+_WRITES_AHEAD = 2
+_SYNC_BYTES = 4 << 20
 
 Advance = Callable[[int], object]  # told of each block's records; may raise to stop the write
 
@@ -40,81 +46,103 @@ class Encoder:
         self.format.write(self.fields, counted(), destination)
 
 
-@dataclass(frozen=True)
-class Job:
-    """All that the writer of a shard must know beside the data. It can be pickled."""
+def write_shard(
+    transaction: Transaction,
+    encoder: Encoder,
+    feed: Feed,
+    records: int,
+    number: int,
+    advance: Advance = lambda count: None,
+) -> ShardInfo:
+    """Write shard ``number``'s share of ``records``. Any attempt gives the same bytes."""
+    if transaction.resume and (finished := transaction.receipt(number)):
+        advance(finished.records)
+        return finished
+    format, target = encoder.format, transaction.target
+    names = transaction.marker.new[: transaction.marker.shards]
+    start, stop = (records * edge // len(names) for edge in (number, number + 1))
+    last = number + 1 == len(names)  # It takes whatever there is beyond the expected records.
 
-    target: Target
-    id: str
-    encoder: Encoder
-    names: Sequence[str]
-    records: int  # to be shared out; the last shard takes what there is beyond them
-    waits: bool  # whether finished shards must wait for the commit, because an old set is there
-    resume: bool  # whether finished shards are kept; the source's code may have changed since
-
-    def span(self, number: int) -> tuple[int, int | None]:
-        start, stop = (self.records * edge // len(self.names) for edge in (number, number + 1))
-        return start, stop if number + 1 < len(self.names) else None
-
-    def write(self, feed: Feed, number: int, advance: Advance = int) -> ShardInfo:
-        """Write a shard. Any attempt gives the same bytes."""
-        staging, attempts = (
-            Staging(self.target, self.id),
-            storage.ATTEMPTS if feed.repeatable else 1,
-        )
-        if self.resume and (finished := staging.receipt(number)):
-            advance(finished.records)
-            return finished
-        with contextlib.ExitStack() as stack:
-            data, index = (stack.enter_context(staging.scratch()) for _ in range(2))
-            self._check_claim()
-            listing = storage.retried(
-                lambda: self._encode(feed, number, data, index, advance), attempts
-            )
-            self._check_claim()
-            for scratch, file in zip((data, index), reversed(listing.files)):
-                place = staging.waiting(file.name) if self.waits else self.target.beside(file.name)
-                publish = functools.partial(staging.publish, scratch, place)
-                storage.retried(publish, attempts if storage.is_local(place) else 1)
-        if feed.source is not None:
-            staging.save_receipt(number, listing)
-        return listing
-
-    def _check_claim(self) -> None:
-        # The id leads the marker, which also lists every shard and so can be large.
-        try:
-            with storage.open_read(self.target.beside(self.target.marker_name)) as marker:
-                ours = self.id.encode() in marker.read(64)
-        except FileNotFoundError:
-            ours = False
-        if not ours:
-            raise taken_over(self.target)
-
-    def _encode(
-        self, feed: Feed, number: int, data: str, index: str, advance: Advance
-    ) -> ShardInfo:
-        format, name, records = self.encoder.format, self.names[number], 0
+    def attempt() -> ShardInfo:
+        counts: list[int] = []
 
         def count(more: int) -> None:
-            nonlocal records
-            records += more
+            counts.append(more)
             advance(more)
 
-        try:
-            storage.remove(index)
-            with contextlib.closing(Output(data)) as output:
-                destination = Destination(
-                    output, index if format.indexed else None, self.names, number
-                )
-                self.encoder.write(feed.blocks(*self.span(number)), destination, count)
-                listing = ShardInfo(name, *output.finish(), records)
-        except OSError as error:
-            advance(-records)
-            if error.errno and error.filename in (None, data, index):
-                error.filename = self.target.beside(name)
-            raise
-        if format.indexed:
-            return dataclasses.replace(
-                listing, index=ShardInfo(format.index_name(name), *measure_file(index))
-            )
-        return listing
+        with atomic.draft(target.staging) as data, atomic.draft(target.staging) as index:
+            try:
+                with contextlib.closing(_OutputFile(data)) as file:
+                    place = Destination(file, index if format.indexed else None, names, number)
+                    encoder.write(feed.blocks(start, None if last else stop), place, count)
+                    size, checksum = file.finish()
+                transaction.check_claim()
+                listed = None
+                if format.indexed:
+                    listed = ShardInfo(format.index_name(names[number]), *measure_file(index))
+                    transaction.add(index, listed.name)
+                transaction.add(data, names[number])
+            except OSError as error:
+                advance(-sum(counts))
+                if error.errno and error.filename in (None, data, index):
+                    error.filename = target.shown(target.beside(names[number]))
+                raise
+        return ShardInfo(names[number], size, checksum, sum(counts), listed)
+
+    transaction.check_claim()
+    shard = storage.retried(attempt, storage.ATTEMPTS if feed.repeatable else 1)
+    if feed.source is not None:
+        transaction.save_receipt(number, shard)
+    return shard
+
+
+class _OutputFile:
+    """A new local file. Other threads checksum, write and sync while the caller encodes."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open(path, "wb")  # noqa: SIM115
+        self._thread = ThreadPoolExecutor(1, "tfsynth-output")
+        self._pending: deque[Future[None]] = deque()
+        self._disk = ThreadPoolExecutor(1, "tfsynth-sync")
+        self._syncing: Future[None] = Future()
+        self._syncing.set_result(None)
+        self._position = self._end = self._unsynced = 0
+        self._crc: int | None = 0  # None once the writes are out of order
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def write(self, data: Any) -> None:
+        """``data`` is bytes or a flat uint8 array, and must not change afterwards."""
+        self._pending.append(self._thread.submit(self._write, self._position, data))
+        self._position += len(data)
+        while len(self._pending) > _WRITES_AHEAD:
+            self._pending.popleft().result()
+
+    def _write(self, position: int, data: Any) -> None:
+        if position != self._end:
+            self._file.seek(position)
+            self._crc = None
+        self._end, data = position + len(data), memoryview(data)
+        if self._crc is not None:
+            self._crc = crc32c(data, self._crc)
+        self._file.write(data)
+        self._unsynced += len(data)
+        if self._unsynced >= _SYNC_BYTES and self._syncing.done():
+            # This keeps the disk busy, so that the sync at the end has little to do.
+            self._syncing.result()
+            self._syncing, self._unsynced = self._disk.submit(os.fsync, self._file.fileno()), 0
+
+    def finish(self) -> tuple[int, int]:
+        """Close the file, and return its length and checksum."""
+        while self._pending:
+            self._pending.popleft().result()
+        self._syncing.result()
+        self._file.close()
+        return measure_file(self._file.name) if self._crc is None else (self._position, self._crc)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self._disk.shutdown()
+        with contextlib.suppress(OSError):
+            self._file.close()

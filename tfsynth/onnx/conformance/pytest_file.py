@@ -100,7 +100,7 @@ def write_pytest(
     >>> "def test_gru_clip(check):" in write_pytest("test_rnn.py").read_text()
     True
     """
-    target, name = atomic.file_path(path), backend_name(backend)
+    target, name = atomic.local_path(path=atomic.file_path(path)), backend_name(backend)
     overwrite = flag(overwrite=overwrite)
     tests = [_test(case, known_deviation(name, case.name)) for case in cases()]
     content = "\n\n".join([_preamble(name, target.name), *tests]).encode()
