@@ -15,7 +15,6 @@ from tfsynth.schema.structure import name_parts
 MOST_CLASSES = 32_768  # The confusion table then takes 8 GiB.
 _CHUNK_VALUES = 250_000  # These stay in the processor's cache between two products.
 _CHUNK_RECORDS = 1024  # bounds the logits
-_UNBATCHED = "If the data gives single records, batch it first: dataset.batch(32)."
 
 
 @dataclass(frozen=True)
@@ -104,16 +103,8 @@ class Joiner:
                 "in tfsynth.read(path, label=...), or pass arrays as a tuple (x, y)."
             )
         y = _numbers(batch[1], "the label", name)
-        if y.ndim == 0:
-            raise ValueError(f"The label of {name} has no batch dimension. {_UNBATCHED}")
         (structure,), parts = name_parts((batch[0],))
         fields = {key: _numbers(parts[key], f"feature {key!r}", name) for key in sorted(parts)}
-        for key, field in fields.items():
-            if field.shape[:1] != y.shape[:1]:
-                raise ValueError(
-                    f"A batch of {name} has {len(y)} labels, but feature {key!r} has shape "
-                    f"{field.shape}. {_UNBATCHED}"
-                )
         shapes = {key: field.shape[1:] for key, field in fields.items()}
         if not self.shapes:
             if not sum(map(math.prod, shapes.values())):
