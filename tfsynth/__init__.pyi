@@ -52,6 +52,7 @@ from .tables import CSV as CSV
 from .tables import SQL as SQL
 from .tables import Sample as Sample
 from .tables import Spark as Spark
+from .tables import TableEncoder as TableEncoder
 from .tables import sample as sample
 
 __all__: list[str]

@@ -7,9 +7,11 @@ import keras
 import numpy as np
 import onnxruntime
 import pytest
-from sklearn import datasets
+import tensorflow as tf
+from sklearn import compose, datasets, impute, linear_model, pipeline, preprocessing
 
 import tfsynth
+from tests.tables.streams import passengers
 
 
 @pytest.fixture
@@ -60,12 +62,56 @@ def test_draws_with_replacement_are_scored_on_each_row_once(train, iris):
     assert result["evaluated_on"] == "training"
 
 
-def test_another_table_validates_if_it_has_the_same_classes(cli, train, iris):
+def test_another_table_validates_if_training_has_its_classes(cli, train, iris):
     iris[::10].iloc[:, ::-1].to_parquet("some.parquet")
     assert train("iris.csv", "--validation", "some.parquet")["accuracy"] > 0.9
     iris[60:].to_parquet("two.parquet")
-    status, _, err = cli("train", "iris.csv", "--validation", "two.parquet")
-    assert status == 1 and "has the classes ['versicolor', 'virginica']" in err
+    result = train("iris.csv", "--validation", "two.parquet")
+    assert np.sum(result["confusion"], axis=1).tolist() == [0, 40, 50]
+    status, _, err = cli("train", "two.parquet", "--validation", "iris.csv")
+    assert status == 1 and "line 2 has the class 'setosa'" in err and "--holdout" in err
+
+
+def test_a_typical_public_table_trains_as_in_scikit_learn(cli, train):
+    frame, other = passengers(900), passengers(300, seed=1)
+    other.loc[0, "port"] = "only here"
+    frame.to_csv("t.csv", index=False)
+    other.to_csv("v.csv", index=False)
+    status, _, err = cli("train", "t.csv", "--label", "fate")
+    assert status == 1 and "column 'ticket'" in err and "--categorical" in err
+    options = ["--label", "fate", "--categorical", "--missing", "mean", "--validation", "v.csv"]
+    result = train("t.csv", *options, "--save", "m.keras")
+    assert list(result["left_out"]) == ["PassengerId", "name", "ticket"]
+    steps = compose.make_column_transformer(
+        (impute.SimpleImputer(), ["age"]),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["sex", "port"]),
+    )
+    peer = pipeline.make_pipeline(
+        steps, preprocessing.StandardScaler(), linear_model.LogisticRegression()
+    ).fit(frame, frame.fate)
+    assert result["accuracy"] == pytest.approx(peer.score(other, other.fate), abs=0.011)
+    encoder = tfsynth.TableEncoder.load("m.encoder.json")
+    chances = keras.saving.load_model("m.keras")(encoder.encode(other.drop(columns="fate")))
+    guesses = np.array(encoder.class_names)[np.argmax(chances, axis=1)]
+    assert (guesses == other.fate).mean() == pytest.approx(result["accuracy"])
+
+
+def test_warnings_and_errors_about_text_name_flags(cli, iris):
+    assert "Pass --categorical to one-hot encode" in cli("train", "iris.csv")[2]
+    iris[["note", "kind"]].to_csv("text.csv", index=False)
+    assert "Pass --categorical to encode text" in cli("train", "text.csv")[2]
+    assert "--categorical-columns 'note'" in cli("train", "iris.csv", "--features", "note")[2]
+
+
+@pytest.mark.parametrize("manifest", [True, False])
+def test_record_files_may_have_text_and_gaps(train, manifest):
+    colours = np.array(["red", "green", "blue", "grey"])[np.arange(200) % 4]
+    sizes = tf.ragged.constant([[1.0], [], [2.0], [3.0], []] * 40)
+    fields = {"colour": colours, "size": sizes, "ok": np.where(colours < "gs", "yes", "no")}
+    tfsynth.write(fields, "t.tfrecord", manifest=manifest)
+    result = train("t.tfrecord", "--label", "ok", "--missing", "mean", "--validation", "t.tfrecord")
+    assert (result["accuracy"], result["class_names"]) == (1.0, ["no", "yes"])
+    assert result["features"][0] == "colour=blue" and result["features"][-1] == "size"
 
 
 def test_an_unclear_file_names_the_flag_that_settles_it(cli, train):

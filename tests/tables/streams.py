@@ -14,6 +14,25 @@ def numbered(rows):
     return pd.DataFrame({"row": number, "half": number / 2, "odd": number % 2 == 1, "kind": kinds})
 
 
+def passengers(rows, seed=0):
+    """A table as public ones are: identifiers, names, codes, categories, and gaps in both kinds."""
+    rng = np.random.default_rng(seed)
+    age, sex = rng.normal(35, 12, rows).round(), rng.choice(["female", "male"], rows)
+    port = rng.choice(np.array(["C", "Q", "S", None]), rows)
+    odds = 3 * (sex == "female") - (age - 15) / 10 + 2 * (port == "Q") + rng.logistic(size=rows)
+    tickets = rng.integers(10**4, 10**6, rows)
+    columns = {
+        "PassengerId": np.arange(rows) + 1,
+        "name": [f"Person, No. {n}" for n in range(rows)],
+        "sex": sex,
+        "age": np.where(rng.random(rows) < 0.2, np.nan, age),
+        "ticket": [f"PC {n}" if n % 5 == 0 else str(n) for n in tickets],
+        "port": port,
+        "fate": np.where(odds > 0, "saved", "lost"),
+    }
+    return pd.DataFrame(columns)
+
+
 def row_numbers(source, stop=None):
     """Which rows of ``numbered`` an epoch draws."""
     return source.records(0, stop or source.size)[0][:, 0].astype(int)

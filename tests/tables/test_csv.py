@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tfsynth
 from tfsynth import CSV
-from tfsynth.tables import preview_table
+from tfsynth.tables import is_table, preview_table
 from tfsynth.tables.backends.csv import text
 from tfsynth.tables.kinds import open_table
 
@@ -56,6 +57,8 @@ VARIANTS = {
     "excel's unicode text": GERMAN.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
     "bars": CLEAN.replace(",", "|"),
     "aligned by spaces": CLEAN.replace(",", "   "),
+    "spaces, tabs and quotes": each_line(lambda line: '{}   {} {}\t"{}" '.format(*line.split(","))),
+    "spaces or tabs": CLEAN.replace(",", "\t", 4).replace(",", " \t ", 3).replace(",", " "),
     "sep line": "sep=;\n" + GERMAN,
     "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "spaces before quotes": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
@@ -107,6 +110,27 @@ def test_the_content_tells_the_compression_and_not_the_suffix():
 def test_symbols_that_are_rare_in_prose_keep_their_encoding(encoding):
     for word in ["£", "±3", "€", "m²", "ÉÈ", "§", "½", "…", "x"]:
         assert read(f"a\tb\n{word}\t?\n".encode(encoding)) == {"a": [word], "b": ["?"]}
+
+
+def test_padding_is_told_from_spaces_within_cells():
+    cars = '18.0   8  307.0\t"chevrolet  chevelle"\n15.0   8   50.0\t"buick"\n'
+    assert list(read(cars).values())[2:] == [[307, 50], ["chevrolet  chevelle", "buick"]]
+    assert read('"a b"  "c"\t"n"\n"x y"  "z"\t1\n"u"\t"v w"  2\n')["c"] == ["z", "v w"]
+    assert read("ids\tn\n1 2 3\t4\n5 6 7\t8\n")["ids"] == ["1 2 3", "5 6 7"]
+    assert read("1 2 3\t4\n5 6 7\t8\n")["column_0"] == ["1 2 3", "5 6 7"]
+
+
+@pytest.mark.parametrize("name", ["clean", "utf-16", "cp1252", "gzip", "zstd", "aligned by spaces"])
+def test_a_table_is_known_by_its_content(name):
+    content = VARIANTS[name]
+    Path("t.data").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert is_table("t.data") and is_table("*.data")
+
+
+@pytest.mark.parametrize("name", ["t.tfrecord", "t.tfrecord.gz", "t.rec"])
+def test_records_of_text_are_no_table(name):
+    tfsynth.write([CLEAN.encode() * 100], name, manifest=False)
+    assert not is_table(Path(name).rename("t.data"))
 
 
 def test_a_missing_header_is_recognised_or_declared():

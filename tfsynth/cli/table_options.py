@@ -1,8 +1,10 @@
 """The options that settle how a table is read, for every command that takes one."""
 
 import contextlib
+import copy
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import click
@@ -39,6 +41,34 @@ _SQL_OPTIONS = [
     list_option("--key", "SQL: the columns that order the rows and tell them apart."),
 ]
 OPTIONS = [*_CSV_OPTIONS, *_SQL_OPTIONS]
+CATEGORICAL_COLUMNS = list_option(
+    "--categorical-columns", "One-hot encode these columns only. They may hold numbers."
+)
+_SHARED_WITH_SINKS = ("encoding", "names")
+_ARGUMENTS = [*(option.name or "" for option in OPTIONS), "label", "missing", "features", "holdout"]
+
+
+def options_beside_a_sink() -> list[click.Option]:
+    """``OPTIONS``, with the prefix ``--csv-`` on those that a sink also has."""
+    options = [copy.copy(option) for option in OPTIONS]
+    for option in options:
+        if option.name in _SHARED_WITH_SINKS:
+            option.name, option.opts = f"csv_{option.name}", [f"--csv-{option.name}"]
+    return options
+
+
+def take_beside_a_sink(values: dict[str, Any]) -> dict[str, Any]:
+    """Remove the values of ``options_beside_a_sink``, and give them for ``open_table``."""
+    names = (option.name or "" for option in options_beside_a_sink())
+    return {name.removeprefix("csv_"): values.pop(name) for name in names}
+
+
+def settle_categorical(values: dict[str, Any]) -> None:
+    """Make one argument of ``--categorical`` and ``--categorical-columns``."""
+    if listed := values.pop("categorical_columns", None):
+        if values.get("categorical"):
+            raise click.UsageError("Give --categorical or --categorical-columns, not both.")
+        values["categorical"] = listed
 
 
 def open_table(path: str, values: Mapping[str, Any]) -> str | CSV | SQL:
@@ -62,21 +92,39 @@ def open_table(path: str, values: Mapping[str, Any]) -> str | CSV | SQL:
 
 
 @contextlib.contextmanager
-def errors_in_flags() -> Iterator[None]:
-    """Make errors that advise ``tfsynth.CSV(path, decimal=',')`` say ``--decimal ','``."""
-    try:
-        yield
-    except ValueError as error:
-        advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", str(error))
-        advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", r"\1", advice)
-        advice = advice.replace("header=True", "--header")
-        advice = re.sub(r",? header=False", " --no-header", advice)
-        names = "|".join([*(option.name or "" for option in OPTIONS), "label", "missing"])
-        advice = re.sub(rf"(?<= )({names})=(?!None)(?:\[('.*?'|\.\.\.)\])?", _as_flag, advice)
-        if advice == str(error):
-            raise
-        raise ValueError(re.sub(r"(--[a-z-]+) (?=[.,] | |[.,]$)", r"\1", advice)) from error
+def advice_in_flags(beside_a_sink: bool = False) -> Iterator[None]:
+    """Make errors and warnings say ``--decimal ','`` for ``tfsynth.CSV(path, decimal=',')``."""
+    prefixed = _SHARED_WITH_SINKS if beside_a_sink else ()
+    with warnings.catch_warnings():
+        show: Any = warnings.showwarning
+        warnings.showwarning = lambda message, *where: show(  # type: ignore[assignment]
+            type(message)(_in_flags(str(message), prefixed)), *where
+        )
+        try:
+            yield
+        except ValueError as error:
+            advice = _in_flags(str(error), prefixed)
+            if advice == str(error):
+                raise
+            raise ValueError(advice) from error
 
 
-def _as_flag(option: re.Match[str]) -> str:
-    return f"--{option[1].replace('_', '-')} {option[2] or ''}"
+def _in_flags(advice: str, prefixed: Collection[str]) -> str:
+    def as_flag(option: re.Match[str]) -> str:
+        name = {"categorical": "categorical_columns"}.get(option[1], option[1])
+        return f"--{name.replace('_', '-')} {option[2] or ''}"
+
+    def unwrapped(call: re.Match[str]) -> str:
+        options = call[1]
+        for name in prefixed:
+            options = re.sub(rf"\b{name}=(?:\[(\.\.\.)\])?", rf"--csv-{name} \1", options)
+        return options
+
+    advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", advice)
+    advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", unwrapped, advice)
+    advice = re.sub(r"\b(header|categorical)=True", r"--\1", advice)
+    advice = re.sub(r",? header=False", " --no-header", advice)
+    advice = advice.replace("use tfsynth.convert to", "use `tfsynth convert` to")
+    names = "|".join(name for name in [*_ARGUMENTS, "categorical"] if name not in prefixed)
+    advice = re.sub(rf"(?<= )({names})=(?!None)(?:\[('.*?'|\.\.\.)\])?", as_flag, advice)
+    return re.sub(r"(--[a-z-]+) (?=[.,] | |[.,]$)", r"\1", advice).replace(" ....", " A,B.")

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import warnings
 from typing import Any
 
 import click
@@ -12,19 +11,22 @@ import tfsynth
 from tfsynth.arguments import suggestion
 from tfsynth.cli import table_options
 from tfsynth.display import text_table
+from tfsynth.extras import require
+from tfsynth.schema.structure import name_parts
 from tfsynth.tables import is_table
 
-_TABLES_ONLY = ("holdout", "task_seed", "replacement", "missing", "buffer")
+_TABLES_ONLY = ("holdout", "task_seed", "replacement", "buffer")
 _TRAINER = ("epochs", "steps", "learning_rate", "standardize", "l2")
 _POSITIVE = click.IntRange(1)
 _MANY_CLASSES = 100
+_RECORDS_PER_PART = 1024
 
 
 def _number_or_word(context: click.Context, option: click.Parameter, text: str | None) -> Any:
     try:
-        return text if text in (None, "raise", "drop") else float(text or "")
+        return text if text in (None, "mean", "raise", "drop") else float(text or "")
     except ValueError:
-        raise click.BadParameter("must be raise, drop or a number.") from None
+        raise click.BadParameter("must be mean, raise, drop or a number.") from None
 
 
 def _keras_file(context: click.Context, option: click.Parameter, path: str | None) -> str | None:
@@ -37,13 +39,29 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 @click.argument("path")
 @click.option("--label", help="The column or field to predict. [default: a table's last column]")
 @click.option(
+    "--categorical",
+    is_flag=True,
+    default=None,
+    help="One-hot encode text columns with few different values, and leave out identifiers.",
+)
+@click.option(
+    "--missing",
+    callback=_number_or_word,
+    help="Empty cells: fill them with the mean or a number, drop their rows, or raise an error. "
+    "[default: raise]",
+)
+@click.option(
     "--holdout",
     type=click.FloatRange(0, 1, max_open=True),
     help="The share of a table's rows to set aside and score the model on.",
 )
 @click.option("--validation", metavar="PATH", help="Other data to score the model on.")
 @click.option(
-    "--save", type=click.Path(dir_okay=False), callback=_keras_file, help="A .keras file."
+    "--save",
+    type=click.Path(dir_okay=False),
+    callback=_keras_file,
+    help="A .keras file for the model. How a table was encoded is saved beside it, in "
+    "NAME.encoder.json.",
 )
 @click.option("--onnx", type=click.Path(dir_okay=False), help="An ONNX file to export to.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -66,21 +84,25 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 @click.option("--seed", type=click.IntRange(0), default=0, help="Picks the order of the records.")
 @click.option("--task-seed", type=click.IntRange(0), help="Picks the rows of the holdout.")
 @click.option("--replacement", is_flag=True, default=None, help="Draw rows with replacement.")
-@click.option("--missing", callback=_number_or_word, help="Empty cells: raise, drop, or a number.")
 @click.option("--buffer", metavar="SIZE", help="Memory for a table's rows. [default: 256MB]")
 def command(path: str, as_json: bool, **values: Any) -> None:
     """Train a softmax classifier on a table or on record files, and score it.
 
     PATH is a CSV or Parquet file, folder or URL, a database with --sql, or record files.
+
+    \b
+    tfsynth train titanic.csv --label Survived --categorical --missing mean --holdout 0.2
     """
     if values["holdout"] and values["validation"]:
         raise click.UsageError("Give --holdout or --validation, not both.")
+    table_options.settle_categorical(values)
     table = table_options.open_table(path, values)
-    if is_table(table) or _is_plain_text(path):
-        with table_options.errors_in_flags():
-            data, validation, facts = _from_table(table, values)
-    else:
-        data, validation, facts = _from_records(path, values)
+    with table_options.advice_in_flags():
+        if is_table(table):
+            other = values["validation"] and table_options.open_table(values["validation"], values)
+            data, validation, facts = _from_table(table, other, values)
+        else:
+            data, validation, facts = _from_records(path, values)
     options = {name: values[name] for name in _TRAINER}
     result = tfsynth.train_softmax(data, validation=validation, **options)
     if not (values["holdout"] or values["validation"]):
@@ -96,48 +118,36 @@ def command(path: str, as_json: bool, **values: Any) -> None:
         result.model.save(values["save"])
     if values["onnx"]:
         tfsynth.onnx.export(result.model, values["onnx"])
+    for target in filter(None, (values["save"], values["onnx"]) if result.encoder else ()):
+        result.encoder.save(f"{os.path.splitext(target)[0]}.encoder.json")
 
 
 command.params[2:2] = [
-    table_options.list_option("--features", "The columns or fields to learn from. [default: all]")
+    table_options.list_option("--features", "The columns or fields to learn from. [default: all]"),
+    table_options.CATEGORICAL_COLUMNS,
 ]
 command.params += table_options.OPTIONS
 
 
-def _is_plain_text(path: str) -> bool:
-    """Tables are also saved as .txt or .data. Record files start with control bytes."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        start = file.read(64)
-    return start.startswith((b"\xff\xfe", b"\xfe\xff")) or bool(start and min(start) >= ord("\t"))
+def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: values[name] for name in names if values[name] is not None}
 
-
-def _from_table(table: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-    names = ("label", "features", "batch_size", "seed", *_TABLES_ONLY)
-    given = {name: values[name] for name in names if values[name] is not None}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*: left out ")  # The result lists them.
-        data = tfsynth.Sample(table, one_hot=True, **given)
+    choices = given("label", "features", "categorical", "missing", "seed", *_TABLES_ONLY)
+    data = tfsynth.Sample(table, one_hot=True, batch_size=values["batch_size"], **choices)
     classes = data.class_names or []
     if len(classes) < 2 or len(classes) > max(_MANY_CLASSES, data.rows // 10):
+        found = "1 different value" if len(classes) == 1 else f"{len(classes):,} different values"
         raise ValueError(
-            f"The label {data.label!r} has {len(classes):,} different value"
-            f"{'s' * (len(classes) > 1)} in {data.rows:,} rows, which are no classes to learn. "
-            "Name another column with --label."
+            f"The label {data.label!r} has {found} in {data.rows:,} rows, so it names no classes "
+            "to learn. Name another column with --label."
         )
     validation = None
     if data.holdout:
         validation = data.replace(split="validation", replacement=False)
-    elif values["validation"]:
-        other = table_options.open_table(values["validation"], values)
-        columns = {"label": data.label, "features": data.feature_names}
-        validation = data.replace(table=other, replacement=False, **columns)
-        if validation.class_names != classes:
-            raise ValueError(
-                f"{values['validation']} has the classes {validation.class_names}, but the "
-                f"training data has {classes}. Join the two tables, and use --holdout."
-            )
+    elif other is not None:
+        sizes = given("batch_size", "buffer")
+        validation = tfsynth.Sample(other, encoder=data.encoder, one_hot=True, **sizes)
     elif data.replacement:
         # Draws with replacement would score some rows twice and others never.
         validation = data.replace(replacement=False)
@@ -148,22 +158,52 @@ def _from_table(table: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str,
 def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     for name in _TABLES_ONLY:
         if values[name] is not None:
-            hint = " Name other record files with --validation." * (name == "holdout")
+            hint = " Name other record files with --validation." if name == "holdout" else ""
             raise click.UsageError(f"--{name.replace('_', '-')} is only for tables.{hint}")
 
-    def read(path: str, shuffle: bool) -> Any:
-        options = {name: values[name] for name in ("label", "batch_size", "seed")}
-        data = tfsynth.read(path, shuffle=shuffle, **options)
+    def read(path: str, shuffle: bool, batch_size: int = values["batch_size"]) -> Any:
+        options = {name: values[name] for name in ("label", "seed")}
+        data = tfsynth.read(path, shuffle=shuffle, batch_size=batch_size, **options)
         if isinstance(data.element_spec, dict):
             fields = ", ".join(data.element_spec)
             raise click.UsageError(f"Name the field to predict with --label: one of {fields}.")
         return data if values["features"] is None else _only(data, values["features"])
 
-    data = read(path, shuffle=True)
-    validation = read(values["validation"], shuffle=False) if values["validation"] else None
+    data, other = read(path, shuffle=True), values["validation"]
+    if _needs_encoding(data.element_spec, values):
+        label = values["label"] or name_parts(data.element_spec)[0][1]
+        tables = [
+            each and _as_table(each, read(each, False, _RECORDS_PER_PART), label)
+            for each in (path, other)
+        ]
+        choices = {"label": label, "categorical": values["categorical"] or True}
+        return _from_table(tables[0], tables[1], values | choices)
     spec = data.element_spec[0] if isinstance(data.element_spec, tuple) else None
     features = sorted(spec) if isinstance(spec, dict) else None
+    validation = read(other, shuffle=False) if other else None
     return data, validation, {"label": values["label"], "features": features, "left_out": {}}
+
+
+def _needs_encoding(spec: Any, values: dict[str, Any]) -> bool:
+    """Whether records have text or may have gaps, which only a table's encoding handles."""
+    if not isinstance(spec, tuple):
+        return False
+    fields = name_parts(spec)[1].values()
+    if values["categorical"] or values["missing"] is not None:
+        return True
+    return any(field.dtype.name == "string" or hasattr(field, "ragged_rank") for field in fields)
+
+
+def _as_table(path: str, data: Any, label: str) -> Any:
+    require("pyarrow", "tables", "Training on text")
+    from tfsynth.tables.backends.records import RecordsTable
+
+    if len(data.element_spec) > 2:
+        raise ValueError(
+            f"{path} has sample weights, which cannot be used with text or gaps. Name the label "
+            "with --label, and list the other fields with --features."
+        )
+    return RecordsTable(path, data.map(lambda x, y: name_parts((x,))[1] | {label: y}))
 
 
 def _only(data: Any, features: list[str]) -> Any:
@@ -188,5 +228,6 @@ def _in_words(fact: Any) -> str:
     if isinstance(fact, dict):
         fact = [f"{name} ({what})" for name, what in fact.items()]
     if isinstance(fact, list):
-        return ", ".join(fact[:30]) + f" and {len(fact) - 30:,} more" * (len(fact) > 30)
+        more = f" and {len(fact) - 30:,} more" if len(fact) > 30 else ""
+        return ", ".join(fact[:30]) + more
     return str(fact)

@@ -1,8 +1,6 @@
 """``tfsynth write SOURCE ... PATH``"""
 
-import copy
 import inspect
-import re
 from typing import Any
 
 import click
@@ -42,28 +40,18 @@ class _Sources(click.Group):
         return None
 
 
-def _table_options() -> dict[str, click.Option]:
-    """By their own names. Those that a sink also has get the prefix ``--csv-``."""
-    found, taken = {}, {option.name for option in sink_options.OPTIONS}
-    for option in table_options.OPTIONS:
-        found[option.name or ""] = renamed = copy.copy(option)
-        if option.name in taken:
-            renamed.name, renamed.opts = f"csv_{option.name}", [f"--csv-{option.name}"]
-    return found
-
-
 def _sampled(source: type, given: dict[str, Any], settled: dict[str, Any]) -> Any:
-    try:
-        with table_options.errors_in_flags():
-            return source(**given | {"table": table_options.open_table(given["table"], settled)})
-    except ValueError as error:
-        raise ValueError(re.sub(r"--(encoding|names)\b", r"--csv-\1", str(error))) from error
+    table_options.settle_categorical(given)
+    with table_options.advice_in_flags(beside_a_sink=True):
+        return source(**given | {"table": table_options.open_table(given["table"], settled)})
 
 
 def _command(name: str, source: type) -> click.Command:
     own = source_options.parameters(source)
     reads = [parameter.name for parameter in own if isinstance(parameter, click.Argument)]
-    table = _table_options() if reads == ["table"] else {}
+    table = []
+    if reads == ["table"]:
+        table = [table_options.CATEGORICAL_COLUMNS, *table_options.options_beside_a_sink()]
     for option in own:
         if table and option.name == "size" and isinstance(option, click.Option):
             option.help = "[default: the number of rows]"
@@ -72,7 +60,7 @@ def _command(name: str, source: type) -> click.Command:
 
     def run(path: str, **values: Any) -> None:
         options = sink_options.take(values, path)
-        settled = {name: values.pop(option.name or "") for name, option in table.items()}
+        settled = table_options.take_beside_a_sink(values) if table else {}
         typed = click.get_current_context().get_parameter_source
         given = {
             k.removeprefix("source_"): v
@@ -89,7 +77,7 @@ def _command(name: str, source: type) -> click.Command:
             files = tfsynth.write(data, path, spark=session, **options)
         sink_options.report(files, path, partial="only" in options)
 
-    parameters = [*own, *table.values(), click.Argument(["path"])]
+    parameters = [*own, *table, click.Argument(["path"])]
     parameters += sink_options.OPTIONS + sink_options.PARALLEL_OPTIONS
     summary = (inspect.getdoc(source) or "").partition("\n\n")[0].replace("``", "")
     return click.Command(name, callback=run, params=parameters, help=summary)

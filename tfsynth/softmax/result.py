@@ -24,6 +24,7 @@ class SoftmaxResult:
         history: Lists ``"step"`` and ``"loss"``: the training loss, in at most 1,000 points.
         evaluated_on: ``"validation"``, or ``"training"`` for one more pass over the data.
         class_names: The data's names of the classes, or else their numbers.
+        encoder: For a `Sample`, the `TableEncoder` that turns new rows into the model's features.
     """
 
     model: keras.Model
@@ -34,6 +35,7 @@ class SoftmaxResult:
     history: dict[str, list[Any]]
     evaluated_on: str
     class_names: tuple[Any, ...]
+    encoder: Any = None
 
     def __repr__(self) -> str:
         return (

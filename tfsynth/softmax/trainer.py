@@ -132,6 +132,7 @@ def train_softmax(
         history=history.points(),
         evaluated_on="validation" if held_out else "training",
         class_names=names if len(names) == classes else tuple(range(classes)),
+        encoder=getattr(data, "encoder", None),
     )
 
 

@@ -1,271 +1,281 @@
 """From a table's columns to features and a label."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tfsynth import arguments
-from tfsynth.tables.backends.base import Table
+from tfsynth.errors import warn
+from tfsynth.tables import columns
+from tfsynth.tables.backends.base import Table, within
 from tfsynth.tables.changes import changed
+from tfsynth.tables.encoder import EncodedColumn, TableEncoder
+from tfsynth.tables.labels import Label
 
-_MOST_CLASSES = 1 << 20
-_POSITION = re.compile(r"-?[0-9]+")
+Scan = Callable[[Sequence[str]], Iterable[pa.Table]]
+# From the number of rows that were not dropped to the sorted numbers of the holdout among them.
+HeldOut = Callable[[int], np.ndarray]
+
+_MOST_CATEGORIES = 10_000
+_EXACT_INTEGERS = 2**24  # in float32
 
 
 class Features:
-    """Chooses columns, and turns their cells into ``(float32 features, label)``.
+    """Turns rows into ``(float32 matrix, label)``, as ``encoder`` says once ``study`` has run.
 
-    Making one scans the table only if it must: for class names, or for rows to drop.
+    A categorical column takes one place in the matrix, for its category's index or -1. That keeps
+    a large table small in memory, until a batch is made one-hot.
     """
 
-    def __init__(
-        self, table: Table, label: Any, features: Any, one_hot: bool, missing: Any
-    ) -> None:
-        self._table, self._drops = table, missing == "drop"
-        self._fill = None if isinstance(missing, str) else missing
-        self.label = None if label is None else _find(table, label, "label")
-        if one_hot and self.label is None:
+    def __init__(self, table: Table, encoder: TableEncoder, one_hot: bool, learn: bool) -> None:
+        if one_hot and encoder.label is None:
             raise ValueError("one_hot=True needs a label, but label is None.")
-        self.features, self.left_out = _choose(table, features, self.label)
-        self.columns = [*self.features, *([] if self.label is None else [self.label])]
-        table.require_readable(self.columns)
-        self._widths = [_width(table.schema.field(name).type) for name in self.features]
-        self._label_type = pa.null() if self.label is None else _label_type(table, self.label)
-        self._named = one_hot or _is_text(self._label_type)
-        self.structure: Any = 0 if self.label is None else (0, 0)
-        self.classes: pa.Array | None = None
+        self._table, self.encoder, self._learns = table, encoder, learn
+        self._label = None
+        if encoder.label is not None:
+            self._label = Label(table, encoder.label, one_hot, encoder.class_names)
+        self._label_columns = [] if encoder.label is None else [encoder.label]
+        self.columns = [*(column.name for column in encoder.columns), *self._label_columns]
+        self.structure: Any = 0 if encoder.label is None else (0, 0)
         self.dropped = np.zeros(0, np.int64)
+        self._ends = np.cumsum([column.width for column in encoder.columns])
+        self._rounded: set[str] = set()
+
+    @classmethod
+    def chosen(
+        cls, table: Table, label: Any, features: Any, categorical: Any, one_hot: bool, missing: Any
+    ) -> tuple["Features", dict[str, str]]:
+        """Features that learn from this table, and why each other column was left out."""
+        label = None if label is None else columns.find(table, label, "label")
+        choice, found = columns.choose(table, label, features, categorical), []
+        for name in choice.features:
+            kind = table.schema.field(name).type
+            if name in choice.categorical:
+                found.append(EncodedColumn(name, categories=(), is_text=columns.is_text(kind)))
+            else:
+                found.append(EncodedColumn(name, columns.width(kind)))
+        encoder = TableEncoder(tuple(found), missing, label)
+        return cls(table, encoder, one_hot, learn=True), choice.left_out
+
+    @classmethod
+    def like(cls, table: Table, encoder: TableEncoder, one_hot: bool) -> "Features":
+        """Features that are encoded as those of another table were."""
+        found = []
+        for column in encoder.columns:
+            name = columns.find(table, column.name, "a feature")
+            if name != column.name and column.name.lstrip("-").isdigit():  # taken as a position
+                raise ValueError(f"{table.name} has no column {column.name!r}.")
+            if column.categories is None or name not in table.mixed:
+                table.require_readable([name])
+            kind = table.schema.field(name).type
+            if column.categories is None and columns.width(kind) != column.width:
+                raise ValueError(
+                    f"{table.name}: the feature {name!r} is {columns.describe(kind)}, but in the "
+                    f"training table each row had {column.width} of numbers there."
+                )
+            found.append(dataclasses.replace(column, name=name))
+        label = None if encoder.label is None else columns.find(table, encoder.label, "label")
+        encoder = dataclasses.replace(encoder, columns=tuple(found), label=label)
+        return cls(table, encoder, one_hot, learn=False)
 
     @property
     def record_bytes(self) -> int:
         """What one encoded row takes."""
-        return 4 * sum(self._widths) + 8 * (self.label is not None)
+        return 4 * int(self._ends[-1]) + 8 * len(self._label_columns)
 
     @property
-    def columns_to_study(self) -> list[str]:
-        """The columns that ``study`` must see before any row can be encoded."""
-        return self.columns if self._drops else self.columns[-1:] * self._named
-
-    @property
-    def class_names(self) -> list[Any] | None:
-        """What each class index stands for, if labels are indices."""
-        if self.classes is None:
-            return None
-        names = self.classes.to_pylist()
-        return [int(name) for name in names] if self._label_type == pa.float32() else names
+    def needs_study(self) -> bool:
+        """Whether ``study`` reads any rows."""
+        return bool(self._columns_to_screen() or self._columns_to_learn())
 
     def example(self) -> list[np.ndarray]:
         """The fields of one record, for their types and shapes."""
-        fraction = not self._named and self._label_type == pa.float32()
-        x, y = np.zeros((1, sum(self._widths)), "f"), np.zeros(1, "f" if fraction else np.int64)
-        return [x] if self.label is None else [x, y]
+        x = np.zeros((1, self._ends[-1]), np.float32)
+        return [x] if self._label is None else [x, np.zeros(1, self._label.dtype)]
 
-    def study(self, parts: Iterable[pa.Table]) -> None:
-        """Find the rows to drop, and the classes among the others."""
-        dropped, start, classes = [np.zeros(0, np.int64)], 0, set()
-        for part in parts:
-            labels = None if self.label is None else self._labels(part)
-            length = len(part)
-            if self._drops:
-                whole = np.isfinite(self._matrix(part)).all(axis=1)
-                if labels is not None:
-                    whole &= labels.is_valid().to_numpy(zero_copy_only=False)
-                    labels = labels.filter(whole)
-                dropped.append(start + np.flatnonzero(~whole))
-            if self._named and labels is not None:
-                classes.update(labels.unique().drop_null().to_pylist())
-                self._check_classes(classes)
-            start += length
-        self.dropped = np.concatenate(dropped)
-        if self._named:
-            self.classes = pa.array(sorted(classes), self._label_type)
+    def study(self, scan: Scan, held_out: HeldOut) -> None:
+        """Find the rows to drop and the classes. Learn categories and means from training rows."""
+        if names := self._columns_to_screen():
+            self._screen(scan(names))
+        if names := self._columns_to_learn():
+            aside = held_out(len(self._table) - len(self.dropped))
+            skipped = np.union1d(self.dropped, self.table_rows(aside))
+            self._learn(names, (part for part, _ in without_rows(scan(names), skipped)))
+
+    def doubts(self) -> Iterator[str]:
+        """Warnings about what ``study`` found."""
+        if self._label is not None:
+            yield from self._label.doubts()
+        if self.encoder.missing == "mean" and len(self.dropped):
+            yield (
+                f"{self._table.name}: skipped {len(self.dropped):,} of {len(self._table):,} rows, "
+                f"in which the label {self.encoder.label!r} has no value."
+            )
+
+    def table_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Where rows are in the table, from their numbers among those that were not dropped."""
+        if not len(self.dropped):
+            return rows
+        return rows + (self.dropped - np.arange(len(self.dropped))).searchsorted(rows, "right")
 
     def encode(self, part: pa.Table, rows: np.ndarray) -> list[np.ndarray]:
         """The fields of a part, whose rows are these of the table. A class is still an index."""
         x = self._matrix(part)
         if not (finite := np.isfinite(x)).all():
-            if self._fill is None:
-                at, cell = np.argwhere(~finite)[0]
-                name = self.features[np.cumsum(self._widths).searchsorted(cell, "right")]
-                raise self._unusable(part, at, rows[at], name, ", a number to fill in,")
-            x[~finite] = self._fill
-        if self.label is None:
+            fills = self._fills()
+            if fills is None:
+                at, place = np.argwhere(~finite)[0]
+                name = self.columns[self._ends.searchsorted(place, "right")]
+                fix = "missing='mean' or a number to fill it in, or leave the column out"
+                raise self._unusable(part, at, rows[at], name, f", {fix}")
+            np.copyto(x, fills, where=~finite)
+        if self._label is None:
             return [x]
-        labels = self._labels(part)
-        if labels.null_count:
-            # Filling in a label would be making up an answer.
-            at = pc.index(labels.is_null(), True).as_py()
-            raise self._unusable(part, at, rows[at], self.label, "")
-        if self.classes is not None:
-            labels = pc.index_in(labels, self.classes).cast(pa.int64())
-            if labels.null_count:
+        labels = self._label.cells(part)
+        if labels.null_count:  # Filling in a label would be making up an answer.
+            at = labels.is_null().index(True).as_py()
+            raise self._unusable(part, at, rows[at], self._label.name, "")
+        if not self._label.has_classes:
+            return [x, labels.to_numpy()]
+        classes = self._label.indices(labels)
+        if (classes < 0).any():
+            if self._learns:
                 raise changed(self._table.name)
-        return [x, labels.to_numpy()]
+            at = int(classes.argmin())
+            raise ValueError(
+                f"{self._table.where(int(rows[at]))} has the class {labels[at].as_py()!r}, which "
+                "the training table does not have. Join the two tables, and use holdout=."
+            )
+        return [x, classes]
+
+    def _columns_to_screen(self) -> list[str]:
+        if self.encoder.missing == "drop":
+            return self.columns
+        finds_classes = self._label and self._label.has_classes and not self._label.class_names
+        return self._label_columns if finds_classes or self.encoder.missing == "mean" else []
+
+    def _columns_to_learn(self) -> list[str]:
+        means = self.encoder.missing == "mean"
+        names = (c.name for c in self.encoder.columns if means or c.categories is not None)
+        return list(dict.fromkeys(names)) if self._learns else []
+
+    def _screen(self, parts: Iterable[pa.Table]) -> None:
+        label, missing = self._label, self.encoder.missing
+        finds_classes = label is not None and label.has_classes and not label.class_names
+        dropped, start = [np.zeros(0, np.int64)], 0
+        for part in parts:
+            whole = np.ones(len(part), bool)
+            if missing == "drop":
+                whole = np.isfinite(self._matrix(part)).all(axis=1)
+            if label is not None:
+                cells = label.cells(part)
+                if missing in ("drop", "mean"):
+                    whole &= cells.is_valid().to_numpy(zero_copy_only=False)
+                if finds_classes:
+                    label.note(cells if whole.all() else cells.filter(whole))
+            dropped.append(start + np.flatnonzero(~whole))
+            start += len(part)
+        self.dropped = np.concatenate(dropped)
+        if label is not None and finds_classes:
+            label.settle()
+            classes = tuple(label.class_names or ())
+            self.encoder = dataclasses.replace(self.encoder, class_names=classes)
+
+    def _learn(self, names: list[str], parts: Iterable[pa.Table]) -> None:
+        wanted = {column.name: column for column in self.encoder.columns if column.name in names}
+        seen: dict[str, set[str]] = {name: set() for name in names}
+        totals = {name: np.zeros((2, wanted[name].width)) for name in names}  # sums and counts
+        for part in parts:
+            for name, column in wanted.items():
+                if column.categories is None:
+                    values = columns.numbers(part[name]).reshape(-1, column.width)
+                    usable = abs(values) <= np.finfo(np.float32).max
+                    totals[name] += values.sum(0, float, where=usable), usable.sum(0)
+                    continue
+                texts, index = columns.as_categories(part[name])
+                seen[name].update(texts[at] for at in np.flatnonzero(np.bincount(index)))
+                if len(seen[name]) > _MOST_CATEGORIES:
+                    raise ValueError(
+                        f"{self._table.name}: the column {name!r} has over {_MOST_CATEGORIES:,} "
+                        "different values, which are too many to one-hot encode. Leave it out."
+                    )
+        for name, column in wanted.items():
+            if column.categories is None:
+                means = (totals[name][0] / np.maximum(totals[name][1], 1)).astype(np.float32)
+                wanted[name] = dataclasses.replace(column, means=tuple(means.tolist()))
+            else:
+                kind = self._table.schema.field(name).type
+                wanted[name] = dataclasses.replace(
+                    column, categories=columns.in_order(seen[name], kind)
+                )
+        learned = tuple(wanted.get(column.name, column) for column in self.encoder.columns)
+        self.encoder = dataclasses.replace(self.encoder, columns=learned)
+
+    def _fills(self) -> np.ndarray | None:
+        """What stands for an empty cell at each place of the matrix; None if that is an error."""
+        missing = self.encoder.missing
+        if missing == "mean":
+            return np.array([m for c in self.encoder.columns for m in c.means or [0]], np.float32)
+        return None if isinstance(missing, str) else np.array(missing, np.float32)
 
     def _matrix(self, part: pa.Table) -> np.ndarray:
-        by_column, start = np.empty((sum(self._widths), len(part)), np.float32), 0
-        with np.errstate(over="ignore"):
-            for name, width in zip(self.features, self._widths):
-                by_column[start : start + width] = _numbers(part[name]).reshape(-1, width).T
-                start += width
+        """The features, with NaN for each empty cell that is not a category of its own."""
+        by_column = np.empty((self._ends[-1], len(part)), np.float32)
+        for column, end in zip(self.encoder.columns, self._ends):
+            places = by_column[end - column.width : end]
+            if column.categories is None:
+                values = columns.numbers(part[column.name]).reshape(-1, column.width).T
+                with np.errstate(over="ignore"):
+                    places[:] = values
+                self._warn_if_rounded(part[column.name].type, column.name, values, places)
+            else:
+                texts, index = columns.as_categories(part[column.name])
+                codes = np.array([column.index.get(text, -1) for text in texts], np.float32)
+                if self.encoder.missing in ("raise", "drop"):
+                    codes[[not text for text in texts]] = np.nan
+                places[0] = codes[index]
         return by_column.T
 
-    def _labels(self, part: pa.Table) -> pa.Array:
-        """The label column in its final type, with null for whatever is no label."""
-        labels = part[self.label].combine_chunks()
-        if pa.types.is_dictionary(labels.type):
-            labels = labels.dictionary_decode()
-        if pa.types.is_floating(self._label_type):
-            with np.errstate(over="ignore"):
-                values = _numbers(part[self.label]).astype(np.float32)
-            return pa.array(values, mask=~np.isfinite(values))
-        labels = labels.cast(self._label_type)
-        if _is_text(self._label_type):
-            return pc.if_else(pc.equal(pc.binary_length(labels), 0), None, labels)
-        return labels
-
-    def _check_classes(self, classes: set[Any]) -> None:
-        fraction = pa.types.is_floating(self._label_type) and next(
-            (value for value in classes if not value.is_integer()), None
-        )
-        if fraction or len(classes) > _MOST_CLASSES:
-            holds = f"fractions such as {fraction:g}" if fraction else "over a million values"
-            raise ValueError(
-                f"{self._table.name}: the label {self.label!r} holds {holds}, so it names no "
-                "classes. Name another column with label=."
+    def _warn_if_rounded(
+        self, kind: pa.DataType, name: str, values: np.ndarray, rounded: np.ndarray
+    ) -> None:
+        while pa.types.is_dictionary(kind) or pa.types.is_fixed_size_list(kind):
+            kind = kind.value_type
+        if not pa.types.is_integer(kind) or name in self._rounded:
+            return
+        large = abs(rounded) >= _EXACT_INTEGERS
+        with np.errstate(invalid="ignore"):
+            wrong = values[large][rounded[large].astype(values.dtype) != values[large]]
+        if len(wrong):
+            self._rounded.add(name)
+            warn(
+                f"{self._table.name}: the column {name!r} holds integers, such as {int(wrong[0])}, "
+                "that are rounded as float32 features. Leave it out by listing the features, or "
+                "use tfsynth.convert to export the table exactly."
             )
 
     def _unusable(self, part: pa.Table, at: int, row: int, name: str, also: str) -> ValueError:
         value = part[name][int(at)].as_py()
         empty = value is None or isinstance(value, str | bytes | list) or value != value
         fault = "has no value" if empty else f"holds {value!r}, which is no finite float32"
-        return ValueError(
-            f"{self._table.where(int(row))}, column {name!r} {fault}. Pass missing='drop' to skip "
-            f"such rows{also} or leave the column out."
-        )
+        fix = f"Pass missing='drop' to skip such rows{also}."
+        if not self._learns:
+            fix = "Fill it in, or pass missing='mean' for the training table."
+        return ValueError(f"{self._table.where(int(row))}, column {name!r} {fault}. {fix}")
 
 
-def _find(table: Table, column: Any, role: str) -> str:
-    names = table.data_columns()
-    if isinstance(column, str):
-        if column in table.schema.names:
-            return column
-        # An accent may be typed as one character or as two.
-        for name in table.schema.names:
-            if unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", column):
-                return name
-        # The command line has only text. Digits are a position unless columns are named by them.
-        if _POSITION.fullmatch(column) and not any(map(_POSITION.fullmatch, names)):
-            return _find(table, int(column), role)
-        hint = arguments.suggestion(column, table.schema.names)
-        raise ValueError(f"{table.name} has no column {column!r}.{hint}")
-    if isinstance(column, bool) or not isinstance(column, int | np.integer):
-        raise TypeError(f"{role} must be a column's name or position, got {column!r}.")
-    if column >= 0 and str(column) in names and names.index(str(column)) != column:
-        raise ValueError(
-            f"{column} could be a position, or the column of that name. Pass a name as text, "
-            f"such as '{column}'."
-        )
-    if not -len(names) <= column < len(names):
-        raise ValueError(f"{table.name} has {len(names)} columns, so none at position {column}.")
-    return names[column]
-
-
-def _choose(table: Table, features: Any, label: str | None) -> tuple[list[str], dict[str, str]]:
-    """The features, and why each other column was left out if none were listed."""
-    if features is not None:
-        listed = [features] if isinstance(features, str) or not np.iterable(features) else features
-        if isinstance(listed, set | frozenset):
-            raise TypeError("features must be a list, since a set has no order.")
-        names = [_find(table, column, "each feature") for column in listed]
-        table.require_readable(names)
-        for name in names:
-            if name == label:
-                raise ValueError(
-                    f"{name!r} is both the label and a feature. Name another label, or None."
-                )
-            kind = table.schema.field(name).type
-            if not _width(kind) and kind != pa.null():
-                raise ValueError(
-                    f"{table.name}: the feature {name!r} is {_describe(kind)}, not numbers. Encode "
-                    "it with transform=, or leave it out."
-                )
-        if not names:
-            raise ValueError("features is empty. List some columns, or leave it at None.")
-        return names, {}
-    data, names, left_out = set(table.data_columns()), [], {}
-    for field in table.schema:
-        if field.name == label:
-            continue
-        if field.name not in data:
-            left_out[field.name] = "a saved row index"
-        elif (field.type != pa.null() and _width(field.type)) or field.name in table.problems:
-            names.append(field.name)
-        else:
-            left_out[field.name] = _describe(field.type)
-    if not names:
-        found = "; ".join(f"{name!r} is {what}" for name, what in list(left_out.items())[:10])
-        raise ValueError(
-            f"{table.name} has no column of numbers{f' beside the label {label!r}' * bool(label)}"
-            f"{f' ({found})' * bool(found)}. Pass label=None to use that one, or a transform."
-        )
-    return names, left_out
-
-
-def _label_type(table: Table, label: str) -> pa.DataType:
-    kind = _plain(table.schema.field(label).type)
-    if _is_text(kind):
-        return pa.large_binary() if "binary" in str(kind) else pa.large_string()
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return pa.float32()
-    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        return pa.int64()
-    raise ValueError(
-        f"{table.name}: the label {label!r} is {_describe(kind)}, not numbers or text. Name "
-        "another column with label=, or pass label=None or a transform."
-    )
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return re.fullmatch(r"(large_)?(string|binary)(_view)?", str(_plain(kind))) is not None
-
-
-def _width(kind: pa.DataType) -> int:
-    """How many features a column of this type gives; 0 if it is not made of numbers."""
-    kind = _plain(kind)
-    if pa.types.is_fixed_size_list(kind):
-        return kind.list_size * _width(kind.value_type)
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    return int(kind == pa.null() or any(test(kind) for test in tests))
-
-
-def _describe(kind: pa.DataType) -> str:
-    if pa.types.is_temporal(kind):
-        return "dates or times"
-    return "text" if _is_text(kind) else "empty" if kind == pa.null() else str(kind)
-
-
-def _numbers(column: pa.ChunkedArray) -> np.ndarray:
-    """A column's numbers in a flat array, with NaN for each empty cell."""
-    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if pa.types.is_fixed_size_list(cells.type):
-        size = cells.type.list_size
-        values = _numbers(
-            pa.chunked_array([cells.values.slice(cells.offset * size, len(cells) * size)])
-        )
-        empty = cells.is_null().to_numpy(zero_copy_only=False)
-        return np.where(empty.repeat(_width(cells.type)), np.nan, values) if empty.any() else values
-    if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
-        cells = cells.cast(pa.float64())
-    return cells.to_numpy(zero_copy_only=False)
+def without_rows(
+    parts: Iterable[pa.Table], skipped: np.ndarray
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """Consecutive parts less the ``skipped`` rows, each with the numbers of those that remain."""
+    start = 0
+    for part in parts:
+        rows = np.arange(start, start + len(part))
+        gone = within(skipped, start, start + len(part))
+        start += len(part)
+        if len(gone):
+            part, rows = part.take(np.delete(rows - rows[0], gone)), np.delete(rows, gone)
+        if len(rows):
+            yield part, rows

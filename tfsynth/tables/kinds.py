@@ -1,12 +1,13 @@
 """Tells tables from other things, and opens each kind."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import storage
 from tfsynth.arguments import positive
 from tfsynth.extras import require
+from tfsynth.formats import registry
 from tfsynth.tables.descriptions import CSV, SQL, Spark, is_frame_of, without_password
 from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, table_paths
 
@@ -22,7 +23,7 @@ _PREVIEW_BYTES = 64 << 20
 def is_table(thing: object) -> bool:
     """Whether ``thing`` is a frame, a dict of arrays, or names CSV, Parquet or SQL rows.
 
-    A path counts by its suffix, or by the content of Parquet. This needs no extra.
+    A path counts by its suffix, or by its content: Parquet, or text that is no record file.
 
     >>> is_table("cars.CSV"), is_table({"x": [1, 2]}), is_table({"x": {"type": "int32"}})
     (True, True, False)
@@ -37,13 +38,11 @@ def is_table(thing: object) -> bool:
     if _has_table_suffix(path):
         return True
     if storage.is_local(path) and os.path.exists(path) and not os.path.isdir(path):
-        return os.path.isfile(path) and File(path, path, "", None).is_parquet()
+        return os.path.isfile(path) and _holds_a_table(path)
     if storage.is_folder(path) and any(map(_is_record_file, storage.list_folder(path))):
         return False
     first = next(table_paths(path), None)
-    return first is not None and (
-        _has_table_suffix(first) or File(first, first, "", None).is_parquet()
-    )
+    return first is not None and (_has_table_suffix(first) or _holds_a_table(first))
 
 
 def preview_table(table: Any, rows: int) -> "pa.Table":
@@ -58,12 +57,19 @@ def preview_table(table: Any, rows: int) -> "pa.Table":
     return opened.head(rows).select(columns)
 
 
-def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table":
+def open_table(
+    thing: Any, *, keep: int = 0, limit: int | None = None, text_columns: Sequence[str] = ()
+) -> "Table":
     """Row access. With ``limit``, only so many rows will be asked for.
 
     A kind that has to read its rows to open them may ``keep`` so many bytes for the first scan.
+    One that has to guess types takes the ``text_columns`` for text, if it has them.
     """
     require("pyarrow", "tables", "Reading a table")
+    from tfsynth.tables.backends.base import Table
+
+    if isinstance(thing, Table):
+        return thing
     if isinstance(thing, Spark) or is_frame_of("pyspark", thing):
         from tfsynth.tables.backends.spark import SparkTable
 
@@ -77,7 +83,7 @@ def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table
         database = Database(thing.url)
         return (PostgresTable if database.kind == "postgresql" else SqlTable)(database, thing)
     if isinstance(thing, CSV | str | os.PathLike):
-        return _open_files(thing, keep, limit)
+        return _open_files(thing, keep, limit, text_columns)
     if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):
         from tfsynth.tables.backends.frames import FrameTable
 
@@ -89,7 +95,7 @@ def open_table(thing: Any, *, keep: int = 0, limit: int | None = None) -> "Table
     )
 
 
-def _open_files(thing: Any, keep: int, limit: int | None) -> "Table":
+def _open_files(thing: Any, keep: int, limit: int | None, text_columns: Sequence[str]) -> "Table":
     from tfsynth.tables.backends.csv.table import CsvTable
     from tfsynth.tables.backends.parquet import ParquetTable
 
@@ -106,11 +112,27 @@ def _open_files(thing: Any, keep: int, limit: int | None) -> "Table":
             if texts
             else f"{name} is Parquet, so it takes no CSV options. Pass the path alone."
         )
-    return CsvTable(name, files, thing if isinstance(thing, CSV) else CSV(path), keep, limit)
+    options = thing if isinstance(thing, CSV) else CSV(path)
+    return CsvTable(name, files, options, keep, limit, text_columns)
 
 
 def _has_table_suffix(path: str) -> bool:
     return bool(CSV_SUFFIX.search(path) or PARQUET_SUFFIX.search(path))
+
+
+def _holds_a_table(path: str) -> bool:
+    file = File(path, path, "", storage.stamp(path))
+    if file.is_parquet():
+        return True
+    with storage.open_read(path) as stream:
+        is_records = registry.by_content(stream.read(registry.HEAD_BYTES))[0]
+    if is_records or registry.by_name(path) or path.endswith((".json", ".idx", ".index")):
+        return False
+    try:
+        from tfsynth.tables.backends.csv.text import is_text
+    except ModuleNotFoundError:  # Without the extra, only record files can be read anyway.
+        return False
+    return is_text(file)
 
 
 def _is_record_file(name: str) -> bool:

@@ -3,17 +3,15 @@
 import contextlib
 import math
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfsynth import storage
 from tfsynth.formats.buffers import aligned
-from tfsynth.tables.backends.base import Table, within
+from tfsynth.tables.backends.base import Table
 from tfsynth.tables.changes import changed
-from tfsynth.tables.encoding import Features
+from tfsynth.tables.encoding import Features, HeldOut, without_rows
 from tfsynth.tables.transformed import Transformed
 
 _ATTEMPTS = 5  # over about nine seconds, in which a server can restart
@@ -28,21 +26,19 @@ class Loader:
     def __len__(self) -> int:
         return len(self._table) - len(self._encoder.dropped)
 
-    def study(self) -> None:
+    def study(self, held_out: HeldOut) -> None:
         """Let the encoder see the columns that it must see first."""
-        encoder = self._encoder
-        if isinstance(encoder, Features) and (columns := encoder.columns_to_study):
-            storage.retried(lambda: encoder.study(self._table.scan(columns)), _ATTEMPTS)
+        if isinstance(encoder := self._encoder, Features):
+            storage.retried(lambda: encoder.study(self._table.scan, held_out), _ATTEMPTS)
 
-    def everything(self) -> list[np.ndarray]:
-        """The fields of all records, from one pass over the table."""
-        return storage.retried(self._everything, _ATTEMPTS)
+    def everything(self, held_out: HeldOut = lambda rows: np.arange(0)) -> list[np.ndarray]:
+        """Study the table and give the fields of all records, from one pass over it."""
+        return storage.retried(lambda: self._everything(held_out), _ATTEMPTS)
 
     def some(self, rows: np.ndarray, cancelled: threading.Event) -> list[np.ndarray]:
         """The fields of the records of these rows, which come in any order and may repeat."""
-        dropped = self._encoder.dropped
-        if len(dropped):
-            rows = rows + (dropped - np.arange(len(dropped))).searchsorted(rows, "right")
+        if isinstance(self._encoder, Features):
+            rows = self._encoder.table_rows(rows)
         places = rows.argsort()
         rows = rows[places]
         distinct = rows[np.append(True, rows[1:] != rows[:-1])]
@@ -68,23 +64,16 @@ class Loader:
 
         return storage.retried(fetch, _ATTEMPTS)
 
-    def _everything(self) -> list[np.ndarray]:
+    def _everything(self, held_out: HeldOut) -> list[np.ndarray]:
         encoder = self._encoder
-        parts: Iterable[pa.Table] = self._table.scan(encoder.columns)
-        if isinstance(encoder, Features) and encoder.columns_to_study:
+        parts: Any = self._table.scan(list(dict.fromkeys(encoder.columns)))
+        if isinstance(encoder, Features) and encoder.needs_study:
             parts = list(parts)
-            encoder.study(parts)
-        fields, start, filled = _Fields(len(self)), 0, 0
-        for part in parts:
-            rows = np.arange(start, start + len(part))
-            gone = within(encoder.dropped, start, start + len(part))
-            start += len(part)
-            if len(gone):
-                part, rows = part.take(np.delete(rows - rows[0], gone)), np.delete(rows, gone)
-            if len(rows):
-                encoded = encoder.encode(part, rows)
-                fields.put(slice(filled, filled + len(rows)), encoded)
-                filled += len(rows)
+            encoder.study(lambda columns: parts, held_out)
+        fields, filled = _Fields(len(self)), 0
+        for part, rows in without_rows(parts, encoder.dropped):
+            fields.put(slice(filled, filled + len(rows)), encoder.encode(part, rows))
+            filled += len(rows)
         return fields.arrays
 
 

@@ -1,47 +1,60 @@
 """A table as a source."""
 
+import dataclasses
 import os
-import sys
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.errors import warn
 from tfsynth.extras import require
 from tfsynth.random import Random
 from tfsynth.sources.construction import check_keywords, dataset_function
 from tfsynth.sources.options import Options, checked
 from tfsynth.sources.permutation import Order
 from tfsynth.sources.source import Batch, Source
+from tfsynth.tables import encoder as encoders
 from tfsynth.tables.descriptions import CSV, SQL, without_password
+from tfsynth.tables.encoder import TableEncoder
 from tfsynth.tables.kinds import open_table
 
 _DESCRIPTIONS = {"CSV": CSV, "SQL": SQL}
 
 
 class Sample(Source):
-    """Random rows of a table: ``(float32 features, label)``.
+    """Random rows of a table: `(float32 features, label)`.
 
-    ``table`` is a pandas, Polars or Spark frame, an Arrow table, a dict of arrays, the path or URL
-    of CSV or Parquet files, or a ``CSV``, ``SQL`` or ``Spark``. Rows come in a new permutation each
-    time round, or with ``replacement`` at independent positions. ``size`` defaults to the number
-    of rows.
+    `.feature_names`, `.class_names`, `.label`, `.rows` and `.left_out` say what was chosen.
+    `.encoder` is a `TableEncoder`, which encodes new rows in the same way.
 
-    ``label`` is a column's name or position, or None. Text labels, and all labels with ``one_hot``,
-    stand for the sorted ``class_names``. ``features`` defaults to the other columns of numbers.
-    ``missing`` is ``"raise"``, ``"drop"``, or a number for empty features. ``transform`` replaces
-    those four: it turns a pandas frame of some rows into ``(x, y)``, row by row.
+    Args:
+        table: A pandas, Polars or Spark frame, an Arrow table, a dict of arrays, the path or URL of
+            CSV or Parquet files, or a `CSV`, `SQL` or `Spark`.
+        label: A column's name or position, or None. Text becomes an index into `.class_names`.
+        features: The names or positions of the columns to use. By default, all others that can be.
+        categorical: True one-hot encodes each text or categorical column that has few different
+            values, and leaves out free text and identifiers. A list names the columns to encode.
+        replacement: Whether to draw rows independently, rather than in a permutation.
+        holdout: The share of rows that only splits other than "train" draw.
+        task_seed: Picks the rows of the holdout.
+        one_hot: Whether labels are one-hot vectors over `.class_names`.
+        missing: What to do with an empty cell: "raise", "drop" its row, or fill it with the
+            training rows' "mean" or with a number. Filling makes empty text a category of its own.
+        encoder: Another Sample's `.encoder`, or the path of a saved one, to use in place of
+            `label`, `features`, `categorical` and `missing`.
+        transform: A function that turns a pandas frame of some rows into `(x, y)`, row by row. It
+            replaces those four, and `one_hot`.
+        buffer: The memory for rows. A larger table is fetched in the background.
+        **options: The options of every `Source`.
 
-    ``holdout`` is the share of rows, picked by ``task_seed``, that only other splits than
-    ``"train"`` draw. A table larger than ``buffer`` is fetched in the background.
-
-    >>> table = {"length": [5.1, 7.0, 6.3], "width": [3.5, 3.2, 3.3], "kind": ["b", "a", "b"]}
-    >>> source = Sample(table, label="kind", batch_size=2)
-    >>> source[0][0].shape, len(source), source.feature_names, source.class_names
-    ((2, 2), 2, ['length', 'width'], ['a', 'b'])
+    Example:
+        >>> table = {"length": [5.1, 7.0, 6.3], "soil": ["wet", "dry", "wet"], "kind": list("bab")}
+        >>> source = Sample(table, label="kind", categorical=True, batch_size=2)
+        >>> source[0][0].shape, len(source), source.feature_names, source.class_names
+        ((2, 3), 2, ['length', 'soil=dry', 'soil=wet'], ['a', 'b'])
     """
 
     compiled = False  # Compiling would take longer than an epoch of most tables.
@@ -52,11 +65,13 @@ class Sample(Source):
         *,
         label: str | int | None = -1,
         features: Sequence[str | int] | None = None,
+        categorical: bool | Sequence[str | int] = False,
         replacement: bool = False,
         holdout: float = 0.0,
         task_seed: int = 0,
         one_hot: bool = False,
         missing: str | float = "raise",
+        encoder: TableEncoder | str | None = None,
         transform: Callable[[Any], Any] | None = None,
         buffer: str | int = "256MB",
         **options: Unpack[Options],
@@ -75,42 +90,46 @@ class Sample(Source):
         self.one_hot = arguments.flag(one_hot=one_hot)
         self.buffer = arguments.byte_count(buffer=buffer)
         self.missing = _checked_missing(missing)
-        chosen = label not in (-1, None) or features is not None or one_hot or missing != "raise"
-        if transform is not None and chosen:
-            raise ValueError(
-                "transform replaces label, features, one_hot and missing. Leave them out, and do "
-                "their work in the transform."
-            )
+        chosen = label not in (-1, None) or features is not None or missing != "raise"
+        _check_one_way(chosen or categorical is not False, self.one_hot, encoder, transform)
+        known = _checked_encoder(encoder)
         is_copy = isinstance(table, _Opened)
-        self._opened = table if is_copy else _Opened(table, self.buffer)
+        self._opened = table if is_copy else _Opened(table, self.buffer, known)
         rows = self._opened.rows
         if not len(rows):
             raise ValueError(f"{rows.name} has no rows.")
-        encoder = (
-            Features(rows, label, features, self.one_hot, self.missing)
-            if transform is None
-            else Transformed(rows, transform)
-        )
-        loader, self._structure = Loader(rows, encoder), encoder.structure
-        self._fits = len(rows) * encoder.record_bytes <= self.buffer
-        fields = loader.everything() if self._fits else []
+        encoding: Features | Transformed
+        self.left_out: dict[str, str] = {}
+        if transform is not None:
+            encoding = Transformed(rows, transform)
+        elif known is not None:
+            known = TableEncoder(known.columns, known.missing) if label is None else known
+            encoding = Features.like(rows, known, self.one_hot)
+        else:
+            encoding, self.left_out = Features.chosen(
+                rows, label, features, categorical, self.one_hot, self.missing
+            )
+        loader, self._structure = Loader(rows, encoding), encoding.structure
+        self._fits = len(rows) * encoding.record_bytes <= self.buffer
+        fields = loader.everything(self._held_out) if self._fits else []
         if not self._fits:
-            loader.study()
-        self._order = self._split(rows.name, len(loader), split)
+            loader.study(self._held_out)
+        self._order = self._split(len(loader), split)
         options.setdefault("size", self._order.count)
         super().__init__(**options)
 
-        self.rows = self._order.count
-        self.label, self.feature_names = encoder.label, list(encoder.features)
-        self.class_names = encoder.class_names
-        self.left_out = dict(encoder.left_out)
-        if self.left_out and not is_copy:
-            _report(rows.name, self.left_out)
+        self.rows, self.encoder = self._order.count, (learned := encoding.encoder)
+        self.label = learned.label if learned else None
+        self.feature_names = learned.feature_names if learned else []
+        self.class_names = list(learned.class_names) if learned and learned.class_names else None
+        if isinstance(encoding, Features) and not is_copy:
+            for message in (*_left_out(rows.name, self.left_out, categorical), *encoding.doubts()):
+                warn(message)
         if self._fits:
             with tf.init_scope(), tf.device("/CPU:0"):
                 self._fields = list(map(_as_tensor, fields))
         else:
-            self._start_fetching(loader, encoder)
+            self._start_fetching(loader, encoding)
 
     @property
     def fetches(self) -> bool:
@@ -121,6 +140,8 @@ class Sample(Source):
             return tf.fill(index.shape, tf.bitcast(rng.key, tf.int64)), tf.identity(index)
         rows = self._order.rows(rng, index)
         fields = [tf.gather(field, rows) for field in self._fields]
+        if self.encoder is not None:
+            fields[0] = _expanded(self.encoder, fields[0])
         if self.one_hot:
             fields[-1] = tf.one_hot(fields[-1], len(self.class_names or ()))
         return tf.nest.pack_sequence_as(self._structure, fields)
@@ -131,8 +152,17 @@ class Sample(Source):
             return tf.nest.map_structure(lambda field: field[:0].copy(), self.fetch_example)
         return self._records(self._windows.records(int(keys[0]) % 2**64, index))
 
+    def dataset(self) -> tf.data.Dataset:
+        dataset = super().dataset()
+        dataset.encoder = self.encoder
+        return dataset
+
     def close(self) -> None:
-        """End the fetching for good. A table that fits in the buffer has none."""
+        """End the fetching for good, as leaving a `with` block does.
+
+        Example:
+            >>> Sample({"x": [1, 2], "y": [0, 1]}, buffer=1).close()
+        """
         if not self._fits:
             self._windows.close()
 
@@ -144,11 +174,23 @@ class Sample(Source):
 
     def own_arguments(self) -> dict[str, Any]:
         given = super().own_arguments() | {"table": self._opened}
-        # They may have come as a pandas index, or as an iterator that is now used up.
-        return given | {"features": None if given["features"] is None else self.feature_names}
+        # Lists may have come as a pandas index, or as an iterator that is now used up.
+        columns = self.encoder.columns if self.encoder else ()
+        if given["features"] is not None:
+            given["features"] = [column.name for column in columns]
+        if not isinstance(given["categorical"], bool | np.bool_):
+            given["categorical"] = [c.name for c in columns if c.categories is not None]
+        if given["encoder"] is not None:
+            given["encoder"] = self.encoder
+        return given
 
     def recipe_arguments(self) -> dict[str, Any]:
-        return self.own_arguments() | {"table": self._opened.recipe()}
+        given = self.own_arguments() | {"table": self._opened.recipe()}
+        if given["categorical"] is False:
+            del given["categorical"]
+        if (encoder := given.pop("encoder")) is not None:
+            given["encoder"] = encoders.to_json(encoder)
+        return given
 
     @classmethod
     def from_recipe(cls, /, **arguments: Any) -> Self:
@@ -158,11 +200,20 @@ class Sample(Source):
             arguments["table"] = _DESCRIPTIONS[kind](**options)
         return cls(**arguments)
 
-    def _split(self, name: str, total: int, split: str) -> Order:
+    def _held_out(self, total: int) -> np.ndarray:
+        if not self.holdout:
+            return np.arange(0)
+        order = dataclasses.replace(self._split(total, "validation"), replacement=False)
+        with tf.init_scope(), tf.device("/CPU:0"):
+            index = tf.range(order.count, dtype=tf.int64)
+            rng = Random(tf.constant(np.uint64(0)), tf.bitcast(index, tf.uint64))
+            return np.sort(order.rows(rng, index))
+
+    def _split(self, total: int, split: str) -> Order:
         if not total:
             raise ValueError(
-                f"{name} has no row without an empty cell. List the features that are filled, or "
-                "pass a number as missing."
+                f"{self._opened.rows.name} has no row without an empty cell. List the features "
+                "that are filled, or pass missing='mean'."
             )
         aside = round(total * self.holdout)
         if self.holdout and not 0 < aside < total:
@@ -173,14 +224,16 @@ class Sample(Source):
         first, count = (aside, total - aside) if split == "train" else (0, aside)
         return Order(total, first, count, self.replacement, self.task_seed)
 
-    def _start_fetching(self, loader: Any, encoder: Any) -> None:
+    def _start_fetching(self, loader: Any, encoding: Any) -> None:
         from tfsynth.tables.prefetch.windows import Windows
 
-        self.fetch_example = self._records(encoder.example())
-        self._windows = Windows(self, loader, self._order, encoder.record_bytes)
+        self.fetch_example = self._records(encoding.example())
+        self._windows = Windows(self, loader, self._order, encoding.record_bytes)
 
     def _records(self, fields: list[np.ndarray]) -> Batch:
         fields = [field.astype(object) if field.dtype.kind == "S" else field for field in fields]
+        if self.encoder is not None:
+            fields[0] = encoders.expand(self.encoder, fields[0])
         if self.one_hot:
             classes = np.arange(len(self.class_names or ()))
             fields[-1] = (fields[-1][:, None] == classes).astype(np.float32)
@@ -193,8 +246,9 @@ sample = dataset_function(Sample, "sample")
 class _Opened:
     """An open table, which a Sample's copies share so that they all draw from the same rows."""
 
-    def __init__(self, table: Any, keep: int) -> None:
-        self.rows = open_table(table, keep=keep)
+    def __init__(self, table: Any, keep: int, encoder: TableEncoder | None) -> None:
+        texts = encoders.text_columns(encoder) if encoder else []
+        self.rows = open_table(table, keep=keep, text_columns=texts)
         self._kind = type(table).__name__
         self._given = table if isinstance(table, str | os.PathLike | CSV | SQL) else None
 
@@ -221,6 +275,43 @@ def _as_tensor(field: np.ndarray) -> tf.Tensor:
     return tf.constant(field)
 
 
+def _expanded(encoder: TableEncoder, matrix: tf.Tensor) -> tf.Tensor:
+    """A one-hot vector in place of each category index."""
+    spans = encoders.spans(encoder)
+    if all(count is None for _, _, count in spans):
+        return matrix
+    parts = [
+        matrix[:, start:stop]
+        if count is None
+        else tf.one_hot(tf.cast(matrix[:, start], tf.int32), count)
+        for start, stop, count in spans
+    ]
+    return tf.concat(parts, axis=1)
+
+
+def _check_one_way(chosen: bool, one_hot: bool, encoder: Any, transform: Any) -> None:
+    if transform is not None and (chosen or one_hot or encoder is not None):
+        raise ValueError(
+            "transform replaces label, features, categorical, one_hot, missing and encoder. Leave "
+            "them out, and do their work in the transform."
+        )
+    if encoder is not None and chosen:
+        raise ValueError(
+            "encoder replaces label, features, categorical and missing. Leave them out, as in "
+            "Sample(table, encoder=train.encoder)."
+        )
+
+
+def _checked_encoder(encoder: Any) -> TableEncoder | None:
+    if isinstance(encoder, str | os.PathLike):
+        return TableEncoder.load(encoder)
+    if isinstance(encoder, Mapping):  # from a recipe
+        return encoders.from_json(encoder)
+    if not isinstance(encoder, TableEncoder | None):
+        raise TypeError(f"encoder must be the .encoder of a Sample, or a path; got {encoder!r}.")
+    return encoder
+
+
 def _checked_holdout(holdout: Any, split: str) -> float:
     share = arguments.real(0, 1, holdout=holdout)
     if not share and split != "train":
@@ -235,18 +326,16 @@ def _checked_missing(missing: Any) -> str | float:
     if not isinstance(missing, str):
         limit = float(np.finfo(np.float32).max)
         return arguments.real(-limit, limit, missing=missing)
-    if missing not in ("raise", "drop"):
-        raise ValueError(f"missing must be 'raise', 'drop' or a number, got {missing!r}.")
+    if missing not in ("raise", "drop", "mean"):
+        raise ValueError(f"missing must be 'mean', 'raise', 'drop' or a number, got {missing!r}.")
     return missing
 
 
-def _report(name: str, left_out: dict[str, str]) -> None:
-    listed = [f"{column!r} ({what})" for column, what in left_out.items()]
-    more = f" and {len(listed) - 10} more" * (len(listed) > 10)
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tfsynth."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"{name}: left out {', '.join(listed[:10])}{more}. List the features to choose yourself.",
-        stacklevel=level,
-    )
+def _left_out(name: str, reasons: dict[str, str], categorical: Any) -> list[str]:
+    """The warning about columns that were left out, if there are any."""
+    listed = [f"{column!r} ({reason})" for column, reason in reasons.items()]
+    more = f" and {len(listed) - 10} more" if len(listed) > 10 else ""
+    fix = "List the columns to use with features=[...]."
+    if categorical is False and "text" in reasons.values():
+        fix = "Pass categorical=True to one-hot encode text, or choose with features=[...]."
+    return [f"{name}: left out {', '.join(listed[:10])}{more}. {fix}"] if listed else []

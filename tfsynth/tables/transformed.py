@@ -14,15 +14,13 @@ from tfsynth.tables.backends.base import Table
 class Transformed:
     """Hands all columns to the user's function, as a pandas frame."""
 
-    label, class_names, dropped = None, None, np.zeros(0, np.int64)
+    encoder, dropped = None, np.zeros(0, np.int64)
 
     def __init__(self, table: Table, transform: Callable[[Any], Any]) -> None:
         if not callable(transform):
             raise TypeError(f"transform must be a function of a pandas frame, got {transform!r}.")
         require("pandas", "tables", "A transform")
         self._transform, self.columns = transform, table.data_columns()
-        self.features: list[str] = []
-        self.left_out: dict[str, str] = {}
         table.require_readable(self.columns)
         self.structure: Any = None  # with each field's shape and type as text
         first = table.head(64).select(self.columns)

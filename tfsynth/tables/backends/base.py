@@ -4,6 +4,7 @@ import abc
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,11 @@ class Table(abc.ABC):
     ``problems`` maps a column that cannot be read to the error for whoever wants to use it.
     ``index_columns`` are those that the file's own metadata marks as a saved row index.
     """
+
+    #: The problems that are only numbers mixed with text, and one such text. They scan as text.
+    mixed: Mapping[str, str] = MappingProxyType({})
+    #: The columns that the user declared to be text.
+    declared_text: Sequence[str] = ()
 
     def __init__(
         self,

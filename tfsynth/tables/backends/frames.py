@@ -21,10 +21,11 @@ class FrameTable(Table):
 
     def __init__(self, frame: Any) -> None:
         problems: dict[str, str] = {}
+        self.mixed: dict[str, str] = {}
         if is_frame_of("polars", frame):
             frame = (frame.collect() if hasattr(frame, "collect") else frame).to_arrow()
         if isinstance(frame, Mapping) or is_frame_of("pandas", frame):
-            frame = _from_columns(frame, problems)
+            frame = _from_columns(frame, problems, self.mixed)
         rows = frame if isinstance(frame, pa.Table) else pa.Table.from_batches([frame])
         self._rows, self._digests = without_views(rows), dict[str, int]()
         require_distinct_names(_NAME, self._rows.column_names, "Rename them.")
@@ -74,7 +75,7 @@ def _kind(value: Any) -> str | None:
     return "text" if isinstance(value, str) else type(value).__name__
 
 
-def _from_columns(frame: Any, problems: dict[str, str]) -> pa.Table:
+def _from_columns(frame: Any, problems: dict[str, str], mixed: dict[str, str]) -> pa.Table:
     names: list[str] = []
     arrays: list[Any] = []
     for key, values in frame.items():
@@ -90,7 +91,10 @@ def _from_columns(frame: Any, problems: dict[str, str]) -> pa.Table:
                 f"{_NAME}: row {row:,}, column {name!r} {fault}. Give the column one type, or "
                 "leave it out by listing the features."
             )
-            array = pa.nulls(len(cells))
+            array, kinds = pa.nulls(len(cells)), list(map(_kind, cells))
+            if set(kinds) - {None} == {"number", "text"}:
+                mixed[name] = cells[kinds.index("text")]
+                array = pa.array([kind and str(cell) for cell, kind in zip(cells, kinds)])
         if arrays and len(array) != len(arrays[0]):
             raise ValueError(
                 f"Columns must be equally long, but {names[0]!r} has {len(arrays[0]):,} rows "

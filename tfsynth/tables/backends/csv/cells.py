@@ -202,10 +202,12 @@ def _fault(name: str, kind: str, cell: str, form: str, mark: str | None) -> str:
     wanted = "a plain number" if form == "adorned" else "a number, as most of that column is"
     if kind == "boolean":
         wanted = "true or false, as most of that column is"
+    is_code = form == "word" and any(map(str.isalnum, cell))
+    codes = " With categorical=True, such a column is text." if is_code else ""
     return (
         f"is not {wanted}. Mend it, or leave the column out by listing the features, or pass "
         f"tfsynth.CSV(path, ...) with text_columns=[{name!r}] or, if it stands for no value, "
-        f"missing_values=[{cell[:60]!r}]."
+        f"missing_values=[{cell[:60]!r}].{codes}"
     )
 
 

@@ -84,7 +84,12 @@ def _first_lines(file: File, options: CSV) -> list[str]:
 
 def _rows(start: str, delimiter: str, skipped: int = 0) -> list[_Row]:
     filled = (
-        _Row(before + skipped, through + skipped, cells)
+        # Spaces at the end of a line are no cell.
+        _Row(
+            before + skipped,
+            through + skipped,
+            cells[:-1] if delimiter == " " and not cells[-1] else cells,
+        )
         for before, through, cells in text.records(start, delimiter)
         if any(cells)
     )
@@ -102,24 +107,47 @@ def _table_width(rows: list[_Row]) -> int:
     return max(repeated or counts, key=lambda width: counts[width] * min(width, 3))
 
 
+class _Fit(NamedTuple):
+    """How well a delimiter splits a file's first rows."""
+
+    regular: float = 0  # the share of rows that have the usual width
+    values: float = 0  # the share of their cells that are numbers
+    width: int = 1
+
+    @property
+    def score(self) -> float:
+        return self.regular + self.values
+
+
+def _fit(start: str, delimiter: str) -> _Fit:
+    rows = _rows(start, delimiter)
+    if not rows or (width := _table_width(rows)) == 1:
+        return _Fit()
+    regular = [row.cells[:50] for row in rows if len(row.cells) == width]
+    cells = [cell for row in regular for cell in row if cell]
+    # Between spaces, quotes show a cell as surely as a number does.
+    quoted = set(re.findall(r'(?<!\S)"([^"]*)"(?!\S)', start)) if delimiter == " " else ()
+    values = sum(looks_like_a_value(cell) or cell in quoted for cell in cells)
+    return _Fit(len(regular) / len(rows), values / max(1, len(cells)), width)
+
+
 def _find_delimiter(start: str) -> str:
     """The one that gives rows of equal width, and numbers in their cells."""
-
-    def score(delimiter: str) -> float:
-        rows = _rows(start, delimiter)
-        if not rows or (width := _table_width(rows)) == 1:
-            return 0
-        regular = [row.cells[:50] for row in rows if len(row.cells) == width]
-        cells = [cell for row in regular for cell in row if cell]
-        values = sum(map(looks_like_a_value, cells)) / max(1, len(cells))
-        if delimiter == " " and values < 0.5:
-            return 0
-        return len(regular) / len(rows) + values
-
-    best = max(
-        (delimiter for delimiter in _DELIMITERS if delimiter in start), key=score, default=","
-    )
-    return " " if not score(best) and score(" ") else best
+    fits = {delimiter: _fit(start, delimiter) for delimiter in _DELIMITERS if delimiter in start}
+    best = max(fits, key=lambda delimiter: fits[delimiter].score, default=",")
+    fit = fits.get(best, _Fit())
+    if fit.score and best != "\t":
+        return best
+    spaces = _fit(start, " ")
+    if spaces.values < 0.5:
+        return best
+    # A tab may be only a part of the padding. A cell between tabs may also be a list of numbers.
+    padded = fit.regular < 1 or not fit.values or re.search("  | \t|\t ", start)
+    better = (spaces.regular, spaces.width) > (
+        fit.regular,
+        fit.width,
+    ) and spaces.values > fit.values
+    return " " if not fit.score or (padded and better) else best
 
 
 def _header_cells(header: _Row, rows: list[_Row], width: int) -> list[str]:

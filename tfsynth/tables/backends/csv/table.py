@@ -1,6 +1,7 @@
 """Row access for CSV files."""
 
 import bisect
+import dataclasses
 import itertools
 import re
 from collections import deque
@@ -39,9 +40,16 @@ class CsvTable(Table):
     """
 
     def __init__(
-        self, name: str, files: Sequence[File], options: CSV, keep: int, limit: int | None
+        self,
+        name: str,
+        files: Sequence[File],
+        options: CSV,
+        keep: int,
+        limit: int | None,
+        text_columns: Sequence[str],
     ) -> None:
         self.name, self._files, self._options = name, files, options
+        self.declared_text = (*(options.text_columns or ()), *text_columns)
         self._grids = [find_grid(file, options) for file in files]
         grid = self._grids[0]
         for file, other in zip(files, self._grids):
@@ -57,7 +65,10 @@ class CsvTable(Table):
         self._starts = [0]  # the first row of each chunk
         self._kept: list[dict[str, pa.Array]] | None = []
         tallies = self._survey(keep, limit)
+        options = dataclasses.replace(options, text_columns=self.declared_text)
         self._readings, problems = cells.decide(tallies, options, grid.delimiter, self.where)
+        words = {column: tallies[column].first.get("word") for column in problems}
+        self.mixed = {column: first[1] for column, first in words.items() if first}
         fields = [(column, self._readings[column].type) for column in grid.names]
         # A delimiter at the end of each line makes no column.
         while fields and fields[-1][0] in grid.unnamed and fields[-1][1] == pa.null():

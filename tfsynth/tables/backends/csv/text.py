@@ -32,6 +32,7 @@ _DAMAGE: Any = (
     *(EOFError, gzip.BadGzipFile, isal_zlib.error, zlib.error),
     *(lzma.LZMAError, xopen.zstd.ZstdError, zipfile.BadZipFile),
 )
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -54,6 +55,19 @@ def blocks(file: File, encoding: str | None) -> Iterator[bytes]:
             start += len(block)
         if decoder and decoder.getstate()[0]:
             raise _encoding_error(f"{file.name} is not {encoding} at its end")
+
+
+def is_text(file: File) -> bool:
+    """Whether a file, once it is decompressed, starts as text does and as no record file does."""
+    try:
+        with _decompressed(file) as stream:
+            start = stream.read(4096)
+    except ValueError:
+        return False
+    if b"\0" in start:
+        with contextlib.suppress(ValueError):
+            start = start.decode(_encoding_of(file.name, start), "replace").encode()
+    return bool(start) and not _CONTROL.search(start[:256])
 
 
 def chunks(
@@ -89,6 +103,8 @@ def records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
 
     A record whose quote is not closed within the parser's limit comes last, as one huge cell.
     """
+    if delimiter == " " and "\t" in text:  # Columns are padded with both.
+        text = re.sub(r'("[^"]*")|\t', lambda match: match[1] or " ", text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     before = 0
     try:
@@ -162,7 +178,7 @@ def _encoding_of(name: str, block: bytes) -> str:
 
 
 def _checked_start(name: str, text: bytes) -> bytes:
-    if len(re.findall(rb"[\x00-\x08\x0e-\x19]", text[:4096])) > max(4, len(text[:4096]) / 25):
+    if len(_CONTROL.findall(text[:4096])) > max(4, len(text[:4096]) / 25):
         raise ValueError(f"{name} is not text. A table's file must be CSV, TSV or Parquet.")
     return text.removeprefix(codecs.BOM_UTF8)
 
