@@ -54,6 +54,7 @@ from .tables import Sample as Sample
 from .tables import Spark as Spark
 from .tables import TableEncoder as TableEncoder
 from .tables import sample as sample
+from .training import fit as fit
 
 __all__: list[str]
 __version__: str
