@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 _LENGTH = struct.Struct("<Q")
+_GROUP = 1 << 16  # Python's integers are large, so only this many positions become such at once.
+_INTEGER_TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "i8")
 
 
 def bounds(lengths: np.ndarray) -> np.ndarray:
@@ -20,6 +22,14 @@ def bounds(lengths: np.ndarray) -> np.ndarray:
 def common(values: np.ndarray) -> int | None:
     """The value that all elements share, if there is one."""
     return int(values[0]) if len(values) and (values == values[0]).all() else None
+
+
+def narrowed(*parts: np.ndarray) -> np.ndarray:
+    """Arrays of integers, joined in the smallest type that holds them all."""
+    low = min(int(part.min(initial=0)) for part in parts)
+    high = max(int(part.max(initial=0)) for part in parts)
+    dtype = next(t for t in _INTEGER_TYPES if np.iinfo(t).min <= low and high <= np.iinfo(t).max)
+    return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
 
 def windows(buffer: Any, dtype: Any) -> np.ndarray:
@@ -79,9 +89,12 @@ class Spans:
         items = self.items()
         if items is not None:
             return items.tolist()
-        data = bytes(self.data)
-        ends = (self.starts + self.lengths).tolist()
-        return [data[start:end] for start, end in zip(self.starts.tolist(), ends)]
+        data, found = bytes(self.data), []
+        for first in range(0, len(self), _GROUP):
+            group = self[first : first + _GROUP]
+            ends = (group.starts + group.lengths).tolist()
+            found += [data[start:end] for start, end in zip(group.starts.tolist(), ends)]
+        return found
 
     def joined(self) -> np.ndarray:
         """All the spans' bytes, one after another."""

@@ -83,7 +83,7 @@ class Entries:
         if type == "bytes":
             return Lists(spans, 1)
         if self._packs(key):
-            return Lists(*integers.decode(key, spans, type))
+            return Lists(*integers.decode(key, spans, type), type=type)
         counts, rest = np.divmod(spans.lengths, np.dtype(type).itemsize)
         refuse(None, rest != 0, f"ends inside a number of {key!r}.")
         return Lists(spans.joined().view(type), counts)

@@ -10,6 +10,7 @@ from tfsynth.formats.buffers import (
     as_bytes,
     bounds,
     common,
+    narrowed,
     number_piece,
     per_row,
     piece_of,
@@ -18,6 +19,7 @@ from tfsynth.formats.buffers import (
 from tfsynth.formats.errors import refuse
 
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)
+_VALUES_AT_ONCE = 1 << 16
 
 
 def encode(values: np.ndarray, counts: Counts, rows: int) -> Rows:
@@ -36,6 +38,10 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Rows:
     code_bytes[bounds(sizes)[1:][each > 0] - 1] &= np.uint8(0xFF) << unused
     if (code := common(codes)) is not None:
         body = array_piece(values.astype(f"<i{1 << code}", copy=False), counts, rows)
+    elif each.max() > _VALUES_AT_ONCE:
+        arrays = zip(np.split(values, bounds(each)[1:-1]), codes.tolist())
+        data = np.concatenate([as_bytes(row.astype(f"<i{1 << code}")) for row, code in arrays])
+        body = piece_of(data, each << codes, rows)
     else:
         widest = 1 << int(codes.max())
         used = np.arange(widest) < np.repeat(1 << codes, each)[:, None]
@@ -44,7 +50,7 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Rows:
 
 
 def decode(key: str, arrays: Spans, dtype: str) -> tuple[np.ndarray, np.ndarray]:
-    """The values of all arrays, and how many each has."""
+    """The values of all arrays, perhaps in a narrower type, and how many each has."""
     problem = f"has a damaged integer array in {key!r}."
     refuse(None, (arrays.lengths > 0) & (arrays.lengths < 4), problem)
     counts = np.zeros(len(arrays), np.int64)
@@ -62,11 +68,29 @@ def decode(key: str, arrays: Spans, dtype: str) -> tuple[np.ndarray, np.ndarray]
     expected[ends] &= (0xFF << unused).astype(np.uint8)
     if np.array_equal(packed, expected):
         refuse(None, body.lengths != counts << code, problem)
-        return body.joined().view(f"<i{1 << code}").astype(dtype, copy=False), counts
-    all_codes = (packed[:, None] >> _SHIFTS & 3).ravel()
-    widths = 1 << Spans(all_codes, 4 * bounds(sizes)[:-1], counts).joined().astype(np.int64)
-    places = bounds(widths)
-    refuse(None, np.diff(places[bounds(counts)]) != body.lengths, problem)
-    words = windows(np.append(body.joined(), np.zeros(7, np.uint8)), "<i8")[places[:-1]]
-    spare = 64 - 8 * widths
-    return (words << spare >> spare).astype(dtype, copy=False), counts
+        values = body.joined().view(f"<i{1 << code}")
+        return (values.astype(dtype, copy=False) if code == 3 else values), counts
+    codes = (packed[:, None] >> _SHIFTS & 3).ravel()
+    codes = Spans(codes, 4 * bounds(sizes)[:-1], counts).joined()
+    widths = np.left_shift(1, codes, out=codes)
+    refuse(None, _row_sums(widths, counts) != body.lengths, problem)
+    return _of_any_widths(body.joined(), widths, dtype), counts
+
+
+def _row_sums(widths: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    if counts.max() <= _VALUES_AT_ONCE:
+        return per_row(np.add, widths, counts, np.int64)
+    return np.array([row.sum(dtype=np.int64) for row in np.split(widths, bounds(counts)[1:-1])])
+
+
+def _of_any_widths(data: np.ndarray, widths: np.ndarray, dtype: str) -> np.ndarray:
+    """A part at a time, since the work takes forty bytes for each value."""
+    parts, start = [], 0
+    for first in range(0, len(widths), _VALUES_AT_ONCE):
+        own = widths[first : first + _VALUES_AT_ONCE].astype(np.int64)
+        places = bounds(own)
+        part = np.append(data[start : start + places[-1]], np.zeros(7, np.uint8))
+        spare = 64 - 8 * own
+        parts.append(narrowed((windows(part, "<i8")[places[:-1]] << spare >> spare).astype(dtype)))
+        start += places[-1]
+    return narrowed(*parts)

@@ -1,5 +1,8 @@
 """Protobuf's variable-length integers, for whole arrays."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from tfsynth.formats.buffers import (
@@ -10,6 +13,7 @@ from tfsynth.formats.buffers import (
     as_bytes,
     bounds,
     common,
+    narrowed,
     per_row,
     piece_of,
     windows,
@@ -20,6 +24,8 @@ from tfsynth.formats.errors import refuse
 # equal records, which are several times faster to write and to read. Every parser accepts it.
 _MAX_PADDING = 1.25
 _CACHED_VALUES = 1 << 16  # Each of many passes over this many runs at twice the speed of memory.
+_MOST_BYTES_AT_ONCE = 1 << 19  # of varying width; decoding takes forty times their memory
+_LONG_LIST_BYTES = 1 << 20
 _LOW_BYTES = np.array([0, 0x7F, 0x7F7F, 0x7F7F7F, 0x7F7F7F7F], np.uint32)
 
 
@@ -35,17 +41,14 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     """Rows of ``counts`` integers each. A row's bytes depend on that row alone."""
     if not values.size:
         return b""
-    if rows > 1 and len(values) > 2 * _CACHED_VALUES:
-        return _encode_in_parts(values, counts, rows)
+    if len(values) > 2 * _CACHED_VALUES:
+        return _encode_in_parts(values, counts, rows) if rows > 1 else _encode_long_row(values)
     low, high = int(values.min()), int(values.max())
     if low >= 0 and high < 0x80:
         return piece_of(values.astype(np.uint8), counts, rows)
-    widest = 10 if low < 0 else -(-high.bit_length() // 7)
-    unsigned = values.astype(np.uint32 if widest <= 4 else np.uint64)
-    widths = np.greater_equal(unsigned, 0x80).view(np.uint8)
-    widths += 1
-    for extra in range(2, widest):
-        widths += (unsigned >= np.array(1 << 7 * extra, unsigned.dtype)).view(np.uint8)
+    widest = _widest(low, high)
+    unsigned = _unsigned(values, widest)
+    widths = _widths(unsigned, widest)
     sum_type = np.min_scalar_type(widest * int(np.max(counts)))
     exact = per_row(np.add, widths, counts, sum_type).astype(np.int64)
     groups = _seven_bit_groups(unsigned, widest)
@@ -58,10 +61,49 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     if pad.all() and (padded == widest * counts).all():
         return piece_of(_equally_wide(groups, widest), counts * widest, rows)
     widths = np.maximum(widths, np.repeat(row_widths * pad, counts))
-    first = np.arange(groups.shape[1]) < np.arange(widest + 1)[:, None]
+    return piece_of(_cut_to_widths(groups, widths), np.where(pad, padded, exact), rows)
+
+
+def _widest(low: int, high: int) -> int:
+    return 10 if low < 0 else max(1, -(-high.bit_length() // 7))
+
+
+def _unsigned(values: np.ndarray, widest: int) -> np.ndarray:
+    return values.astype(np.uint32 if widest <= 4 else np.uint64)
+
+
+def _widths(unsigned: np.ndarray, widest: int) -> np.ndarray:
+    widths = np.greater_equal(unsigned, 0x80).view(np.uint8)
+    widths += 1
+    for extra in range(2, widest):
+        widths += (unsigned >= np.array(1 << 7 * extra, unsigned.dtype)).view(np.uint8)
+    return widths
+
+
+def _cut_to_widths(groups: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    first = np.arange(groups.shape[1]) < np.arange(groups.shape[1] + 1)[:, None]
     groups |= (first.view(np.uint8) << 7).take(widths - 1, axis=0)
-    data = groups.reshape(-1).compress(first.take(widths, axis=0).reshape(-1))
-    return piece_of(data, np.where(pad, padded, exact), rows)
+    return groups.reshape(-1).compress(first.take(widths, axis=0).reshape(-1))
+
+
+def _encode_long_row(values: np.ndarray) -> Piece:
+    """One row, a part at a time, since the work takes many times the memory of its values."""
+    parts = np.split(values, range(_CACHED_VALUES, len(values), _CACHED_VALUES))
+    widests = [_widest(int(part.min()), int(part.max())) for part in parts]
+    exact = sum(int(_widths(_unsigned(p, w), w).sum()) for p, w in zip(parts, widests))
+    padded = max(widests) * len(values)
+    pad = padded <= _MAX_PADDING * exact
+    out, place = np.empty(padded if pad else exact, np.uint8), 0
+    for part, widest in zip(parts, [max(widests)] * len(parts) if pad else widests):
+        unsigned = _unsigned(part, widest)
+        if pad or widest == 1:
+            data = _equally_wide(_seven_bit_groups(unsigned, widest), widest)
+        else:
+            widths = _widths(unsigned, widest)
+            data = _cut_to_widths(_seven_bit_groups(unsigned, widest), widths)
+        out[place : place + len(data)] = data
+        place += len(data)
+    return out[None]
 
 
 def _encode_in_parts(values: np.ndarray, counts: Counts, rows: int) -> Piece:
@@ -108,7 +150,33 @@ def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
 
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The values in all spans, as int32 if that will do, and how many each span holds."""
+    """The values in all spans, perhaps in a type narrower than int64, and the count in each."""
+    if spans.lengths.max(initial=0) <= _LONG_LIST_BYTES:
+        return _decode_at_once(spans, records)
+    data, parts = np.frombuffer(spans.data, np.uint8), []
+    counts, edges = np.zeros(len(spans), np.int64), bounds(spans.lengths)
+    # Short lists that lie together are decoded together.
+    long = np.flatnonzero(spans.lengths > _MOST_BYTES_AT_ONCE)
+    steps = np.flatnonzero(np.diff(edges[:-1] // _MOST_BYTES_AT_ONCE)) + 1
+    for first, last in itertools.pairwise(np.unique([0, *long, *(long + 1), *steps, len(spans)])):
+        for part in _cut(data, spans[first:last]) if first in long else [spans[first:last]]:
+            values, more = _decode_at_once(part, records[first:last])
+            counts[first:last] += more
+            parts.append(narrowed(values))
+    return narrowed(*parts), counts
+
+
+def _cut(data: np.ndarray, span: Spans) -> Iterator[Spans]:
+    """One long span in parts, each of which ends with the last byte of an integer."""
+    start, end = int(span.starts[0]), int(span.starts[0] + span.lengths[0])
+    while start < end:
+        stop = min(start + _MOST_BYTES_AT_ONCE, end)
+        stop += int(np.argmax(data[stop - 1 : min(stop + 10, end)] < 0x80))
+        yield Spans(data, np.array([start]), np.array([stop - start]))
+        start = stop
+
+
+def _decode_at_once(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     data = spans.joined()
     last = data < 0x80
     count = int(np.count_nonzero(last))
