@@ -72,10 +72,14 @@ def rows() -> Iterator[Row]:
             found = {}
             for name, (options, types) in _FILES.items():
                 if size > _MINDRECORD_PAGE:  # Only what shrinks fits a page, and time is short.
-                    types = {"a.tfrecord": ("uint8", "float32"), "a.mindrecord": ("int64",)}.get(name, ())
+                    types = {"a.tfrecord": ("uint8", "float32"), "a.mindrecord": ("int64",)}.get(
+                        name, ()
+                    )
                 for type in types:
                     path = os.path.join(folder, name)
-                    found[f"{type} in {name}"] = multiples(record(type, size), size, path, **options)
+                    found[f"{type} in {name}"] = multiples(
+                        record(type, size), size, path, **options
+                    )
             for step in ("write", "read", "validate"):
                 ratio, case = max((each[step], case) for case, each in found.items())
                 work = f"Memory to {step} one record of {size // 10**6} MB"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.adapters.feeds import StreamFeed
-from tfsynth.files.fileset import FileSet
+from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, write
 from tfsynth.formats.columns import Block, Column, objects
@@ -34,9 +34,9 @@ def convert(
     10
     """
     format = format_for(path, format)
-    files = FileReader(source, source_dialect, on_error)
+    files = FileReader(source, source_dialect, on_error, dialect_option="source_dialect")
     files.check_sizes()
-    files = files.surveyed(whole=True)
+    files = files.surveyed(whole=True, omit_conflicts=True)
     layout = files.layout
     payload = getattr(files.format, "payload", None)
     unchanged = options.get("names") is None and options.get("encoding") is None
@@ -46,7 +46,12 @@ def convert(
         and options.get("payload") in (None, payload)
     ):
         feed = StreamFeed(RAW_LAYOUT, _payloads(files))
-        feed.payload, feed.contents = payload, layout
+        feed.payload, feed.contents = payload, None if files.conflicts else layout
+    elif files.conflicts:
+        raise ValueError(
+            f"{files.paths[0]}: {describe_conflicts(files.conflicts)} Pass a schema of the other "
+            "fields, or convert to TFRecord or RecordIO, which copies the records as they are."
+        )
     else:
         undecoded = {name: _undecoded(field) for name, field in layout.fields.items()}
         files = files.with_layout(Layout(layout.structure, undecoded))

@@ -103,7 +103,7 @@ def test_validate_exits_1_and_says_where(cli):
     os.truncate("a.tfrecord", 70)
     status, out, err = cli("validate", "--json", "a.tfrecord")
     assert (status, json.loads(out)["record"]) == (1, 1)
-    assert "--on-error skip" in err
+    assert "on-error" not in err
 
 
 def test_convert_can_rescue_what_is_intact(cli):

@@ -72,7 +72,7 @@ def test_a_schema_gives_types_and_shapes_back_to_a_file_without_a_manifest():
         ({"type": "uint8"}, "record 1 .* has 300 in 'n', which uint8 cannot hold"),
         ({"type": "int64", "high": 300}, "record 1 .* not below 300"),
         ({"type": "int64", "choices": [300]}, "record 0 .* not among the choices"),
-        ({"type": "int64", "shape": [2]}, "has 1 values in 'n', not 2"),
+        ({"type": "int64", "shape": [2]}, "has 1 value in 'n', not 2"),
         ({"type": "float32"}, "has int64 in 'n', not float32"),
     ],
 )
@@ -85,7 +85,7 @@ def test_validate_holds_each_record_to_a_schema(field, message):
 def test_a_record_that_defies_the_sample_is_an_error_with_a_way_out(monkeypatch):
     monkeypatch.setattr(file_reader, "_SURVEY_BYTES", 1000)
     tfsynth.write({"v": [[1] * 100] * 30_000 + [[2]]}, "a.tfrecord", manifest=False)
-    with pytest.raises(tf.errors.OpError, match=r"Record 30,000 .*tfsynth.inspect\(path\).schema"):
+    with pytest.raises(tf.errors.OpError, match=r"record 30,000 .*tfsynth.inspect\(path\).schema"):
         list(tfsynth.read("a.tfrecord", batch_size=9999, on_error="skip"))
     found = tfsynth.read(
         "a.tfrecord", batch_size=10_000, schema=tfsynth.inspect("a.tfrecord").schema

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -39,7 +40,9 @@ def read_somehow(data, path):
             try:
                 list(FileReader([path], "sagemaker", on_error).surveyed(whole=True).blocks())
             except ValueError as error:
-                if "decompress it first" not in str(error):
+                if not re.search(
+                    "decompress it first|not a record file|Pass a schema|1 GiB", str(error)
+                ):
                     raise
 
 

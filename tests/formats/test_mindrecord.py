@@ -85,3 +85,11 @@ def test_a_target_named_like_a_shard_is_not_taken_for_one():
     tfsynth.write_mindrecord(numbered(2), "part1", manifest=False)
     tfsynth.write_mindrecord(numbered(3), "part", overwrite=True)
     assert (ids_in("part1"), ids_in("part")) == ([0, 1], [0, 1, 2])
+
+
+def test_float32_subnormals_survive_in_tensorflows_threads():
+    bits = np.array([1, 0x7FFFFF, 0x80000001, 0x800000, 0x80000000, 0], "uint32")
+    values = bits.view("float32")
+    tfsynth.write({"scalar": values, "array": values[:, None]}, "a.mindrecord")
+    for found in next(iter(tfsynth.read("a.mindrecord"))).values():
+        assert found.numpy().view("uint32").ravel().tolist() == bits.tolist()

@@ -51,7 +51,7 @@ def _message(error: Exception) -> str:
     if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
         text = inside[1]  # It came through a Dataset, which adds a traceback.
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
-    return re.sub(r'\b(on_error|dialect|payload)="(\w+)"', _as_flag, text)
+    return re.sub(r'\b(on_error|(?:source_)?dialect|payload)="(\w+)"', _as_flag, text)
 
 
 def _as_flag(match: re.Match[str]) -> str:

@@ -19,7 +19,8 @@ class FileSet:
     """Record files, and what they hold. Any reader takes one in place of a path.
 
     ``payload`` is ``"example"``, ``"sequence_example"``, ``"protobuf"``, ``"mxnet"`` or ``"raw"``,
-    and None for MindRecord. ``bytes`` counts the data files, without indexes.
+    and None for MindRecord. ``bytes`` counts the data files, without indexes. ``conflicts`` has
+    the keys whose type differs between records, with those types; ``schema`` leaves them out.
 
     >>> import numpy as np, tfsynth
     >>> files = tfsynth.write_tfrecord({"a": np.zeros((5, 2), "float32")}, "a.tfrecord")
@@ -35,6 +36,7 @@ class FileSet:
     payload: str | None
     compression: str | None
     _layout: Layout = dataclasses.field(repr=False, compare=False)
+    conflicts: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     @property
     def feature_spec(self) -> dict[str, Any]:
@@ -77,7 +79,16 @@ def summary(files: FileSet) -> list[tuple[str, str]]:
         ("format", ", ".join(filter(None, [files.format, files.payload, files.compression]))),
         ("records", f"{files.records:,}"),
         ("bytes", f"{files.bytes:,}"),
+        *(("conflict", describe_conflicts({key: kinds})) for key, kinds in files.conflicts.items()),
     ]
+
+
+def describe_conflicts(conflicts: dict[str, tuple[str, ...]]) -> str:
+    """A sentence for each key whose type differs between records."""
+    return " ".join(
+        f"The feature {key!r} is {kinds[0]} in some records and {' or '.join(kinds[1:])} in others."
+        for key, kinds in conflicts.items()
+    )
 
 
 def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, ...] | None, str]]:

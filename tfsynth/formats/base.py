@@ -136,9 +136,13 @@ class Format:
         """The intact records of a file, a few megabytes at a time."""
         raise NotImplementedError
 
-    def decode(self, records: Records) -> dict[str, Lists]:
-        """The lists by key. Raises ``BadRecords``."""
+    def decode(self, records: Records) -> Mapping[str, Lists]:
+        """The lists by key. This, or looking a key up, raises ``BadRecords``."""
         raise NotImplementedError
+
+    def is_foreign(self, records: Records) -> bool:
+        """Whether some of these records decode, but only by chance: they are other messages."""
+        return False
 
     # Random access, which is optional.
 

@@ -32,6 +32,21 @@ def narrowed(*parts: np.ndarray) -> np.ndarray:
     return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
 
+def cast(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """``astype``, but exact for float32 subnormals, which TensorFlow's threads flush to zero."""
+    with np.errstate(all="ignore"):
+        out = values.astype(dtype, copy=False)
+    if (values.dtype, out.dtype) == (np.float64, np.float32):
+        if (tiny := np.flatnonzero((abs(values) < 2.0**-126) & (values != 0))).size:
+            steps = np.rint(abs(values[tiny]) * 2.0**149).astype(np.uint32)
+            out.view(np.uint32)[tiny] = steps | (values[tiny] < 0).astype(np.uint32) << 31
+    elif (values.dtype, out.dtype) == (np.float32, np.float64):
+        bits = values.view(np.uint32) & 0x7FFFFFFF
+        if (tiny := np.flatnonzero((bits < 1 << 23) & (bits > 0))).size:
+            out[tiny] = np.copysign(bits[tiny] * 2.0**-149, out[tiny])
+    return out
+
+
 def windows(buffer: Any, dtype: Any) -> np.ndarray:
     """A view with one item of ``dtype`` starting at every byte."""
     count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
@@ -80,7 +95,7 @@ class Spans:
         if not width:
             return None
         everywhere = windows(self.data, f"V{width}")
-        step = common(np.diff(self.starts))
+        step = common(np.diff(self.starts)) if len(self) > 1 else 1
         if step and step > 0:
             return everywhere[self.starts[0] :: step][: len(self)]
         return everywhere[self.starts]

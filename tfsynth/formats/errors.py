@@ -1,6 +1,7 @@
-"""What happens when a reader meets bad bytes."""
+"""What happens when a reader meets damaged bytes, or records that do not fit their schema."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,23 +18,46 @@ class BadRecords(Exception):
         self.which, self.problem = which, problem
 
 
+class Mismatch(BadRecords):
+    """These records are sound, but do not fit the schema. They are never skipped as damage."""
+
+
+class MixedTypes(Mismatch):
+    """One key holds lists of several ``kinds``. ``which`` lack the most frequent one."""
+
+    def __init__(self, which: np.ndarray, problem: str, kinds: Sequence[str]) -> None:
+        super().__init__(which, problem)
+        self.kinds = kinds
+
+
 class TooManyRecords(Exception):
     """A block would decode to too much memory; its halves may not."""
 
 
-def refuse(records: np.ndarray | None, bad: np.ndarray, problem: str) -> None:
-    """Raise ``BadRecords`` if any item is ``bad``; ``records`` says whose each item is."""
+def refuse(
+    records: np.ndarray | None, bad: np.ndarray, problem: str, error: type[BadRecords] = BadRecords
+) -> None:
+    """Raise ``error`` if any item is ``bad``; ``records`` says whose each item is."""
     if bad.any():
-        raise BadRecords(
-            np.flatnonzero(bad) if records is None else np.unique(records[bad]), problem
-        )
+        raise error(np.flatnonzero(bad) if records is None else np.unique(records[bad]), problem)
+
+
+def mismatch(records: np.ndarray | None, bad: np.ndarray, problem: str) -> None:
+    """As ``refuse``, for records that are sound."""
+    refuse(records, bad, problem, Mismatch)
 
 
 class Damage:
-    """Raises the faults of one file, or collects them for one warning."""
+    """Raises the faults of one file, or collects them for one warning.
 
-    def __init__(self, path: str, skip: bool = False) -> None:
-        self.path, self.skip = path, skip
+    Messages advise only options that the user's call has. So ``skip`` is None if it has no
+    ``on_error``, and ``dialect_option`` is its name for the dialect of this file.
+    """
+
+    def __init__(
+        self, path: str, skip: bool | None = None, dialect_option: str = "dialect"
+    ) -> None:
+        self.path, self.skip, self.dialect_option = path, skip, dialect_option
         self.count = 0
         self._first: list[str] = []
 
@@ -41,12 +65,16 @@ class Damage:
         """Returns only if the reader should carry on after the fault."""
         where = (None, None) if record is None else (int(record), int(offset or 0))
         if not self.skip:
-            if record:
+            if record and self.skip is not None:
                 problem += ' Pass on_error="skip" to read the records that are intact.'
             raise CorruptRecordError(problem, self.path, *where)
         self.count += 1
         if self.count <= _FAULTS_SHOWN:
             self._first.append(str(CorruptRecordError(problem, self.path, *where)))
+
+    def differs(self, problem: str, record: int, offset: int) -> ValueError:
+        """The error for a sound record that does not fit the schema."""
+        return ValueError(str(CorruptRecordError(problem, self.path, int(record), int(offset))))
 
     def warn(self) -> None:
         """Say what was skipped, if anything was."""

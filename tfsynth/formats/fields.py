@@ -1,15 +1,16 @@
 """How a field of any type and shape becomes the flat lists that formats store, and comes back."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.buffers import Counts, Spans, as_bytes, bounds, common
+from tfsynth.formats.buffers import Counts, Spans, as_bytes, bounds, cast, common, per_row
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.errors import refuse
-from tfsynth.formats.payloads import images
+from tfsynth.formats.errors import Mismatch, mismatch
+from tfsynth.formats.payloads import images, tensors
 from tfsynth.schema.types import TEXT, numpy_type
 
 ENCODINGS = ("raw", "jpeg", "png")
@@ -26,6 +27,7 @@ class StoredField:
     key: str = ""  # the name in the file
     optional: bool = False  # left out of a record where it is empty
     feature_list: bool = False  # its first dimension is the steps of a SequenceExample
+    default: Any = None  # from a schema: the value, or all values, of a record that has none
 
     @property
     def ragged_rank(self) -> int:
@@ -108,12 +110,12 @@ def _flatten(name: str, field: StoredField, column: Column) -> Lists:
     return Lists(values, counts, steps)
 
 
-def restore(fields: Fields, lists: dict[str, Lists], records: int) -> Block:
+def restore(fields: Fields, lists: Mapping[str, Lists], records: int) -> Block:
     """The block that these lists store. Raises ``BadRecords`` for those that do not fit."""
     return {name: _restore(field, lists, records) for name, field in fields.items()}
 
 
-def _restore(field: StoredField, lists: dict[str, Lists], records: int) -> Column:
+def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Column:
     stored = lists.get(field.key)
     if stored is None:
         none = np.zeros(records, np.int64)
@@ -121,7 +123,7 @@ def _restore(field: StoredField, lists: dict[str, Lists], records: int) -> Colum
     if field.feature_list != (stored.steps is not None):
         kinds = ("a plain feature", "a feature list")[:: 1 if field.feature_list else -1]
         problem = f"has {field.key!r} as {kinds[0]}, not {kinds[1]}."
-        refuse(None, np.ones(records, bool), problem)
+        mismatch(None, np.ones(records, bool), problem)
     if stored.steps is not None:
         owners = np.repeat(np.arange(records), stored.steps)
         inner = _restore_rows(replace(field, shape=field.shape[1:]), stored, owners, [])
@@ -130,7 +132,22 @@ def _restore(field: StoredField, lists: dict[str, Lists], records: int) -> Colum
         _restore(StoredField("int64", (-1,), "int64", key), lists, records)
         for key in field.length_keys
     ]
+    if field.default is not None and not (present := stored.each_count(records) > 0).all():
+        return _with_default(field, stored, present)
     return _restore_rows(field, stored, np.arange(records), lengths)
+
+
+def _with_default(field: StoredField, stored: Lists, present: np.ndarray) -> Column:
+    given = field.default if isinstance(field.default, tuple) else (field.default,)
+    if field.type in TEXT:
+        default = objects([text.encode() if isinstance(text, str) else text for text in given])
+    else:
+        default = np.array(given, numpy_type(field.type))
+    shape = [abs(size) for size in field.shape]
+    absent = Column.from_array(np.resize(default, (1, *shape)), field.ragged_rank)
+    counts = stored.each_count(len(present))[present]
+    found = _restore_rows(field, replace(stored, counts=counts), np.flatnonzero(present), [])
+    return Column.concatenate([absent, found]).take(np.cumsum(present) * present)
 
 
 def _restore_rows(
@@ -142,6 +159,8 @@ def _restore_rows(
         _require_counts(field, owners, counts, counts != 1, "1")
         files = stored.values.to_list() if len(owners) else []
         return images.decode(field.key, files, field.shape, field.ragged_rank, field.type, owners)
+    if found := _serialized_tensors(field, stored, counts):
+        return _of_tensors(field, found, owners, counts)
     values, counts = _typed(field, stored, owners, counts)
     rank, known = field.ragged_rank, math.prod(size for size in field.shape if size >= 0)
     if not rank:
@@ -154,20 +173,63 @@ def _restore_rows(
     uneven = counts % known != 0 if known else counts != 0
     _require_counts(field, owners, counts, uneven, f"a multiple of {known:,}")
     if not lengths:
-        splits, rows, varying = [], np.ones(len(owners), np.int64), counts // max(known, 1)
-        for size in field.shape[:rank]:
-            each = varying if size < 0 else np.full(len(owners), size)
-            splits.append(bounds(np.repeat(each, rows)))
-            rows = rows * each
+        shape = np.array(field.shape)
+        return _shaped(field, values, np.where(shape < 0, counts[:, None] // max(known, 1), shape))
     return Column(values.reshape(splits[-1][-1], *inner), tuple(splits))
+
+
+def _shaped(field: StoredField, values: np.ndarray, shapes: np.ndarray) -> Column:
+    """Flat values as rows of these shapes, which fit the field's."""
+    splits, rows = [], np.ones(len(shapes), np.int64)
+    for sizes in shapes.T[: field.ragged_rank]:
+        splits.append(bounds(np.repeat(sizes, rows)))
+        rows = rows * sizes
+    return Column(values.reshape(rows.sum(), *field.shape[field.ragged_rank :]), tuple(splits))
+
+
+def _serialized_tensors(
+    field: StoredField, stored: Lists, counts: np.ndarray
+) -> tensors.Tensors | None:
+    """The lists as tensors, if each is one, unless the schema suits their plain bytes."""
+    if field.encoding or stored.kind != "bytes" or counts.max(initial=0) != 1:
+        return None
+    if field.type in TEXT:
+        plain = field.shape in ((), (1,))
+    else:
+        size = math.prod(field.shape) * numpy_type(field.type).itemsize
+        plain = -1 not in field.shape and bool((stored.values.lengths == size).all())
+    found = None if plain else tensors.parse(stored.values)
+    return None if found and field.type in TEXT and found.type != "string" else found
+
+
+def _of_tensors(
+    field: StoredField, found: tensors.Tensors, owners: np.ndarray, counts: np.ndarray
+) -> Column:
+    filled, expected = owners[counts > 0], np.array(field.shape, np.int64)
+    given = tensors.shapes(found, len(field.shape))
+    wrong = (found.ranks > len(expected)) | ((expected >= 0) & (given != expected)).any(axis=1)
+    wrong |= found.type != ("string" if field.type in TEXT else field.type)
+    if wrong.any():
+        start = found.ranks[: wrong.argmax()].sum()
+        shape = found.sizes[start : start + found.ranks[wrong.argmax()]].tolist()
+        raise Mismatch(
+            np.unique(filled[wrong]),
+            f"has a serialized {found.type}{shape} tensor in {field.key!r}, not "
+            f"{field.type}{list(field.shape)}.",
+        )
+    if not field.ragged_rank:
+        _require_counts(field, owners, counts, counts != 1, "a tensor")
+    shapes = np.tile(np.maximum(expected, 0), (len(owners), 1))
+    shapes[counts > 0] = given
+    return _shaped(field, found.values, shapes)
 
 
 def _nested_splits(field: StoredField, lengths: list[Column], rows: np.ndarray) -> list[np.ndarray]:
     problem = f"has row lengths that do not add up for {field.key!r}."
     for level in reversed(lengths):
         owners = np.repeat(np.arange(len(level)), level.counts())
-        refuse(owners, (level.values < 0) | (level.values >= 1 << 31), problem)
-        refuse(None, np.diff(bounds(level.values)[level.splits[0]]) != rows, problem)
+        mismatch(owners, (level.values < 0) | (level.values >= 1 << 31), problem)
+        mismatch(None, np.diff(bounds(level.values)[level.splits[0]]) != rows, problem)
         rows = level.counts()
     return [lengths[0].splits[0], *(bounds(level.values) for level in lengths)]
 
@@ -188,7 +250,7 @@ def _typed(
             if common(counts) == 1
             else np.diff(bounds(values.lengths)[bounds(counts)])
         )
-        refuse(
+        mismatch(
             owners, sizes % dtype.itemsize != 0, f"has bytes in {field.key!r} that are not {dtype}."
         )
         data = values.joined()
@@ -197,14 +259,13 @@ def _typed(
     _require_kind(field, field.encoding != "raw", stored, owners, counts)
     if not field.encoding:
         _require_kind(field, whole == (values.dtype.kind != "f"), stored, owners, counts)
-    with np.errstate(all="ignore"):
-        typed = values.astype(dtype, copy=False)
+    typed = cast(values, dtype)
     if whole and not np.can_cast(values.dtype, dtype):
         ends = np.array([values.min(), values.max()])
         if values.dtype.kind == "f" or ends.tolist() != ends.astype(dtype).tolist():
             wrong = (typed.astype(values.dtype) != values) | ((typed < 0) != (values < 0))
             problem = f"has {values[wrong.argmax()]} in {field.key!r}, which {dtype} cannot hold."
-            refuse(np.repeat(owners, counts), wrong, problem)
+            mismatch(owners, per_row(np.logical_or, wrong, counts), problem)
     return typed, counts
 
 
@@ -212,7 +273,7 @@ def _require_kind(
     field: StoredField, right: bool, stored: Lists, owners: np.ndarray, counts: np.ndarray
 ) -> None:
     if not right:
-        refuse(owners, counts > 0, f"has {stored.kind} in {field.key!r}, not {field.type}.")
+        mismatch(owners, counts > 0, f"has {stored.kind} in {field.key!r}, not {field.type}.")
 
 
 def _require_counts(
@@ -220,4 +281,7 @@ def _require_counts(
 ) -> None:
     if wrong.any():
         found = counts[wrong][0]
-        refuse(owners, wrong, f"has {found:,} values in {field.key!r}, not {expected}.")
+        problem = (
+            f"has {found:,} {'value' if found == 1 else 'values'} in {field.key!r}, not {expected}."
+        )
+        mismatch(owners, wrong, problem)

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from tfsynth.formats.compression import (
     ReadBuffer,
     compressed_share,
 )
-from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
+from tfsynth.formats.errors import BadRecords, Damage
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, Raw
@@ -146,29 +146,29 @@ class Framed(Format):
         fits = all(size == sizes[spot] for size, spot in zip(declared, spots))
         return Extent.of(0, sizes, guessed=True) if fits else None
 
-    def decode(self, records: Records) -> dict[str, Lists]:
+    def decode(self, records: Records) -> Mapping[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])
 
+    def is_foreign(self, records: Records) -> bool:
+        return not PAYLOADS[self.payload].recognises(records.parts[0])
+
     def guess_payload(self, records: Records, listed: bool) -> str:
-        """The kind of payload that these records decode as. ``listed`` is with a manifest."""
         if listed and self.payload != "raw":
             return self.payload
         payloads = records.parts[0][records.parts[0].lengths > 0][:9]
         for name in ("protobuf", "example"):
             if name in self.payloads:
-                votes = sum(_decodes(name, payloads[n : n + 1]) for n in range(len(payloads)))
+                votes = sum(_is_a(name, payloads[n : n + 1]) for n in range(len(payloads)))
                 if votes and 2 * votes >= len(payloads):
                     return name
         # Many things look like an IRHeader, so all must, and a sink's own bytes never do.
-        plausible = "mxnet" in self.payloads and not listed and _decodes("mxnet", records.parts[0])
+        plausible = "mxnet" in self.payloads and not listed and _is_a("mxnet", records.parts[0])
         return "mxnet" if plausible else "raw"
 
 
-def _decodes(name: str, payload: Spans) -> bool:
+def _is_a(name: str, payloads: Spans) -> bool:
     try:
-        lists = PAYLOADS[name].decode(payload)
-    except (BadRecords, TooManyRecords):
+        PAYLOADS[name].decode(payloads)
+        return PAYLOADS[name].recognises(payloads)
+    except BadRecords:
         return False
-    if name == "protobuf":  # An Example also parses as one, with an odd key and no tensor.
-        return any(stored.kind for key, stored in lists.items() if "/" in key)
-    return bool(lists) or (name == "example" and payload.to_list() == [b"\n\0"])

@@ -35,7 +35,9 @@ class Layout:
     def to_json(self) -> dict[str, Any]:
         fields = {
             name: {
-                key: value for key, value in dataclasses.asdict(field).items() if value is not False
+                key: value
+                for key, value in dataclasses.asdict(field).items()
+                if value is not False and value is not None
             }
             for name, field in self.fields.items()
         }
@@ -67,7 +69,16 @@ def stored_field(name: str, field: Field) -> StoredField:
     shape = field.shape
     if field.steps or (field.present < 1 and -1 not in shape):
         shape = (-1, *shape)
-    return StoredField(field.type, shape, key=name, feature_list=bool(field.steps))
+    # A list of strings is what a feature spec and `inspect` mean, even if each is a tensor.
+    listed = -1 in shape and (field.type == "bytes" or (field.type == "string" and field.ragged))
+    return StoredField(
+        field.type,
+        shape,
+        "bytes" if listed else "",
+        name,
+        feature_list=bool(field.steps),
+        default=field.default,
+    )
 
 
 def _with_tuples(structure: Any) -> Any:

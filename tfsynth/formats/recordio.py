@@ -238,7 +238,10 @@ class _Parser:
                 self._check_successor(after)
                 return pieces, after
             if length % 4 and self.dialect == "dmlc":
-                raise _Fault('is cut as only SageMaker cuts; pass dialect="sagemaker".')
+                raise _Fault(
+                    "has parts that only SageMaker makes. "
+                    f'Pass {self.damage.dialect_option}="sagemaker".'
+                )
             at = after
 
     def _need(self, end: int, where: str = "") -> None:
@@ -270,10 +273,12 @@ class _Parser:
         cut = [n for n, (_, pieces) in enumerate(found) if len(pieces) > 1]
         if self.dialect is None and cut:
             if not any(_proves_sagemaker(pieces) for _, pieces in found):
+                option = self.damage.dialect_option
                 raise ValueError(
                     f"{self.damage.path}: record {numbers[cut[0]]:,} at byte {offsets[cut[0]]:,} "
-                    "has several parts, which MXNet and SageMaker join differently, and the bytes "
-                    'suit both. Pass dialect="dmlc" (MXNet) or dialect="sagemaker".'
+                    "has several parts. MXNet and SageMaker join parts differently, and the file "
+                    f'does not show which wrote it. Pass {option}="dmlc" (MXNet) or '
+                    f'{option}="sagemaker".'
                 )
             self.dialect = "sagemaker"
         self.number += len(found)

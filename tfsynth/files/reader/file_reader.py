@@ -7,23 +7,24 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from tfsynth import arguments, storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.fileset import FileSet, file_set
+from tfsynth.files.fileset import FileSet, describe_conflicts, file_set
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.discovery import Finder
 from tfsynth.files.reader.infer import Survey
 from tfsynth.files.reader.scan import Shard
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
-from tfsynth.formats.errors import BadRecords, Damage, refuse
+from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
 from tfsynth.formats.fields import Lists, restore
-from tfsynth.formats.layout import Layout, stored_field
+from tfsynth.formats.layout import RAW_LAYOUT, Layout, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.schema import Schema
+from tfsynth.schema.types import TEXT
 from tfsynth.storage.pipes import is_stream, local_file
 
 T = TypeVar("T")
@@ -38,11 +39,25 @@ class FileReader:
     """Reads a set of files. It does not change: ``surveyed`` and ``with_...`` give new readers."""
 
     def __init__(
-        self, path: Any, dialect: str | None = None, on_error: str = "raise", once: bool = False
+        self,
+        path: Any,
+        dialect: str | None = None,
+        on_error: str | None = None,
+        once: bool = False,
+        dialect_option: str = "dialect",
     ) -> None:
-        """``once`` promises a single pass, which lets a pipe be read as it flows."""
+        """``once`` promises a single pass, which lets a pipe be read as it flows.
+
+        For messages, ``on_error`` is None if the user's call has no such option, and
+        ``dialect_option`` is that call's name for ``dialect``.
+        """
         self.dialect = arguments.one_of((None, *DIALECTS), dialect=dialect)
-        self.skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
+        self.skip = None
+        if on_error is not None:
+            self.skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
+        self.damage = functools.partial(Damage, skip=self.skip, dialect_option=dialect_option)
+        self.conflicts: dict[str, tuple[str, ...]] = {}  # the keys of several types, left out
+        self._by_schema = False  # whether the layout is the user's
         self._layout: Layout | None = None
         self.records: int | None = None
         self.guessed = False  # whether the layout rests on only some of the records
@@ -125,7 +140,7 @@ class FileReader:
         local = storage.is_local(self.paths[0])
         for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
             if shard.info and storage.size(shard.path) != shard.info.bytes:
-                for _ in scan.scan(shard, self.dialect, Damage(shard.path), thorough=True):
+                for _ in scan.scan(shard, self.dialect, self.damage(shard.path), thorough=True):
                     pass
 
     def runs(
@@ -133,7 +148,7 @@ class FileReader:
     ) -> Generator[tuple[Format, Records, Damage], None, None]:
         """The intact records of some or all shards, each run with the format that decodes it."""
         for shard in map(self.placed, self.shards if chosen is None else chosen):
-            damage = Damage(shard.path, self.skip)
+            damage = self.damage(shard.path)
             try:
                 for format, records in scan.scan(shard, self.dialect, damage, thorough):
                     if format.payloads and not self._listed:
@@ -156,9 +171,16 @@ class FileReader:
         return (block for _, block in self.decoded(self.runs(), self.block))
 
     def surveyed(
-        self, whole: bool = False, records: int | None = None, thorough: bool = False
+        self,
+        whole: bool = False,
+        records: int | None = None,
+        thorough: bool = False,
+        omit_conflicts: bool = False,
     ) -> Self:
-        """A reader with a layout, inferred from all records, the first ``records`` or a sample."""
+        """A reader with a layout, inferred from all records, the first ``records`` or a sample.
+
+        A key that has several types is an error, unless ``omit_conflicts`` leaves it out.
+        """
         if self.has_layout:
             return self
         survey, complete = Survey(), True
@@ -179,6 +201,14 @@ class FileReader:
                     complete = False
                     break
         other = self.with_layout(survey.layout())
+        other.conflicts = survey.conflicts
+        if other.layout is RAW_LAYOUT and (survey.opaque or survey.conflicts):
+            other._payload = "raw"
+        if other.conflicts and not omit_conflicts:
+            raise ValueError(
+                f"{self.paths[0]}: {describe_conflicts(other.conflicts)} Pass a schema of the "
+                "other fields, such as the one that tfsynth.inspect gives."
+            )
         if complete and (whole or records or len(spread) == len(self.shards)):
             other.records = survey.records
         else:
@@ -193,36 +223,55 @@ class FileReader:
             fields[name] = stored_field(name, field)
             if known := stored.get(name):
                 same = known.type == field.type or {known.type, field.type} <= {"string", "bytes"}
-                if not same:
+                # Bytes may hold raw numbers, or a serialized tensor.
+                if not same and known.type not in TEXT:
                     raise ValueError(
                         f"{self.paths[0]} holds {name!r} as {known.type}, but the schema says "
                         f"{field.type}."
                     )
-                fields[name] = dataclasses.replace(
-                    fields[name], key=known.key, encoding=known.encoding
-                )
+                reshaped = known.type in TEXT and not known.shape and field.shape
+                encoding = known.encoding if same and not reshaped else fields[name].encoding
+                fields[name] = dataclasses.replace(fields[name], key=known.key, encoding=encoding)
             elif stored:
                 raise ValueError(
                     f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
                 )
-        return self.with_layout(Layout.flat(fields))
+        other = self.with_layout(Layout.flat(fields))
+        other._by_schema = True
+        return other
 
     def block(self, format: Format, records: Records) -> Block:
         """Decode records by the layout."""
-        lists = format.decode(records)
         try:
-            if self.guessed:
-                _refuse_others(lists, self.layout, len(records))
+            lists = self._lists(format, records)
+            if not (self._listed or self._by_schema):
+                for key in lists.keys() - self.layout.fields.keys() - self.conflicts.keys():
+                    present = lists[key].per_record(len(records)) > 0
+                    mismatch(None, present, f"has the further feature {key!r}.")
             return restore(self.layout.fields, lists, len(records))
-        except BadRecords as bad:
+        except Mismatch as bad:
+            if self._listed and not self._by_schema:  # They are not what was written.
+                raise BadRecords(bad.which, bad.problem) from None
             if self.guessed:
-                # Such records are intact, so they must not be skipped as if they were damaged.
-                raise ValueError(
-                    f"Record {records.numbers[bad.which[0]]:,} of a file {bad.problem} The "
-                    "schema was inferred from a sample; pass schema=tfsynth.inspect(path).schema, "
-                    "which comes from all records."
-                ) from None
+                bad.problem += (
+                    " The schema was inferred from a sample; pass "
+                    "schema=tfsynth.inspect(path).schema, which comes from all records."
+                )
             raise
+
+    def _lists(self, format: Format, records: Records) -> Mapping[str, Lists]:
+        lists = format.decode(records)
+        if not self._by_schema or getattr(format, "payload", None) != "raw":
+            return lists
+        if any(field.key in lists for field in self.layout.fields.values()):
+            return lists
+        # TensorFlow's parser also takes Examples that have further parts, and so does a schema.
+        try:
+            return format.with_payload("example").decode(records)
+        except BadRecords as bad:
+            raise Mismatch(
+                bad.which, "is not an Example, so its only field is 'payload'."
+            ) from None
 
     def described(self, records: int) -> FileSet:
         size = sum(
@@ -230,13 +279,8 @@ class FileReader:
         )
         format = self.shards[0].format if self._listed else self.format
         assert format
-        return file_set(self.paths, format, self.layout, records, size)
-
-
-def _refuse_others(lists: dict[str, Lists], layout: Layout, records: int) -> None:
-    for key, stored in lists.items():
-        if key not in layout.fields:
-            refuse(None, stored.per_record(records) > 0, f"has the further feature {key!r}.")
+        files = file_set(self.paths, format, self.layout, records, size)
+        return dataclasses.replace(files, conflicts=self.conflicts)
 
 
 def _merged(first: Layout, other: Layout, paths: list[str]) -> Layout:

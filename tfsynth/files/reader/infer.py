@@ -1,22 +1,26 @@
 """Infers the layout of records that have no manifest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tfsynth.formats.base import Format, Records
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Column, objects
-from tfsynth.formats.errors import refuse
+from tfsynth.formats.errors import MixedTypes
 from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.mindrecord.entries import is_text
+from tfsynth.formats.payloads import tensors
+
+_GROUP = 1 << 16
 
 
 @dataclass
 class _Seen:
     kind: str | None = None
-    filled: bool = False  # whether it has had a value, and not only empty lists
+    kinds: set[str] = field(default_factory=set)  # of its lists that were not empty
     records: int = 0
     count: int | None = None  # the length of all its lists so far, or -1
     feature_list: bool = False
@@ -25,44 +29,57 @@ class _Seen:
 
 
 class Survey:
+    """Gathers the types and lengths of each key, over the records that it is shown."""
+
     def __init__(self) -> None:
         self.records = 0
+        self.opaque = False  # whether some records are unknown messages, which makes all payloads
         self._seen: dict[str, _Seen] = {}
         self._declared: dict[str, tuple[str, Sequence[int]]] = {}
 
     def decode(self, format: Format, records: Records) -> dict[str, Lists]:
-        """Decode records, and refuse those whose types contradict the earlier ones."""
-        lists = format.decode(records)
-        for key, stored in lists.items():
-            seen, found = self._seen.get(key), (stored.kind, stored.steps is not None)
-            if (
-                seen
-                and seen.filled
-                and len(stored.values)
-                and found != (seen.kind, seen.feature_list)
-            ):
-                problem = f"has another type in {key!r} than the {seen.kind} of other records."
-                refuse(None, stored.per_record(len(records)) > 0, problem)
+        """The lists by key, without the keys whose types differ within these records."""
+        if self.opaque:
+            return {}
+        lists, found = format.decode(records), {}
+        if lists.keys() - self._seen.keys() and format.is_foreign(records):
+            self.opaque = True
+            return {}
+        for key in lists:
+            try:
+                found[key] = lists[key]
+            except MixedTypes as mixed:
+                self._seen.setdefault(key, _Seen()).kinds.update(mixed.kinds)
         self._declared |= format.declared_types
-        return lists
+        return found
 
     def add(self, lists: dict[str, Lists], records: int) -> None:
         self.records += records
         for key, stored in lists.items():
-            seen = self._seen.setdefault(key, _Seen())
-            if not seen.filled:
-                seen.kind, seen.feature_list = stored.kind or seen.kind, stored.steps is not None
-            seen.filled |= len(stored.values) > 0
+            seen, feature_list = self._seen.setdefault(key, _Seen()), stored.steps is not None
+            if not seen.kinds:
+                seen.kind, seen.feature_list = stored.kind or seen.kind, feature_list
+            if len(stored.values):
+                seen.kinds.add(
+                    f"a feature list of {stored.kind}" if feature_list else str(stored.kind)
+                )
             seen.records += records
             counts = np.atleast_1d(stored.counts)
             same = len(counts) and counts.min() == counts.max() and seen.count in (None, counts[0])
             seen.count = int(counts[0]) if same else -1
             if stored.kind == "bytes" and seen.text:
-                seen.text = is_text(Column(objects(stored.values.to_list())))
+                seen.text = _is_text(stored.values)
             seen.huge |= stored.kind == "uint64" and bool((stored.values >> np.uint64(63)).any())
 
+    @property
+    def conflicts(self) -> dict[str, tuple[str, ...]]:
+        """The keys that have several types, with those types. They are no fields."""
+        found = {key: tuple(sorted(seen.kinds)) for key, seen in sorted(self._seen.items())}
+        return {key: kinds for key, kinds in found.items() if len(kinds) > 1 and not self.opaque}
+
     def layout(self) -> Layout:
-        fields = {key: self._field(key, seen) for key, seen in sorted(self._seen.items())}
+        keys = [] if self.opaque else sorted(self._seen.keys() - self.conflicts.keys())
+        fields = {key: self._field(key, self._seen[key]) for key in keys}
         return Layout.flat(fields) if fields else RAW_LAYOUT
 
     def _field(self, key: str, seen: _Seen) -> StoredField:
@@ -80,3 +97,13 @@ class Survey:
         if seen.feature_list:
             return StoredField(type, (-1, -1), kind, key, feature_list=True)
         return StoredField(type, () if count == 1 else (count,), kind, key)
+
+
+def _is_text(strings: Spans) -> bool:
+    if tensors.parse(strings[:1]):  # A tensor of words can be valid UTF-8.
+        return False
+    groups = (strings[first : first + _GROUP] for first in range(0, len(strings), _GROUP))
+    return all(
+        is_text(Column(objects(Spans.consecutive(group.joined(), group.lengths).to_list())))
+        for group in groups
+    )

@@ -11,10 +11,10 @@ from fastcrc.crc32 import iscsi as crc32c
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import ShardInfo
-from tfsynth.formats import registry
+from tfsynth.formats import foreign, registry
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.compression import PIECE_BYTES
-from tfsynth.formats.errors import BadRecords, Damage, TooManyRecords
+from tfsynth.formats.errors import BadRecords, Damage, Mismatch, TooManyRecords
 from tfsynth.storage.checksums import measure
 
 T = TypeVar("T")
@@ -101,6 +101,8 @@ def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked
 
 def _detected(path: str, head: bytes) -> Format:
     kind, compression = registry.by_content(head)
+    if kind is None and (other := foreign.describe(head, compression)):
+        raise ValueError(f"{path} is not a record file. It is {other}")
     # A file whose start is damaged, or that is empty, goes by its name.
     kind = kind or registry.by_name(storage.split(path)[1])
     if kind is None and head and not compression:
@@ -165,9 +167,11 @@ def decoded(
     records: Records, decode: Callable[[Records], T], damage: Damage
 ) -> Iterator[tuple[Records, T]]:
     """Runs of the records that ``decode`` takes, with their results. The others are reported."""
-    runs: list[Records | tuple[str, int, int]] = [records]
+    runs: list[Records | tuple[str, int, int] | ValueError] = [records]
     while runs:
         run = runs.pop()
+        if isinstance(run, ValueError):
+            raise run
         if isinstance(run, tuple):
             damage.report(*run)
         elif len(run):
@@ -175,6 +179,10 @@ def decoded(
                 result = decode(run)
             except TooManyRecords:
                 runs += [run[len(run) // 2 :], run[: len(run) // 2]]
+            except Mismatch as bad:
+                first = bad.which[0]
+                error = damage.differs(bad.problem, run.numbers[first], run.offsets[first])
+                runs += [error, run[:first]]
             except BadRecords as bad:
                 faults = [(bad.problem, run.numbers[n], run.offsets[n]) for n in bad.which]
                 if damage.skip:

@@ -2,19 +2,20 @@
 
 import contextlib
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.fileset import FileSet
+from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.discovery import MissingShardError
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
-from tfsynth.formats.errors import refuse
+from tfsynth.formats.errors import BadRecords, Mismatch, refuse
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.checksums import measure
@@ -31,7 +32,11 @@ def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
     """
     files = FileReader(path, dialect)
     files.check_sizes()
-    files = files.surveyed(whole=True)
+    files = files.surveyed(whole=True, omit_conflicts=True)
+    if files.conflicts:
+        warnings.warn(
+            f"{describe_conflicts(files.conflicts)} The schema leaves it out.", stacklevel=2
+        )
     return files.described(files.records or 0)
 
 
@@ -54,7 +59,7 @@ def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> Fi
         found = files.decoded(files.runs(thorough=True), functools.partial(_check, files, wanted))
         records = sum(len(run) for run, _ in found)
     else:
-        files = files.surveyed(whole=True, thorough=True)
+        files = files.surveyed(whole=True, thorough=True, omit_conflicts=True)
         records = files.records or 0
     for shard in files.shards:
         _check_index(shard)
@@ -62,16 +67,18 @@ def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> Fi
 
 
 def _check(files: FileReader, schema: Schema, format: Format, records: Records) -> None:
-    block = files.block(format, records)
+    try:
+        block = files.block(format, records)
+    except Mismatch as bad:  # Holding records to a schema is what the user asked for.
+        raise BadRecords(bad.which, bad.problem) from None
     for name, field in schema.items():
         _check_values(name, field, block[name])
 
 
 def _check_values(name: str, field: Field, column: Column) -> None:
-    owners = np.arange(len(column))
     if column.splits:
-        lengths, owners = column.counts(0, 1), np.repeat(owners, column.counts())
-        if field.length and field.length[1] >= 0 and not field.steps:
+        lengths = column.counts(0, 1)
+        if field.length and field.length[1] >= 0 and not field.steps and field.pad is None:
             least, most = field.length
             wrong = (lengths < least) | (lengths > most)
             refuse(
@@ -82,16 +89,31 @@ def _check_values(name: str, field: Field, column: Column) -> None:
     values = column.values
     tests: dict[str, Any] = {}
     if field.type not in TEXT and field.low is not None:
-        tests[f"below {field.low}"] = values < np.array(field.low).astype(values.dtype)
+        tests[f"below {field.low}"] = _below(values, field.low, rounded=True)
     if field.type not in TEXT and field.high is not None:
-        tests[f"that is not below {field.high}"] = ~(values < field.high)
+        tests[f"that is not below {field.high}"] = ~_below(values, field.high)
     if field.choices and not field.words and not isinstance(field.choices[0], tuple):
         choices = [each.encode() if isinstance(each, str) else each for each in field.choices]
         tests["that is not among the choices"] = ~np.isin(values, np.array(choices, values.dtype))
     for fault, wrong in tests.items():
-        refuse(
-            owners, wrong.any(axis=tuple(range(1, wrong.ndim))), f"has a value {fault} in {name!r}."
-        )
+        if field.pad is not None:
+            wrong &= ~field.is_padding(values)
+        if wrong.any():
+            row = int(wrong.any(axis=tuple(range(1, wrong.ndim))).argmax())
+            record = (
+                np.searchsorted(np.cumsum(column.counts()), row, "right") if column.splits else row
+            )
+            raise BadRecords(np.array([record]), f"has a value {fault} in {name!r}.")
+
+
+def _below(values: np.ndarray, limit: Any, rounded: bool = False) -> np.ndarray:
+    """Which values are below the limit, which may be a tuple with one for each place in turn."""
+    limits, flat = limit if isinstance(limit, tuple) else (limit,), values.reshape(-1)
+    below = np.empty(len(flat), bool)
+    for place, each in enumerate(limits):
+        own = slice(place, None, len(limits))
+        below[own] = flat[own] < (np.array(each).astype(values.dtype) if rounded else each)
+    return below.reshape(values.shape)
 
 
 def _check_index(shard: Shard) -> None:

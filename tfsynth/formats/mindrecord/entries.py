@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from tfsynth.formats.buffers import Piece, Rows, Spans, array_piece, number_piece, windows
+from tfsynth.formats.buffers import Piece, Rows, Spans, array_piece, cast, number_piece, windows
 from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, refuse
 from tfsynth.formats.fields import Lists
@@ -108,8 +108,7 @@ def _scalars(type: str, values: Any) -> list[Piece]:
         return [b"\xdb", number_piece(values.lengths, ">u4"), values]
     if type.startswith("int"):
         return [b"\xd3", number_piece(values, ">i8")]
-    with np.errstate(invalid="ignore"):
-        return [b"\xcb", number_piece(values, ">f8")]
+    return [b"\xcb", number_piece(cast(values, np.float64), ">f8")]
 
 
 def _maps(raws: Spans) -> list[Any]:
@@ -134,5 +133,5 @@ def _column(key: str, type: str, rows: list[Any]) -> Lists:
         low, high = np.iinfo(type).min, np.iinfo(type).max
         if values and not low <= min(values) <= max(values) <= high:
             refuse(None, np.array([not low <= value <= high for value in values]), problem)
-    with np.errstate(over="ignore", invalid="ignore"):
         return Lists(np.array(values, type), 1)
+    return Lists(cast(np.array(values, np.float64), type), 1)

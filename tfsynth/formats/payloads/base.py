@@ -1,5 +1,6 @@
 """What a record's bytes mean, for the formats that only frame them."""
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -23,9 +24,32 @@ class Payload:
         """The payloads of the records that have these ``numbers`` in their file."""
         raise NotImplementedError
 
-    def decode(self, payloads: Spans) -> dict[str, Lists]:
-        """The lists by key. Raises ``BadRecords``."""
+    def decode(self, payloads: Spans) -> Mapping[str, Lists]:
+        """The lists by key. This, or looking a key up, raises ``BadRecords``."""
         raise NotImplementedError
+
+    def recognises(self, payloads: Spans) -> bool:
+        """Whether all these payloads are of this kind, and do not merely parse as it."""
+        return bool(self.decode(payloads))
+
+
+class LazyLists(Mapping[str, Lists]):
+    """Decodes a key when it is looked up, so that a key that nobody reads cannot be an error."""
+
+    def __init__(self, decoders: dict[str, Callable[[], Lists]]) -> None:
+        self._decoders = decoders
+
+    def __getitem__(self, key: str) -> Lists:
+        return self._decoders[key]()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._decoders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoders)
+
+    def __len__(self) -> int:
+        return len(self._decoders)
 
 
 class Raw(Payload):

@@ -1,16 +1,18 @@
 """``tf.train.Example`` and ``SequenceExample`` payloads."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.payloads.base import Payload
+from tfsynth.formats.payloads.base import LazyLists, Payload
 from tfsynth.formats.protobuf import packed
 from tfsynth.formats.protobuf.packed import Runs
-from tfsynth.formats.protobuf.templates import Templates
+from tfsynth.formats.protobuf.templates import Located, Templates
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT
 
@@ -45,21 +47,53 @@ class Example(Payload):
             entries.setdefault(part, []).append(entry.only(sizes > 0) if key in optional else entry)
         return Rows(count, *(delimited(part, count, *each) for part, each in entries.items()))
 
-    def decode(self, payloads: Spans) -> dict[str, Lists]:
-        return {key: runs.lists() for key, runs in self._locate(payloads).items()}
+    def decode(self, payloads: Spans) -> LazyLists:
+        located = self._locate(payloads)
+        return LazyLists({key: partial(_lists, find) for key, find in located.items()})
+
+    def recognises(self, payloads: Spans) -> bool:
+        """Protobuf skips what it does not know, so many other messages parse as an Example."""
+        parts = Nodes.of(payloads).children()
+        if not parts.are_all(_CONTEXT, _FEATURE_LISTS):
+            return False
+        for number in (_CONTEXT, _FEATURE_LISTS):
+            entries = parts.field(number).children()
+            halves = entries.children()
+            whole = all(
+                np.array_equal(halves.field(n).parents, range(len(entries))) for n in (1, 2)
+            )
+            if not (entries.are_all(1) and halves.are_all(1, 2) and whole):
+                return False
+            features = halves.field(2)
+            if number == _FEATURE_LISTS and not (features := features.children()).are_all(1):
+                return False
+            lists = features.children()
+            first_tags = np.frombuffer(lists.data, np.uint8)[
+                lists.spans.starts[lists.spans.lengths > 0]
+            ]
+            if not lists.are_all(*_KINDS) or (first_tags >> 3 != 1).any():
+                return False
+        return True
 
 
-def _locate(payloads: Spans) -> dict[str, Runs]:
+def _lists(find: Callable[[], Runs]) -> Lists:
+    return find().lists()
+
+
+def _locate(payloads: Spans) -> Located:
     count, top = len(payloads), Nodes.of(payloads).children()
-    found = {}
+    found: Located = {}
     for key, features in top.field(_CONTEXT).children().field(1).by_key():
-        found[key] = _runs(key, features, features.records, count)
+        found[key] = partial(_runs, key, features, features.records, count)
     for key, values in top.field(_FEATURE_LISTS).children().field(1).by_key():
-        features = values.children().field(1)
-        runs = _runs(key, features, np.arange(len(features)), len(features))
-        steps = np.bincount(features.records, minlength=count)
-        found[f"feature_lists/{key}" if key in found else key] = replace(runs, steps=steps)
+        found[f"feature_lists/{key}" if key in found else key] = partial(_steps, key, values, count)
     return found
+
+
+def _steps(key: str, feature_lists: Nodes, count: int) -> Runs:
+    features = feature_lists.children().field(1)
+    runs = _runs(key, features, np.arange(len(features)), len(features))
+    return replace(runs, steps=np.bincount(features.records, minlength=count))
 
 
 def _encoding(field: StoredField) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfsynth.formats.columns import Column
-from tfsynth.formats.errors import BadRecords
+from tfsynth.formats.errors import BadRecords, Mismatch
 from tfsynth.schema.types import numpy_type
 
 KINDS = ("jpeg", "png")
@@ -52,6 +52,6 @@ def decode(
             ) from None
         if any(size not in (-1, real) for size, real in zip((*shape, 1), image.shape)):
             problem = f"has an image of shape {list(image.shape)} in {key!r}, not {list(shape)}."
-            raise BadRecords(owners[[row]], problem)
+            raise Mismatch(owners[[row]], problem)
         found.append(Column.from_array(image.reshape(1, *image.shape[: len(shape)]), rank))
     return Column.concatenate(found)

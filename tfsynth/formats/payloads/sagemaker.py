@@ -1,15 +1,17 @@
 """SageMaker's RecordIO-protobuf payload: maps of features and labels to tensors."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.buffers import Rows, Spans, bounds
-from tfsynth.formats.errors import TooManyRecords, refuse
+from tfsynth.formats.errors import TooManyRecords, mismatch, refuse
 from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.payloads.base import Payload, label_names
+from tfsynth.formats.payloads.base import LazyLists, Payload, label_names
 from tfsynth.formats.protobuf import packed
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
@@ -54,16 +56,26 @@ class Protobuf(Payload):
             parts.append(map_entry(_MAPS[group], name, value))
         return Rows(count, *parts)
 
-    def decode(self, payloads: Spans) -> dict[str, Lists]:
+    def decode(self, payloads: Spans) -> LazyLists:
         count, top = len(payloads), Nodes.of(payloads).children()
-        lists = {}
+        lists: dict[str, Callable[[], Lists]] = {}
         for group, number in _MAPS.items():
             for name, values in top.field(number).by_key():
-                lists[f"{group}/{name}"] = _tensors(f"{group}/{name}", values, count)
+                lists[f"{group}/{name}"] = partial(_tensors, f"{group}/{name}", values, count)
         for key, number in _TEXTS.items():
             if len(texts := top.field(number)):
-                lists[key] = Lists(texts.spans, np.bincount(texts.records, minlength=count))
-        return lists
+                lists[key] = partial(
+                    Lists, texts.spans, np.bincount(texts.records, minlength=count)
+                )
+        return LazyLists(lists)
+
+    def recognises(self, payloads: Spans) -> bool:
+        # An Example also parses as one, with an odd key and no tensor.
+        top = Nodes.of(payloads).children()
+        values = (found for number in _MAPS.values() for _, found in top.field(number).by_key())
+        tensors = [each.children() for each in values]
+        known = top.are_all(*_MAPS.values(), *_TEXTS.values())
+        return known and any(map(len, tensors)) and all(each.are_all(*_KINDS) for each in tensors)
 
 
 def _encoding(field: StoredField) -> str:
@@ -97,7 +109,7 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
         np.multiply.at(exact, np.repeat(np.arange(count), ranks), shapes.values.astype(np.uint64))
     exact = np.where(sparse, exact, counts)
     fits = exact * stored.values.itemsize <= MAX_RECORD_BYTES
-    refuse(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
+    mismatch(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
     sizes, owners = exact.astype(np.int64), np.repeat(np.arange(count), counts)
     places = np.arange(len(owners)) - bounds(counts)[owners]
     places[sparse[owners]] = keys.values

@@ -1,11 +1,11 @@
 """Protobuf's repeated fields of numbers and of bytes, as ``Lists``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tfsynth.formats.buffers import Rows, Spans, array_piece, common
-from tfsynth.formats.errors import refuse
+from tfsynth.formats.errors import MixedTypes, refuse
 from tfsynth.formats.fields import NO_KIND, Lists
 from tfsynth.formats.protobuf import varints
 from tfsynth.formats.protobuf.wire import DELIMITED, FIXED32, FIXED64, VARINT, Nodes, delimited
@@ -32,8 +32,10 @@ def choose(key: str, lists: Nodes, kinds: dict[int, str]) -> tuple[str | None, N
     if tag is None:
         filled = lists.spans.lengths > 0
         tag = int(np.bincount(lists.tags[filled] if filled.any() else lists.tags).argmax())
-        problem = f"has another type in {key!r} than the {kinds[tag >> 3]} of other records."
-        refuse(lists.records, filled & (lists.tags != tag), problem)
+        if (other := filled & (lists.tags != tag)).any():
+            found = [kinds[each >> 3] for each in (tag, *dict.fromkeys(lists.tags[other].tolist()))]
+            problem = f"has {found[1]} in {key!r}, where other records have {found[0]}."
+            raise MixedTypes(np.unique(lists.records[other]), problem, found)
     return kinds[tag >> 3], lists[lists.tags == tag]
 
 
@@ -44,7 +46,7 @@ class Runs:
     kind: str | None
     spans: Spans
     rows: np.ndarray  # the list of each run
-    records: np.ndarray  # the record of each run
+    records: np.ndarray  # the record of each run of numbers
     count: int  # of lists
     steps: np.ndarray | None = None  # lists per record, if that is not one
 
@@ -54,7 +56,10 @@ class Runs:
     ) -> "Runs":
         """Field ``number`` of ``fields``, whose parents belong to ``rows`` out of ``count``."""
         runs = fields.field(number, _UNPACKED.get(kind, VARINT))
-        return cls(kind, runs.spans, rows[runs.parents], runs.records, count)
+        # Copies, so that the far larger table of the nodes can be freed.
+        spans = replace(runs.spans, starts=runs.spans.starts.copy())
+        records = runs.records[:0] if kind == "bytes" else runs.records
+        return cls(kind, spans, rows[runs.parents], records.copy(), count)
 
     def repeated(self, payloads: Spans) -> "Runs":
         """These runs of one record, for each of the payloads."""

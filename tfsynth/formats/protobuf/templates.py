@@ -6,6 +6,7 @@ lie at the same offsets.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from tfsynth.formats.buffers import Spans, common, windows
 from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.protobuf.packed import Runs
 
-Locate = Callable[[Spans], dict[str, Runs]]
+# By key, a function that finds its values. Keys that nobody reads cost little, and cannot fail.
+Located = dict[str, Callable[[], Runs]]
+Locate = Callable[[Spans], Located]
 
 _WORD = 8
 _FEWEST_RECORDS = 8
@@ -29,7 +32,8 @@ class _Template:
 
     @classmethod
     def of(cls, payload: bytes, locate: Locate) -> "_Template":
-        located, length = locate(Spans.of([payload])), len(payload)
+        located = {key: find() for key, find in locate(Spans.of([payload])).items()}
+        length = len(payload)
         mask = np.full(length, 0xFF, np.uint8)
         for runs in located.values():
             for start, size in zip(runs.spans.starts.tolist(), runs.spans.lengths.tolist()):
@@ -51,7 +55,7 @@ class Templates:
         self._locate = locate
         self._last: _Template | None = None
 
-    def __call__(self, payloads: Spans) -> dict[str, Runs]:
+    def __call__(self, payloads: Spans) -> Located:
         length = common(payloads.lengths)
         if not length or length < _WORD or len(payloads) < _FEWEST_RECORDS:
             return self._locate(payloads)
@@ -63,4 +67,4 @@ class Templates:
                 return self._locate(payloads)
             if not template.fits(payloads):
                 return self._locate(payloads)
-        return {key: runs.repeated(payloads) for key, runs in template.runs.items()}
+        return {key: partial(runs.repeated, payloads) for key, runs in template.runs.items()}

@@ -1,5 +1,6 @@
 """Protobuf's wire format, one nesting level of many messages at a time."""
 
+from array import array as packed_array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +70,10 @@ class Nodes:
         """The nodes of one field. A packed list may also come value by value, as ``unpacked``."""
         return self[(self.tags == number << 3 | DELIMITED) | (self.tags == number << 3 | unpacked)]
 
+    def are_all(self, *numbers: int) -> bool:
+        """Whether every node is a string or a message in one of these fields."""
+        return bool(np.isin(self.tags, [number << 3 | DELIMITED for number in numbers]).all())
+
     def last_choice(self, *numbers: int) -> "Nodes":
         """The nodes of a ``oneof`` that count: each parent's last run of one field."""
         nodes = self[np.isin(self.tags, [number << 3 | DELIMITED for number in numbers])]
@@ -82,7 +87,7 @@ class Nodes:
         """The fields of these messages."""
         array = np.frombuffer(self.data, np.uint8)
         at, limit, parents = self.table[0], self.table[1], np.arange(len(self))
-        rounds = []
+        rounds: list[Any] = []
         while True:
             if not (going := at < limit).all():
                 at, limit, parents = at[going], limit[going], parents[going]
@@ -93,7 +98,10 @@ class Nodes:
                 refuse(self.records[parents], bad, _MALFORMED)
             rounds.append((starts, at, tags, parents))
         if len(at):
-            rounds.append(self._remaining_fields(at, limit, parents))
+            rest = self._remaining_fields(at, limit, parents)
+            if not rounds:
+                return Nodes(self.data, rest)
+            rounds.append(rest[:4])
         table = np.empty((5, sum(len(found[0]) for found in rounds)), np.int64)
         if not len(at) and all(len(found[0]) == len(self) for found in rounds):
             for step, found in enumerate(rounds):
@@ -106,20 +114,22 @@ class Nodes:
         return Nodes(self.data, table)
 
     def _remaining_fields(self, at: np.ndarray, limit: np.ndarray, parents: np.ndarray) -> Any:
-        data, found = memoryview(self.data), []
+        data, found = memoryview(self.data), packed_array("q")
         for position, end, parent in zip(at.tolist(), limit.tolist(), parents.tolist()):
+            record = int(self.records[parent])
             while position < end:
                 tag, start = _varint(data, position, end)
-                size = int(_FIXED_SIZES[tag & 7])
                 if tag & 7 == DELIMITED:
                     size, start = _varint(data, start, end)
                 elif tag & 7 == VARINT:
                     size = _varint(data, start, end)[1] - start
+                else:
+                    size = int(_FIXED_SIZES[tag & 7])
                 position = start + size
                 if size < 0 or position > end or not 8 <= tag < 1 << 32:
                     raise BadRecords(self.records[[parent]], _MALFORMED)
-                found.append((start, position, tag, parent))
-        return np.array(found, np.int64).T
+                found.extend((start, position, tag, parent, record))
+        return np.frombuffer(found, np.int64).reshape(-1, 5).T
 
     def by_key(self) -> Iterator[tuple[str, "Nodes"]]:
         """Of these map entries, each key with its value in each record that has it."""
@@ -186,6 +196,8 @@ def _varints(array: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def _varint(data: memoryview, position: int, end: int) -> tuple[int, int]:
+    if position < end and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for at in range(position, min(position + 10, end)):
         value |= (data[at] & 0x7F) << 7 * (at - position)
