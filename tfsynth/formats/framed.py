@@ -150,7 +150,7 @@ class Framed(Format):
         return PAYLOADS[self.payload].decode(records.parts[0])
 
     def is_foreign(self, records: Records) -> bool:
-        return not PAYLOADS[self.payload].recognises(records.parts[0])
+        return not _is_a(self.payload, records.parts[0])
 
     def guess_payload(self, records: Records, listed: bool) -> str:
         if listed and self.payload != "raw":

@@ -245,7 +245,9 @@ class FileReader:
         try:
             lists = self._lists(format, records)
             if not (self._listed or self._by_schema):
-                for key in lists.keys() - self.layout.fields.keys() - self.conflicts.keys():
+                # Every key is decoded, so that the damage is found that the survey found.
+                lists = {key: lists[key] for key in lists if key not in self.conflicts}
+                for key in sorted(lists.keys() - self.layout.fields.keys()):
                     present = lists[key].per_record(len(records)) > 0
                     mismatch(None, present, f"has the further feature {key!r}.")
             return restore(self.layout.fields, lists, len(records))

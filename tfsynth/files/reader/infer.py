@@ -41,15 +41,16 @@ class Survey:
         """The lists by key, without the keys whose types differ within these records."""
         if self.opaque:
             return {}
-        lists, found = format.decode(records), {}
-        if lists.keys() - self._seen.keys() and format.is_foreign(records):
-            self.opaque = True
-            return {}
+        lists, found, conflicts = format.decode(records), {}, {}
         for key in lists:
             try:
                 found[key] = lists[key]
             except MixedTypes as mixed:
-                self._seen.setdefault(key, _Seen()).kinds.update(mixed.kinds)
+                conflicts[key] = mixed.kinds
+        if lists.keys() - self._seen.keys() and format.is_foreign(records):
+            self.opaque = True
+        for key, kinds in conflicts.items():
+            self._seen.setdefault(key, _Seen()).kinds.update(kinds)
         self._declared |= format.declared_types
         return found
 
