@@ -1,17 +1,26 @@
-"""Copies records from one format to another."""
+"""Copies record files, tables and folders of images into a set of record files."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tfsynth import arguments, storage
 from tfsynth.adapters.feeds import StreamFeed
+from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
+from tfsynth.adapters.shuffle import random_order, shuffled
 from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
-from tfsynth.files.writer.sinks import format_for, write
+from tfsynth.files.writer.sinks import SINKS, format_for, write
 from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.payloads import images
 from tfsynth.formats.registry import FORMATS
+from tfsynth.schema import Schema
+from tfsynth.storage.pipes import is_stream
+
+_CHANGES = ("names", "encoding", "schema", "floats")
 
 
 def convert(
@@ -21,30 +30,77 @@ def convert(
     format: str | None = None,
     source_dialect: str | None = None,
     on_error: str = "raise",
+    shuffle: bool = False,
+    seed: int = 0,
     **options: Any,
 ) -> FileSet:
-    """Write the records of the files at ``source`` to ``path``, as ``write`` would.
+    """Write the records of files, the rows of a table or a folder of images to record files.
 
-    Between TFRecord and RecordIO each payload is copied byte for byte, unless ``payload``,
-    ``names`` or ``encoding`` asks for a change. Images are never encoded a second time.
+    Between TFRecord and RecordIO each payload is copied byte for byte, unless an option asks for
+    a change. Images are never encoded a second time.
+
+    Args:
+        source: Record files as ``read`` takes them, a table as ``sample`` takes it, or a folder
+            with a subfolder of JPEG and PNG files for each class.
+        path: Where to write, as for ``write``.
+        format: "tfrecord", "recordio" or "mindrecord". By default the suffix of ``path`` says.
+        source_dialect: "sagemaker" or "dmlc", for RecordIO files whose bytes do not tell.
+        on_error: "raise", or "skip" to leave out damaged records and images with a warning.
+        shuffle: Whether to write the records in a random order.
+        seed: Picks that order.
+        **options: The options of ``write``, such as ``shards``, ``names`` and ``schema``.
+
+    Returns:
+        The ``FileSet`` that was written.
+
+    Raises:
+        CorruptRecordError: If a record file is damaged.
+        ValueError: If an image is damaged, or the target format cannot hold a field.
 
     >>> import tfsynth
     >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
-    >>> tfsynth.convert("train.tfrecord", "train.mindrecord").records
+    >>> tfsynth.convert("train.tfrecord", "train.mindrecord", shuffle=True).records
     10
     """
     format = format_for(path, format)
+    arguments.known_keywords("convert", options, SINKS[format].__kwdefaults__)
+    skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
+    shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
+    if is_image_folder(source):
+        folder = ImageFolder(source, skip)
+        if shuffle:
+            folder.files = [folder.files[i] for i in random_order(len(folder.files), seed)]
+        feed = StreamFeed(folder.layout, folder.blocks())
+        feed.records = None if skip else len(folder.files)
+        return write(feed, path, format=format, **options)
     files = FileReader(source, source_dialect, on_error, dialect_option="source_dialect")
+    feed, options = _from_records(files, format, options)
+    if shuffle:
+        feed = _shuffled(feed, seed, _scratch_folder(path))
+    return write(feed, path, format=format, **options)
+
+
+def _shuffled(feed: StreamFeed, seed: int, folder: str | None) -> StreamFeed:
+    mixed = StreamFeed(feed.layout, shuffled(feed.blocks(0, None), seed, folder))
+    mixed.records, mixed.payload, mixed.contents = feed.records, feed.payload, feed.contents
+    return mixed
+
+
+def _from_records(
+    files: FileReader, format: str, options: dict[str, Any]
+) -> tuple[StreamFeed, dict[str, Any]]:
+    """The records for a sink, and the options that are left for it."""
     files.check_sizes()
+    changed = any(options.get(name) is not None for name in _CHANGES)
+    if options.get("schema") is not None and not files.has_layout:
+        files = files.with_schema(_under_old_names(options["schema"], options.get("names")))
+        options = options | {"schema": None}
     files = files.surveyed(whole=True, omit_conflicts=True)
-    layout = files.layout
-    payload = getattr(files.format, "payload", None)
-    unchanged = options.get("names") is None and options.get("encoding") is None
-    if (
-        unchanged
-        and payload in getattr(FORMATS[format], "payloads", ())
-        and options.get("payload") in (None, payload)
-    ):
+    layout, payloads = files.layout, FORMATS[format].payloads
+    payload, wanted = getattr(files.format, "payload", None), options.get("payload")
+    origin = _origin(layout)
+    goes_back = origin in payloads and wanted in (None, origin) and not changed
+    if payload in payloads and wanted in (None, payload) and not changed and not goes_back:
         feed = StreamFeed(RAW_LAYOUT, _payloads(files))
         feed.payload, feed.contents = payload, None if files.conflicts else layout
     elif files.conflicts:
@@ -53,26 +109,65 @@ def convert(
             "fields, or convert to TFRecord or RecordIO, which copies the records as they are."
         )
     else:
-        undecoded = {name: _undecoded(field) for name, field in layout.fields.items()}
-        files = files.with_layout(Layout(layout.structure, undecoded))
-        fields = {
-            name: replace(
-                field, encoding=field.encoding * (field.encoding == "raw" and payload != "mxnet")
-            )
-            for name, field in undecoded.items()
-        }
-        feed = StreamFeed(Layout(layout.structure, fields), files.blocks())
+        stored = {name: _undecoded(field) for name, field in layout.fields.items()}
+        fields = {name: _unplanned(field, payload) for name, field in stored.items()}
+        if goes_back:
+            names = {name: (f.origin or "").partition(":")[2] for name, f in fields.items()}
+            options = options | {"names": names, "payload": origin}
+            if origin == "mxnet":
+                options.setdefault("dialect", "dmlc")
+        if goes_back or wanted or options.get("schema") is not None:
+            fields = {name: replace(field, origin=None) for name, field in fields.items()}
+        elif payload not in (None, "example", *payloads):
+            fields = {name: replace(f, origin=f"{payload}:{name}") for name, f in fields.items()}
+        blocks = files.with_layout(Layout(layout.structure, stored)).blocks()
+        feed = StreamFeed(Layout(layout.structure, fields), blocks)
     feed.records = None if files.skip else files.records
-    return write(feed, path, format=format, **options)
+    return feed, options
 
 
-def _undecoded(field: Any) -> Any:
+def _under_old_names(schema: Any, names: Any) -> Schema:
+    old = {new: name for name, new in names.items()} if isinstance(names, dict) else {}
+    return Schema({old.get(name, name): field for name, field in Schema(schema).items()})
+
+
+def _origin(layout: Layout) -> str | None:
+    """The kind of payload that an earlier conversion took all of these fields from."""
+    origins = {(field.origin or "").partition(":")[0] for field in layout.fields.values()}
+    return origins.pop() if len(origins) == 1 else None
+
+
+def _undecoded(field: StoredField) -> StoredField:
     """An image as the bytes of its file, since JPEG would lose more if it were encoded again."""
     if field.encoding in images.KINDS:
         return replace(field, type="bytes", shape=(), encoding="bytes")
     return field
 
 
+def _unplanned(field: StoredField, payload: str | None) -> StoredField:
+    """The field without the choices that its old format made. Raw bytes by choice stay raw."""
+    stays_raw = field.encoding == "raw" and payload != "mxnet"
+    if field.origin and field.type in ("float64", "uint64"):  # An Example had no other way.
+        stays_raw = False
+    return replace(
+        field,
+        encoding="raw" if stays_raw else "",
+        optional=field.optional or field.filled,
+        filled=False,
+        default=None,
+    )
+
+
 def _payloads(files: FileReader) -> Iterator[Block]:
     for records, _ in files.decoded(files.runs(), files.block):
         yield {"payload": Column(objects(records.parts[0].to_list()))}
+
+
+def _scratch_folder(path: Any) -> str | None:
+    """A folder on the target's disk, which has more room than the system's temporary one."""
+    if is_stream(path) or not storage.is_local(path):
+        return None
+    folder = os.path.dirname(storage.absolute(path))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder

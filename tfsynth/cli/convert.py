@@ -13,9 +13,16 @@ from tfsynth.cli.reader_options import one_or_list
 @click.argument("src", nargs=-1, required=True)
 @click.argument("dst")
 @click.option("--source-dialect", type=sink_options.DIALECT, help="The RecordIO dialect of SRC.")
-@click.option("--on-error", type=click.Choice(["raise", "skip"]), default="raise")
+@click.option(
+    "--on-error",
+    type=click.Choice(["raise", "skip"]),
+    default="raise",
+    help="skip leaves out damaged records and images, with a warning.",
+)
+@click.option("--shuffle", is_flag=True, help="Write the records in a random order.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Picks that order.")
 def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values: Any) -> None:
-    """Copy records to another format, or to other shards."""
+    """Write record files, a table or a folder of images by class as record files."""
     from tfsynth.formats.registry import by_name
 
     target = values["format"] or getattr(by_name(dst), "name", None)

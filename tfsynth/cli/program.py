@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -51,6 +52,9 @@ def _message(error: Exception) -> str:
     if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
         text = inside[1]  # It came through a Dataset, which adds a traceback.
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
+    text = re.sub(
+        r"(?m)^  (names|schema)=(\{.*\})$", lambda m: f"  --{m[1]} {shlex.quote(m[2])}", text
+    )
     return re.sub(r'\b(on_error|(?:source_)?dialect|payload)="(\w+)"', _as_flag, text)
 
 

@@ -28,6 +28,9 @@ class StoredField:
     optional: bool = False  # left out of a record where it is empty
     feature_list: bool = False  # its first dimension is the steps of a SequenceExample
     default: Any = None  # from a schema: the value, or all values, of a record that has none
+    class_names: tuple[str, ...] | None = None  # what a label's numbers stand for
+    origin: str | None = None  # "PAYLOAD:NAME", if `convert` took it out of another kind of payload
+    filled: bool = False  # an absent string is stored as an empty one, with 0 in KEY_present
 
     @property
     def ragged_rank(self) -> int:
@@ -41,6 +44,8 @@ class StoredField:
     @property
     def length_keys(self) -> list[str]:
         """The extra lists that hold row lengths, needed when several dimensions vary."""
+        if self.filled:
+            return [f"{self.key}_present"]
         if self.shape.count(-1) < 2 or self.feature_list or self.encoding in images.KINDS:
             return []
         return [f"{self.key}_lengths_{level}" for level in range(1, self.ragged_rank)]
@@ -77,10 +82,25 @@ def flatten(fields: Fields, block: Block) -> dict[str, Lists]:
     lists = {}
     for name, field in fields.items():
         column = block[name]
+        if field.filled:
+            lists[field.key], lists[field.length_keys[0]] = _filled(name, column)
+            continue
         lists[field.key] = _flatten(name, field, column)
         for level, key in enumerate(field.length_keys, start=1):
             lists[key] = Lists(np.diff(column.splits[level]), column.counts(0, level))
     return lists
+
+
+def _filled(name: str, column: Column) -> tuple[Lists, Lists]:
+    counts = column.counts()
+    if counts.max() > 1:
+        raise ValueError(
+            f"Field {name!r} is a list of strings in a later record, and this format allows one "
+            "string per field. Pass a schema= of the other fields, or use another format."
+        )
+    strings = np.full(len(counts), b"", object)
+    strings[counts > 0] = column.values
+    return Lists(Spans.of(strings.tolist()), 1), Lists(counts, 1)
 
 
 def _flatten(name: str, field: StoredField, column: Column) -> Lists:
@@ -132,6 +152,9 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
         _restore(StoredField("int64", (-1,), "int64", key), lists, records)
         for key in field.length_keys
     ]
+    if field.filled:
+        kept = lengths[0].values > 0
+        stored, lengths = Lists(stored.values[kept], kept.astype(np.int64)), []
     if field.default is not None and not (present := stored.each_count(records) > 0).all():
         return _with_default(field, stored, present)
     return _restore_rows(field, stored, np.arange(records), lengths)

@@ -47,7 +47,8 @@ class Layout:
     def from_json(cls, content: Mapping[str, Any]) -> "Layout":
         fields = {
             name: StoredField(
-                **keys | {"type": type_name(keys["type"]), "shape": tuple(keys["shape"])}
+                **{key: tuple(x) if isinstance(x, list) else x for key, x in keys.items()}
+                | {"type": type_name(keys["type"])}
             )
             for name, keys in content["fields"].items()
         }

@@ -1,5 +1,6 @@
 """Which of MindSpore's few types holds each field, and which names it accepts."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 from tfsynth.arguments import suggestion
 from tfsynth.formats.base import Glance
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
+from tfsynth.formats.layout import Layout
 from tfsynth.formats.mindrecord.entries import is_text
 from tfsynth.schema.structure import name_parts
 from tfsynth.schema.types import TEXT, numpy_type
@@ -20,28 +22,55 @@ _BAD_IN_FILE_NAME = re.compile(r"""[\\:*?"<>&';`|]|^ | $""")
 
 
 def plan_fields(fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
-    planned, paths = {}, name_parts(structure)[1]
+    planned, string_lists, paths = {}, [], name_parts(structure)[1]
     for name, field in fields.items():
         # In the name of a nested part, such as x/0, the slash is ours and not the user's.
         ours = paths.get(name) == name and not _is_key(structure, name)
         key = name.replace("/", "_") if ours else name
-        if not re.fullmatch(r"\w+", key, re.ASCII):
-            legal = re.sub(r"\W", "_", key, flags=re.ASCII) or "x"
-            raise ValueError(
-                f"MindRecord cannot hold the field name {name!r}: it allows only ASCII letters, "
-                f"digits and _. Rename it with names={{{name!r}: {legal!r}}}."
-            )
-        encoding = field.encoding or _WIDENED.get(field.type, field.type)
+        encoding, filled = field.encoding or _WIDENED.get(field.type, field.type), False
         if field.type in TEXT:
-            if field.shape not in ((), (1,)):
-                raise ValueError(
-                    f"MindRecord cannot hold {name!r}, which is a list of strings: it allows one "
-                    "string per field. Join them or leave the field out, or use another format."
-                )
+            filled = field.shape == (-1,) and all(
+                block[name].counts().max() < 2 for block in glance().blocks
+            )
+            if field.shape not in ((), (1,)) and not filled:
+                string_lists.append(name)
+                continue
             readable = encoding == "string" and all(is_text(b[name]) for b in glance().blocks)
             encoding = "string" if readable else "bytes"
-        planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
+        planned[name] = replace(
+            field, key=key, encoding=encoding, feature_list=False, filled=filled
+        )
+    _refuse_what_does_not_fit(planned, string_lists, fields)
     return planned
+
+
+def _refuse_what_does_not_fit(planned: Fields, string_lists: list[str], fields: Fields) -> None:
+    """One error for all fields, which ends with the options that get past it."""
+    taken, names = {field.key for field in planned.values()}, {}
+    for name, field in planned.items():
+        if not re.fullmatch(r"\w+", field.key, re.ASCII):
+            legal = re.sub(r"\W", "_", field.key, flags=re.ASCII) or "x"
+            while legal in taken:
+                legal += "_"
+            taken.add(names.setdefault(name, legal))
+    problems, options = [], []
+    if names:
+        problems.append(
+            f"the field name {next(iter(names))!r}: it allows only ASCII letters, digits and _"
+        )
+        options.append(f"names={json.dumps(names, ensure_ascii=False)}")
+    if string_lists:
+        problems.append(
+            f"a list of strings, as in {', '.join(map(repr, string_lists))}: it allows one string "
+            "per field"
+        )
+    if string_lists and planned:
+        others = Layout.flat({name: fields[name] for name in planned}).schema
+        options.append(f"schema={json.dumps(others.to_dict(), ensure_ascii=False)}")
+    if problems:
+        fix = "To write what it can hold, pass:" if options else "Use another format."
+        lines = [f"MindRecord cannot hold {'; nor '.join(problems)}. {fix}", *options]
+        raise ValueError("\n  ".join(lines))
 
 
 def _is_key(structure: Any, name: str) -> bool:
@@ -54,7 +83,8 @@ def schema_of(fields: Fields) -> dict[str, dict[str, Any]]:
     """The schema that the file's header gives."""
     schema = {field.key: _described(field) for field in fields.values()}
     for field in fields.values():
-        schema |= {key: {"shape": [-1], "type": "int64"} for key in field.length_keys}
+        lengths = {"type": "int64"} if field.filled else {"shape": [-1], "type": "int64"}
+        schema |= dict.fromkeys(field.length_keys, lengths)
     return schema
 
 

@@ -1,0 +1,84 @@
+"""An exact shuffle of a stream of any length, in bounded memory.
+
+Each record gets a random key, and the records are sorted by it. What does not fit in memory is
+first dealt into temporary files by the keys' leading bits, so the order depends on the seed alone.
+"""
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import numpy as np
+
+from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks
+
+MEMORY_BYTES = 64 << 20
+_BITS_PER_DEAL = 5
+
+_Keyed = tuple[np.ndarray, Block]
+
+
+def shuffled(blocks: Iterable[Block], seed: int, folder: str | None) -> Iterator[Block]:
+    """The same records in an order that ``seed`` picks. Temporary files go into ``folder``."""
+    bits = np.random.PCG64(seed)  # NumPy promises that its raw stream never changes.
+    keyed = ((bits.random_raw(block_length(block)), block) for block in blocks)
+    return _sorted(keyed, 64, folder)
+
+
+def random_order(count: int, seed: int) -> np.ndarray:
+    """The order in which ``shuffled`` gives ``count`` records."""
+    return np.random.PCG64(seed).random_raw(count).argsort(kind="stable")
+
+
+def _sorted(keyed: Iterable[_Keyed], free_bits: int, folder: str | None) -> Iterator[Block]:
+    """The keys differ only in their last ``free_bits``."""
+    held: list[_Keyed] = []
+    size = 0
+    with contextlib.ExitStack() as stack:
+        piles: list[IO[bytes]] = []
+        for keys, block in keyed:
+            held.append((keys, block))
+            size += block_bytes(block) + keys.nbytes
+            # The last condition lets a single huge record through.
+            if size > MEMORY_BYTES and free_bits > _BITS_PER_DEAL and len(held) + len(keys) > 2:
+                piles = piles or [
+                    stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                    for _ in range(2**_BITS_PER_DEAL)
+                ]
+                _deal(held, piles, free_bits - _BITS_PER_DEAL)
+                held, size = [], 0
+        if held and piles:
+            _deal(held, piles, free_bits - _BITS_PER_DEAL)
+        elif held:
+            keys, block = _joined(held)
+            yield _taken(block, keys.argsort(kind="stable"))
+        for pile in piles:
+            yield from _sorted(_loaded(pile), free_bits - _BITS_PER_DEAL, folder)
+
+
+def _deal(held: list[_Keyed], piles: list[IO[bytes]], shift: int) -> None:
+    keys, block = _joined(held)
+    numbers = (keys >> np.uint64(shift)) % np.uint64(len(piles))
+    for number, pile in enumerate(piles):
+        if len(which := np.flatnonzero(numbers == number)):
+            pickle.dump((keys[which], _taken(block, which)), pile, pickle.HIGHEST_PROTOCOL)
+
+
+def _joined(held: list[_Keyed]) -> _Keyed:
+    keys, blocks = zip(*held)
+    held.clear()
+    return np.concatenate(keys), join_blocks(blocks)
+
+
+def _taken(block: Block, which: np.ndarray) -> Block:
+    return {name: column.take(which) for name, column in block.items()}
+
+
+def _loaded(pile: IO[bytes]) -> Iterator[_Keyed]:
+    with pile:
+        end = pile.tell()
+        pile.seek(0)
+        while pile.tell() < end:
+            yield pickle.load(pile)
