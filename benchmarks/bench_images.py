@@ -1,9 +1,11 @@
 """A folder of JPEG files to TFRecord, beside the loop that people write."""
 
+import io
 import os
 import tempfile
 
 import tensorflow as tf
+from PIL import Image
 
 import tfsynth
 from benchmarks.harness import Row, Scratch, race
@@ -32,7 +34,9 @@ def loop(folder, path, with_sizes):
                 feature["image/encoded"].bytes_list.value.append(content)
                 feature["image/class/label"].int64_list.value.append(label)
                 if with_sizes:
-                    shape = tf.io.extract_jpeg_shape(content).numpy().tolist()
+                    # Pillow reads the header several times as fast as extract_jpeg_shape.
+                    image = Image.open(io.BytesIO(content))
+                    shape = image.height, image.width, len(image.getbands())
                     for key, size in zip(("height", "width", "channels"), shape):
                         feature[f"image/{key}"].int64_list.value.append(size)
                     feature["image/format"].bytes_list.value.append(b"JPEG")

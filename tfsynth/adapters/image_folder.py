@@ -76,7 +76,8 @@ class ImageFolder:
         rows: list[tuple[Any, ...]] = []
         size, damaged = 0, []
         for name in self.files:
-            content = storage.read_bytes(storage.join(self._folder, name))
+            with storage.open_read(storage.join(self._folder, name)) as file:
+                content = file.read()
             try:
                 format, *shape = image_header(content)
             except ValueError as problem:

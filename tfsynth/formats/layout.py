@@ -46,10 +46,7 @@ class Layout:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Layout":
         fields = {
-            name: StoredField(
-                **{key: tuple(x) if isinstance(x, list) else x for key, x in keys.items()}
-                | {"type": type_name(keys["type"])}
-            )
+            name: StoredField(**_with_tuples(keys) | {"type": type_name(keys["type"])})
             for name, keys in content["fields"].items()
         }
         return cls(_with_tuples(content["structure"]), fields)

@@ -46,7 +46,8 @@ def plan_fields(fields: Fields, structure: Any, glance: Callable[[], Glance]) ->
 
 def _refuse_what_does_not_fit(planned: Fields, string_lists: list[str], fields: Fields) -> None:
     """One error for all fields, which ends with the options that get past it."""
-    taken, names = {field.key for field in planned.values()}, {}
+    taken = {field.key for field in planned.values()}
+    names: dict[str, str] = {}
     for name, field in planned.items():
         if not re.fullmatch(r"\w+", field.key, re.ASCII):
             legal = re.sub(r"\W", "_", field.key, flags=re.ASCII) or "x"
