@@ -1,5 +1,6 @@
 """A folder of images by class, as records with the feature names of ImageNet's TFRecord files."""
 
+import io
 import itertools
 import os
 from collections.abc import Iterator
@@ -75,8 +76,10 @@ class ImageFolder:
     def blocks(self) -> Iterator[Block]:
         rows: list[tuple[Any, ...]] = []
         size, damaged = 0, []
+        # For small local files, a buffer and retries would take a third of the time.
+        open_file: Any = io.FileIO if storage.is_local(self._folder) else storage.open_read
         for name in self.files:
-            with storage.open_read(storage.join(self._folder, name)) as file:
+            with open_file(f"{self._folder.rstrip('/')}/{name}") as file:
                 content = file.read()
             try:
                 format, *shape = image_header(content)
@@ -121,11 +124,12 @@ def _block(rows: list[tuple[Any, ...]]) -> Block:
 def _walk(folder: str, prefix: str = "") -> Iterator[str]:
     """The files below a folder, in sorted order. A hidden folder stands for all that it holds."""
     for name in storage.list_folder(folder):
-        path = storage.join(folder, name)
-        if _is_hidden(name) or _is_image(name) or not storage.is_folder(path):
+        if _is_image(name) or _is_hidden(name):
             yield prefix + name
-        else:
+        elif storage.is_folder(path := storage.join(folder, name)):
             yield from _walk(path, f"{prefix}{name}/")
+        else:
+            yield prefix + name
 
 
 def _is_hidden(name: str) -> bool:
