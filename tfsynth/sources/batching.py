@@ -55,6 +55,10 @@ class Batching:
         """The length of all batches, if they are equal."""
         return self.last_length if self.count == 1 or self.last_length == self.batch_size else None
 
+    def owns(self, record: Any) -> Any:
+        """Whether the records with these indices lie in this shard's steps."""
+        return record // (self.batch_size * self.replicas) % self.shards == self.shard
+
     def first_record(self, batch: Any) -> Any:
         """The index at which a batch begins, for integers, arrays and tensors alike."""
         if self.is_consecutive:  # The same, with fewer operations to trace.

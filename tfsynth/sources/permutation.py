@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth import arguments
 from tfsynth.random import Random
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -31,17 +32,47 @@ class Order:
     replacement: bool
     task_seed: int
 
+    @classmethod
+    def of_split(
+        cls, total: int, holdout: float, split: str, replacement: bool, task_seed: int
+    ) -> "Order":
+        """``holdout`` is the share of the rows that only splits other than "train" draw."""
+        aside = round(total * holdout)
+        if holdout and not 0 < aside < total:
+            raise ValueError(
+                f"holdout={holdout} sets aside {aside} of {total:,} rows, which leaves one side "
+                "empty. Use a share nearer to 0.5."
+            )
+        first, count = (0, aside) if holdout and split != "train" else (aside, total - aside)
+        return cls(total, first, count, replacement, task_seed)
+
     def rows(self, rng: Random, index: tf.Tensor) -> tf.Tensor:
         """The row of each record."""
         if self.replacement:
-            rows = rng.integers("row", high=self.count)
-        else:
-            rows = _shuffled(rng.key, index, self.count)
+            return self._in_table(rng.integers("row", high=self.count))
+        return self._in_table(_shuffled(rng.key, index, self.count))
+
+    def rows_in_order(self, index: tf.Tensor) -> tf.Tensor:
+        """The row of each record, in one order that never changes."""
+        return self._in_table(index % self.count)
+
+    def _in_table(self, rows: tf.Tensor) -> tf.Tensor:
         if self.count == self.total:
             return rows
         with tf.init_scope():
             key = Random.for_task(self.task_seed).fold("holdout").key
         return _shuffled(key, rows + self.first, self.total)
+
+
+def checked_holdout(holdout: Any, split: str) -> float:
+    """The share to set aside, which every split but "train" needs."""
+    share = arguments.real(0, 1, holdout=holdout)
+    if not share and split != "train":
+        raise ValueError(
+            f"split={split!r} would draw the very rows that 'train' draws. Pass the same holdout, "
+            "such as 0.2, to both; or leave split out for data that holds only such rows."
+        )
+    return share
 
 
 def _shuffled(key: tf.Tensor, index: tf.Tensor, size: int) -> tf.Tensor:
@@ -81,7 +112,8 @@ def _permute(key: Any, index: Any, size: Any, side: Any, bits: Any) -> tf.Tensor
     keys = xor(key, turns) * gamma
     keys = xor(keys, right(keys, half)) * gamma
     start = [index, tf.expand_dims(tf.range(tf.size(index)), 1), words - turns * size, keys]
-    return tf.while_loop(lambda _, places, *rest: tf.size(places) > 0, walk, start)[0]
+    shapes = [tf.TensorShape([None, *each.shape[1:]]) for each in start]
+    return tf.while_loop(lambda _, places, *rest: tf.size(places) > 0, walk, start, shapes)[0]
 
 
 def _word(value: int) -> tf.Tensor:
