@@ -7,6 +7,7 @@ from .channels import AWGN as AWGN
 from .conversion import convert as convert
 from .errors import CorruptRecordError as CorruptRecordError
 from .files import FileSet as FileSet
+from .files import Records as Records
 from .files import inspect as inspect
 from .files import payloads as payloads
 from .files import read as read

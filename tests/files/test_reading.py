@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
-from tfsynth.files.reader import file_reader, shuffle
+from tfsynth.files.reader import file_reader
 from tfsynth.files.reader.reader import first_block
 
 
@@ -24,24 +24,19 @@ def test_with_a_manifest_read_has_a_length_and_shards_by_batch():
     assert [rows(part)["id"] for part in parts] == [[*range(10), *range(20, 25)], [*range(10, 20)]]
 
 
-def test_many_iterators_at_once_each_get_all_records(monkeypatch):
-    monkeypatch.setattr("tfsynth.files.reader.dataset._MOST_CURSORS", 1)
-    tfsynth.write(numbered(8), "a.rec", shards=4)
-    dataset = tfsynth.read("a.rec", batch_size=2)
-    found = [rows(batches)["id"] for batches in zip(*zip(dataset, dataset, dataset))]
-    assert found == [[*range(8)]] * 3
-
-
-def test_python_exits_while_a_dataset_reads_ahead():
+def test_python_exits_while_datasets_read_ahead():
     tfsynth.write({"x": np.ones((100_000, 200), "float32")}, "a.tfrecord")
-    code = "import tfsynth; kept = iter(tfsynth.read('a.tfrecord').prefetch(9999)); next(kept)"
+    code = """import tfsynth
+kept = [iter(tfsynth.read('a.tfrecord', shuffle=s).prefetch(9999)) for s in (False, True)]
+list(map(next, kept))"""
     assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
 
 
-def test_a_shuffle_is_new_each_pass_and_the_same_each_run(monkeypatch):
-    monkeypatch.setattr(shuffle, "_SHUFFLE_BYTES", 1000)
+def test_a_shuffle_is_new_each_pass_and_the_same_each_run():
     tfsynth.write(numbered(500), "a.rec", shards=12)
-    first, again, other = (tfsynth.read("a.rec", shuffle=True, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (
+        tfsynth.read("a.rec", shuffle=True, seed=seed, buffer=1000) for seed in (1, 1, 2)
+    )
     passes = [rows(first)["id"], rows(first)["id"], rows(other)["id"]]
     assert all(sorted(ids) == list(range(500)) != ids for ids in passes)
     assert passes[1] != passes[0] == rows(again)["id"] != passes[2]

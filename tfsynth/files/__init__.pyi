@@ -2,6 +2,7 @@ from .fileset import FileSet as FileSet
 from .reader.reader import payloads as payloads
 from .reader.reader import preview as preview
 from .reader.reader import read as read
+from .reader.records import Records as Records
 from .reader.validation import inspect as inspect
 from .reader.validation import validate as validate
 from .writer.sinks import write as write

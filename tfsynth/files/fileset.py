@@ -48,6 +48,38 @@ class FileSet:
         """The ``sequence_features`` of ``tf.io.parse_sequence_example``."""
         return _parsers(self, feature_lists=True)
 
+    def parse(self, serialized: Any) -> Any:
+        """Turn serialized records into a batch as `read` gives it, in TensorFlow operations.
+
+        Use it in a pipeline of your own. It restores types, shapes, raw bytes, ragged fields and
+        stored images.
+
+        Args:
+            serialized: A vector of strings, one for each record. A single string gives one record,
+                which is much slower for each.
+
+        Returns:
+            Tensors, in the structure that was written; without a manifest, in a dict.
+
+        Raises:
+            ValueError: If the records are neither Examples, SequenceExamples nor raw payloads.
+
+        Example:
+            >>> import tensorflow as tf, tfsynth
+            >>> files = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
+            >>> x, y = next(iter(tf.data.TFRecordDataset(files.paths).batch(5).map(files.parse)))
+            >>> x.shape
+            TensorShape([5, 4])
+        """
+        from tfsynth.files.reader.native import parse_batch
+
+        if self.payload not in ("example", "sequence_example", "raw"):
+            raise ValueError(
+                f"parse takes Examples, but these files hold {self.payload or self.format} "
+                "records. Use read(), or convert the files to TFRecord."
+            )
+        return parse_batch(self._layout, self.payload, serialized)
+
     def __repr__(self) -> str:
         paths = (
             repr(self.paths)

@@ -5,24 +5,28 @@ which makes every large array slower, and a read-ahead behind it can hang Python
 """
 
 import atexit
+import contextlib
 import itertools
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth import rebatch
-from tfsynth.files.reader.shuffle import Passes
+from tfsynth.files.reader import parsing
+from tfsynth.files.reader.decoder import Decoder, too_long
+from tfsynth.files.reader.passes import Passes
 from tfsynth.formats.columns import Block
-from tfsynth.formats.fields import restore
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
+from tfsynth.sources.dataset import counting_epochs
+from tfsynth.threads import prefetch
 
 
 def as_batch(layout: Layout, block: Block) -> Any:
@@ -39,114 +43,134 @@ def _joined(values: Any, splits: Any) -> Any:
     return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
 
 
-def dataset_of(layout: Layout, passes: Passes, batch_size: int) -> tf.data.Dataset:
+def dataset_of(passes: Passes, first_epoch: int) -> tf.data.Dataset:
+    """The batches of a pass. With a shuffle, each complete pass is the next epoch."""
+    layout, batching = passes.decoder.layout, passes.batching
     specs = []
     for field in layout.fields.values():
         dtype = tf.string if field.type in TEXT else tf.as_dtype(field.type)
         specs.append(tf.TensorSpec([None, *field.shape[field.ragged_rank :]], dtype))
         specs += [tf.TensorSpec([None], tf.int64)] * field.ragged_rank
-    bridge, nothing = Bridge(passes.blocks), restore(layout.fields, {}, 0)
+    bridge, nothing = Bridge(passes.blocks), passes.decoder.nothing()
 
     def parts(epoch: np.ndarray, position: np.ndarray) -> list[Any]:
-        block = bridge.block(int(epoch), int(position))
+        with called_by_tensorflow():
+            block, is_last = bridge.take(int(epoch), int(position)) or (None, False)
         columns = ((block or nothing)[name] for name in layout.fields)
-        return [block is not None, *(p for each in columns for p in (each.values, *each.splits))]
-
-    def current_epoch(_: Any) -> Any:
-        return tf.ensure_shape(tf.numpy_function(lambda: np.int64(passes.epoch), [], tf.int64), [])
+        flat = (part for column in columns for part in (column.values, *column.splits))
+        return [block is not None, np.int64(epoch + 1 if is_last else 0), *flat]
 
     def fetch(epoch: Any, position: Any) -> Any:
-        types = [tf.bool, *(spec.dtype for spec in specs)]
-        going, *flat = tf.numpy_function(parts, [epoch, position], types)
+        types = [tf.bool, tf.int64, *(spec.dtype for spec in specs)]
+        going, next_epoch, *flat = tf.numpy_function(parts, [epoch, position], types)
         each = (tf.ensure_shape(part, spec.shape) for part, spec in zip(flat, specs))
         values = {
             name: _joined(next(each), [next(each) for _ in range(field.ragged_rank)])
             for name, field in layout.fields.items()
         }
-        return tf.ensure_shape(going, []), arrange(layout.structure, values)
+        marks = tf.ensure_shape(going, []), tf.ensure_shape(next_epoch, [])
+        return *marks, arrange(layout.structure, values)
 
     plain, Dataset = tf.autograph.experimental.do_not_convert, tf.data.Dataset
-    with tf.device("/CPU:0"):
-        epochs = Dataset.from_tensors(np.int64(0)).repeat()
-        if passes.seed is not None:
-            epochs = Dataset.range(1).map(plain(current_epoch))
-            epochs = epochs.flat_map(plain(lambda epoch: Dataset.from_tensors(epoch).repeat()))
+
+    def one_pass(epochs: tf.data.Dataset, keep: slice | int) -> tf.data.Dataset:
         found = Dataset.zip((epochs, Dataset.range(1 << 62))).map(plain(fetch))
-        found = found.take_while(plain(lambda going, _: going)).map(plain(lambda _, block: block))
-        return rebatch.batches(found, batch_size)
+        return found.take_while(plain(lambda going, *_: going)).map(plain(lambda *all: all[keep]))
+
+    with tf.device("/CPU:0"):
+        if passes.seed is None:
+            blocks = one_pass(Dataset.from_tensors(np.int64(0)).repeat(), 2)
+        else:
+            blocks = counting_epochs(first_epoch, lambda epochs: one_pass(epochs, slice(1, 3)))
+        return rebatch.batches(blocks, batching.batch_size, batching.drop_remainder)
 
 
-_MOST_CURSORS = 8
+def padded_to_longest(batches: tf.data.Dataset, decoder: Decoder) -> tf.data.Dataset:
+    """Each ragged field as a dense one, as long as the longest row of its batch."""
+
+    def pad(name: str, values: Any) -> Any:
+        shape = decoder.padded.get(name)
+        return parsing.pad(values, shape, too_long(name, shape)) if shape else values
+
+    structure = decoder.layout.structure
+    pad_batch = tf.autograph.experimental.do_not_convert(
+        lambda *batch: tf.nest.map_structure(
+            pad, structure, batch if isinstance(structure, tuple) else batch[0], check_types=False
+        )
+    )
+    return batches.map(pad_batch) if decoder.padded else batches
+
+
 _SETTLING_SECONDS = 0.2
 _PATIENCE_SECONDS = 1.0
 
 
+@dataclass(eq=False)
 class _Cursor:
-    def __init__(self, epoch: int, position: int, blocks: Iterator[Block]) -> None:
-        self.place = epoch, position
-        self._blocks = itertools.islice(blocks, position, None)
-        self._thread = ThreadPoolExecutor(1, "tfsynth-read")
-        self._coming = self._order()
-
-    def _order(self) -> Callable[[], Block | None]:
-        try:
-            return self._thread.submit(next, self._blocks, None).result
-        except RuntimeError:  # Python is exiting, and thread pools take no more work.
-            self._thread.shutdown()
-            return lambda: next(self._blocks, None)
-
-    def take(self) -> Block | None:
-        self.place = self.place[0], self.place[1] + 1
-        # The thread goes straight on to the next block, while this one is being consumed.
-        coming, self._coming = self._coming, self._order()
-        return coming()
+    items: Iterator[Any]
+    place: tuple[int, int]  # the epoch, and the position of the next item
 
 
 class Bridge:
-    """Gives block ``position`` of the pass ``epoch``, or None after the last.
+    """Gives item ``position`` of the pass ``epoch``, or None after the last.
 
     TensorFlow does not say when it drops an iterator, so only the latest passes are kept open. One
-    that is asked for again after that is read anew up to its position.
+    that is asked for again after that is read anew up to its position, and one more is kept.
     """
 
-    _calls = 0
-    _last_call = 0.0
-    _deadline = math.inf
-    _lock = threading.Lock()
-
-    def __init__(self, generate: Callable[[int], Iterator[Block]]) -> None:
+    def __init__(self, generate: Callable[[int], Iterator[Any]]) -> None:
         self._generate = generate
         self._cursors: list[_Cursor] = []
+        self._kept = 2
+        self._lock = threading.Lock()
 
-    def block(self, epoch: int, position: int) -> Block | None:
-        if time.monotonic() > Bridge._deadline:
-            raise RuntimeError("Python is exiting, so reading ahead stops here.")
-        with Bridge._lock:
-            Bridge._calls += 1
+    def take(self, epoch: int, position: int) -> Any:
+        with self._lock:
             cursor = next((each for each in self._cursors if each.place == (epoch, position)), None)
-            self._cursors = [each for each in self._cursors if each is not cursor]
-        ended = False
-        try:
-            cursor = cursor or _Cursor(epoch, position, self._generate(epoch))
-            block = cursor.take()
-            ended = block is None
-            return block
-        finally:
-            with Bridge._lock:
-                Bridge._calls, Bridge._last_call = Bridge._calls - 1, time.monotonic()
-                if cursor and not ended:
-                    self._cursors = [*self._cursors, cursor][-_MOST_CURSORS:]
-
-    @staticmethod
-    def settle() -> None:
-        """Let TensorFlow's threads leave Python, which they cannot do once it is shutting down.
-
-        Reading ahead stops by itself when its buffer is full, and is made to if that takes long.
-        """
-        Bridge._deadline = time.monotonic() + _PATIENCE_SECONDS
-        while Bridge._calls or time.monotonic() - Bridge._last_call < _SETTLING_SECONDS:
-            time.sleep(0.01)
-        Bridge._deadline = math.inf  # for the exit handlers that run after this one
+            if cursor:
+                self._cursors.remove(cursor)
+            elif position:
+                self._kept += 1
+        if not cursor:
+            rest = itertools.islice(self._generate(epoch), position, None)
+            cursor = _Cursor(prefetch(rest), (epoch, position))
+        if item := next(cursor.items, None):
+            cursor.place = epoch, position + 1
+            with self._lock:
+                self._cursors = [*self._cursors, cursor][-self._kept :]
+        return item
 
 
-atexit.register(Bridge.settle)
+class _Calls:
+    """The calls from TensorFlow's threads into Python."""
+
+    running = 0
+    last_ended = 0.0
+    deadline = math.inf
+    lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def called_by_tensorflow() -> Iterator[None]:
+    """Marks work that a Dataset may do in the background, so that Python's exit waits for it."""
+    if time.monotonic() > _Calls.deadline:
+        raise RuntimeError("Python is exiting, so reading ahead stops here.")
+    with _Calls.lock:
+        _Calls.running += 1
+    try:
+        yield
+    finally:
+        with _Calls.lock:
+            _Calls.running, _Calls.last_ended = _Calls.running - 1, time.monotonic()
+
+
+@atexit.register
+def _settle() -> None:
+    """Let TensorFlow's threads leave Python, which they cannot do once it is shutting down.
+
+    Reading ahead stops by itself when its buffer is full, and is made to if that takes long.
+    """
+    _Calls.deadline = time.monotonic() + _PATIENCE_SECONDS
+    while _Calls.running or time.monotonic() - _Calls.last_ended < _SETTLING_SECONDS:
+        time.sleep(0.01)
+    _Calls.deadline = math.inf  # for the exit handlers that run after this one

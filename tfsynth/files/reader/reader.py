@@ -1,18 +1,22 @@
 """The public functions that give the records of files."""
 
+import contextlib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tfsynth import arguments
+from tfsynth import arguments, storage
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.file_reader import FileReader
-from tfsynth.files.reader.shuffle import Passes
-from tfsynth.formats.columns import block_length, cut_block, join_blocks
+from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.fields import restore
-from tfsynth.formats.layout import Layout
+from tfsynth.schema import Schema
+from tfsynth.storage.pipes import is_stream
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+    from tfsynth.files.reader.records import OpenFiles
 
 
 def read(
@@ -26,79 +30,157 @@ def read(
     shard: tuple[int, int] | None = None,
     dialect: str | None = None,
     on_error: str = "raise",
+    drop_remainder: bool = False,
+    epoch: int = 0,
+    pad: int | bool | None = None,
+    decode_images: bool | tuple[int, ...] = False,
+    buffer: str | int = "64MB",
+    native: bool = False,
 ) -> "tf.data.Dataset":
     """A Dataset of the batches in TFRecord, RecordIO or MindRecord files.
 
-    ``path`` is what the sink was given, or a file, a list, a folder or a glob. With a manifest the
-    batches have the structure, types and shapes that were written. Otherwise they are dicts, by
-    ``schema`` or by an inferred one. ``label`` makes ``(features, label)``. ``shuffle`` gives each
-    pass a new order. ``shard=(index, count)`` keeps batches ``index``, ``index + count`` and so on.
-    ``on_error="skip"`` passes over damaged records, and warns of them.
+    With a manifest, the batches have the structure, types and shapes that were written. Otherwise
+    they are dicts.
 
-    >>> import tfsynth
-    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=100), "train.tfrecord")
-    >>> x, y = next(iter(tfsynth.read("train.tfrecord", batch_size=10)))
-    >>> x.shape, y.dtype
-    (TensorShape([10, 4]), tf.int64)
+    Args:
+        path: What the sink was given, or a file, a list of files, a folder, a glob, a `FileSet`
+            or a pipe.
+        batch_size: The number of records in a batch.
+        label: A field's name, to get `(features, label)` batches.
+        schema: The fields to read, with their types and shapes. By default they come from the
+            manifest, or are inferred from the first records.
+        shuffle: Whether each epoch has a new order. For local, uncompressed TFRecord files it is
+            an exact permutation. Other files are mixed within `buffer`.
+        seed: Picks the orders.
+        shard: `(index, count)`, to get only the batches `index`, `index + count` and so on.
+        dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
+        on_error: `"raise"`, or `"skip"` to leave out damaged records and warn of them.
+        drop_remainder: Whether to give only full batches, and equally many to each shard.
+        epoch: The first epoch. An epoch ends when its last batch has been delivered.
+        pad: A length to which ragged fields are padded with zeros; a longer row is an error. True
+            pads to the longest row of each batch.
+        decode_images: True to decode the fields that hold JPEG or PNG files. `(height, width)`
+            also resizes them, and `(height, width, channels)` also converts their colours.
+        buffer: The memory for a shuffle that is not exact, in bytes or as text such as `"1GB"`.
+        native: Whether to build the Dataset from TensorFlow operations alone, for TFRecord files.
+            It can then be checkpointed, and sent to the tf.data service. It counts no epochs, so
+            every pass gives the order of `epoch`.
+
+    Returns:
+        A `tf.data.Dataset`. It has a `len()` if the number of records is known, and `native` is
+        False.
+
+    Raises:
+        FileNotFoundError: If there are no such files, or a shard is missing.
+        CorruptRecordError: If a file is damaged. During a pass, this arrives as a
+            `tf.errors.OpError` with the same message.
+
+    Example:
+        >>> import tfsynth
+        >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=100), "train.tfrecord")
+        >>> x, y = next(iter(tfsynth.read("train.tfrecord", batch_size=10, shuffle=True)))
+        >>> x.shape, y.dtype
+        (TensorShape([10, 4]), tf.int64)
     """
-    batch_size, shard = arguments.positive(batch_size=batch_size), arguments.shard_pair(shard)
-    shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
-    files = FileReader(path, dialect, on_error)
-    files.check_sizes()
-    if schema is not None:
-        files = files.with_schema(schema)
-    files = files.surveyed()
-    layout = files.layout
-    if (
-        layout.record_bytes * min(batch_size, files.records or batch_size)
-        > arguments.MAX_BATCH_BYTES
-    ):
-        most = arguments.MAX_BATCH_BYTES // layout.record_bytes
-        raise ValueError(f"A batch may take 8 GiB, so batch_size must be at most {most:,} here.")
-    if label is not None:
-        layout = _labelled(layout, label)
     import tensorflow as tf
 
-    from tfsynth.files.reader.dataset import dataset_of
+    from tfsynth.files.reader.dataset import dataset_of, padded_to_longest
+    from tfsynth.files.reader.decoder import Decoder
+    from tfsynth.files.reader.native import native_dataset
+    from tfsynth.files.reader.passes import Passes, warn_if_no_batch
+    from tfsynth.files.reader.records import Records
+    from tfsynth.sources.batching import Batching
+    from tfsynth.sources.options import checked
 
-    dataset = dataset_of(
-        layout, Passes(files, batch_size, shard, seed if shuffle else None), batch_size
-    )
-    if files.records is not None and not files.skip:
-        index, count = shard or (0, 1)
-        batches = len(range(index, -(-files.records // batch_size), count))
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(batches))
-    dataset.schema = layout.schema  # Sinks keep feature lists and the names of labels by it.
+    options: dict[str, Any] = {"batch_size": batch_size, "drop_remainder": drop_remainder}
+    options = checked(options | {"seed": seed, "epoch": epoch, "shard": shard})
+    shuffle, native = arguments.flag(shuffle=shuffle), arguments.flag(native=native)
+    buffer, shard = arguments.byte_count(buffer=buffer), options["shard"] or (0, 1)
+    schema = None if schema is None else Schema(schema)
+    if native and is_stream(path):
+        raise ValueError("native=True needs files, not a pipe. Leave it out, or save the records.")
+    files = FileReader(path, dialect, on_error)
+    files.check_sizes()
+    records: int | None
+    located = _located(files, shard[1] > 1) if (shuffle or shard[1] > 1) and not native else None
+    if located:
+        files, records = located.reader(schema), len(located.access)
+    else:
+        files = files.surveyed() if schema is None else files.with_schema(schema)
+        records = files.records
+    decoder = Decoder(files, label, pad, decode_images)
+    batching = Batching(records or 0, options["batch_size"], options["drop_remainder"], *shard)
+    most = arguments.MAX_BATCH_BYTES // max(1, decoder.layout.record_bytes)
+    if min(batching.batch_size, records or batching.batch_size) > most:
+        raise ValueError(f"A batch may take 8 GiB, so batch_size must be at most {most:,} here.")
+    if not files.skip:
+        warn_if_no_batch(batching)
+    passes = Passes(decoder, batching, options["seed"] if shuffle else None, buffer)
+    if native:
+        dataset = native_dataset(passes, options["epoch"])
+    elif located and batching.count:
+        options |= {"size": records, "fresh": shuffle}
+        dataset = Records(
+            located,
+            label=label,
+            schema=schema,
+            shuffle=shuffle,
+            pad=None if pad is True else pad,
+            decode_images=decode_images,
+            dialect=dialect,
+            **options,
+        ).dataset()
+    else:
+        dataset = dataset_of(passes, options["epoch"])
+        if records is not None and not files.skip:
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
+    if pad is True and not native:
+        dataset = padded_to_longest(dataset, decoder)
+    # Sinks keep feature lists and the names of labels by the schema.
+    dataset.schema, dataset.batched = decoder.schema, True
     return dataset
 
 
-def _labelled(layout: Layout, label: str) -> Layout:
-    if label not in layout.fields:
-        raise ValueError(
-            f"label={label!r} is no field.{arguments.suggestion(label, layout.fields)}"
-        )
-    if len(layout.fields) == 1:
-        raise ValueError(f"label={label!r} is the only field, which leaves no features.")
-    if isinstance(layout.structure, tuple) and layout.structure[1:] == (label,):
-        return layout
-    return Layout(({name: name for name in layout.fields if name != label}, label), layout.fields)
+def _located(files: FileReader, partly: bool) -> "OpenFiles | None":
+    """Random access to the files, if it is quick and notices the damage that a pass notices."""
+    from tfsynth.files.reader.random_access import NotSeekableError
+    from tfsynth.files.reader.records import OpenFiles
+
+    if files.skip or not all(map(storage.is_local, files.paths)):
+        return None
+    with contextlib.suppress(NotSeekableError):
+        return OpenFiles(files.paths, files, partly, only_checked=True)
+    return None
 
 
 def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") -> Iterator[bytes]:
-    """The bytes of each record in TFRecord or RecordIO files, or in a pipe or file object.
+    """The bytes of each record in TFRecord or RecordIO files, without decoding them.
 
-    >>> import tfsynth
-    >>> _ = tfsynth.write([b"ab", b""], "raw.rec")
-    >>> list(tfsynth.payloads("raw.rec"))
-    [b'ab', b'']
+    Args:
+        path: What `read` takes. A pipe or a binary file object is read as it flows.
+        dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
+        on_error: `"raise"`, or `"skip"` to leave out damaged records and warn of them.
+
+    Returns:
+        An iterator of `bytes`, in the order of the files.
+
+    Raises:
+        CorruptRecordError: If a file is damaged.
+
+    Example:
+        >>> import tfsynth
+        >>> _ = tfsynth.write([b"ab", b""], "raw.rec")
+        >>> list(tfsynth.payloads("raw.rec"))
+        [b'ab', b'']
     """
     files = FileReader(path, dialect, on_error, once=True)
 
     def each() -> Iterator[bytes]:
         for format, records, _ in files.runs():
-            if not format.streams:
+            if not format.payloads:
                 raise ValueError(
-                    f"{files.paths[0]} is MindRecord, whose rows have no payload; use read()."
+                    f"{files.paths[0]} is {type(format).__name__}, whose records are not single "
+                    "byte strings. Use read() instead."
                 )
             yield from records.parts[0].to_list()
 
@@ -107,14 +189,19 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
 
 def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[FileReader, Any]:
     """The files, and up to ``records`` of their first records as one block."""
-    files = FileReader(path, dialect).surveyed(records=records)
-    blocks, count = [restore(files.layout.fields, {}, 0)], 0
-    for block in files.blocks():
-        blocks.append(cut_block(block, 0, records - count))
-        count += block_length(blocks[-1])
-        if count >= records:
+    files = FileReader(path, dialect).surveyed(records=records, omit_conflicts=True)
+    return files, first_records(files, records)
+
+
+def first_records(files: FileReader, count: int, most_bytes: float = math.inf) -> Block:
+    """Up to ``count`` records as one block, or fewer if they take more than ``most_bytes``."""
+    blocks = [restore(files.layout.fields, {}, 0)]
+    for _, block in files.decoded(files.runs(quiet=True), files.block):
+        blocks.append(cut_block(block, 0, count))
+        count, most_bytes = count - block_length(blocks[-1]), most_bytes - block_bytes(blocks[-1])
+        if count <= 0 or most_bytes <= 0:
             break
-    return files, join_blocks(blocks)
+    return join_blocks(blocks)
 
 
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:

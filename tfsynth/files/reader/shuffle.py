@@ -1,87 +1,105 @@
-"""Which records a pass of ``read`` gives, and in what order."""
+"""A shuffle within a bounded buffer, for files that can only be read from start to end."""
 
+import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from tfsynth.files.reader.file_reader import FileReader
+from tfsynth import storage
+from tfsynth.files.reader.decoder import Decoder, take_block
 from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks
+from tfsynth.formats.compression import PIECE_BYTES
 
-_SHUFFLE_BYTES = 64 << 20
-_FILES_AT_ONCE = 8
+_FEWEST_FILES, _MOST_FILES = 8, 192  # A process may often have only 1,024 open.
+_LEAST_PIECE_BYTES = 64 << 10
+_OPEN_FILE_BYTES = 100 << 10  # what a decompressor keeps
+_TURNS, _LONGEST_WAIT = 8, 56
+# Out of 2**31 draws, how many wait for longer than each number of turns.
+_WAITING = [2**31 * (_TURNS - 1) ** n // _TURNS**n for n in range(_LONGEST_WAIT - 1, 0, -1)]
 
 
-class Passes:
-    def __init__(
-        self, files: FileReader, batch_size: int, shard: tuple[int, int] | None, seed: int | None
-    ) -> None:
-        """``seed`` is None for file order."""
-        self.files, self.batch_size, self.shard, self.seed = files, batch_size, shard, seed
-        self.epoch = 0
+def shuffled(decoder: Decoder, buffer: int, seed: int, epoch: int) -> Iterator[Block]:
+    """All the records, in an order that depends only on the files and on these arguments."""
+    random = epoch_random(seed, epoch)
+    at_once, piece_bytes = _files_at_once(decoder, buffer)
+    shards = decoder.files.shards
+    readers = (
+        decoder.blocks(
+            decoder.files.runs([dataclasses.replace(shards[n], piece_bytes=piece_bytes)])
+        )
+        for n in random.permutation(len(shards))
+    )
+    capacity = max(buffer - at_once * (piece_bytes + _OPEN_FILE_BYTES), buffer // 2)
+    return _delayed(_in_turn(readers, at_once), capacity, random)
 
-    def blocks(self, epoch: int) -> Iterator[Block]:
-        if self.seed is None:
-            return self._in_order()
-        return self._shuffled(epoch)
 
-    def _in_order(self) -> Iterator[Block]:
-        files = self.files
-        if self.shard and files.skip:
-            # What is skipped shifts the batches, so all must be decoded to know whose each is.
-            position = 0
-            for block in files.blocks():
-                own = np.flatnonzero(self._own(position, block_length(block)))
-                position += block_length(block)
-                yield {name: column.take(own) for name, column in block.items()}
+def epoch_random(seed: int, epoch: int) -> np.random.RandomState:
+    """NumPy promises that this generator's numbers never change."""
+    return np.random.RandomState([*divmod(seed, 1 << 32), *divmod(epoch, 1 << 32)])
+
+
+def _files_at_once(decoder: Decoder, buffer: int) -> tuple[int, int]:
+    """How many files fit in half the buffer, and how much of each to read at a time."""
+    files = decoder.files
+    format, records, _ = next(files.runs(quiet=True), (None, None, None))
+    least = _LEAST_PIECE_BYTES
+    if format and records:
+        least = max(least, sum(int(part.lengths.max()) for part in records.parts))
+        if not format.streams:  # Such a file is read in whole pages.
+            least = min(storage.size(files.placed(files.shards[0]).path), 2 * PIECE_BYTES)
+    fitting = buffer // 2 // (least + _OPEN_FILE_BYTES)
+    at_once = min(max(fitting, _FEWEST_FILES), _MOST_FILES, len(files.shards))
+    return at_once, min(max(buffer // 8 // at_once, _LEAST_PIECE_BYTES), PIECE_BYTES)
+
+
+def _in_turn(readers: Iterator[Iterator[Block]], at_once: int) -> Iterator[Block]:
+    active = collections.deque(itertools.islice(readers, at_once))
+    while active:
+        reader = active.popleft()
+        if block := next(reader, None):
+            active.append(reader)
+            yield block
         else:
-            runs = self._own_runs() if self.shard else files.runs()
-            yield from (block for _, block in files.decoded(runs, files.block))
+            active += itertools.islice(readers, 1)
 
-    def _own(self, first: int, count: int) -> np.ndarray:
-        index, shards = self.shard or (0, 1)
-        return np.arange(first, first + count) // self.batch_size % shards == index
 
-    def _own_runs(self) -> Iterator:
-        position = 0
-        for format, records, damage in self.files.runs():
-            yield format, records[self._own(position, len(records))], damage
-            position += len(records)
+def _delayed(
+    blocks: Iterator[Block], capacity: int, random: np.random.RandomState
+) -> Iterator[Block]:
+    """Each record waits for a random number of turns; a turn ends when the buffer is full.
 
-    def _mixed(self, random: np.random.RandomState) -> Iterator[Block]:
-        """Blocks from several files in turn, the files in a random order."""
-        files = self.files
-        waiting = (files.shards[number] for number in random.permutation(len(files.shards)))
-        readers = (files.decoded(files.runs([shard]), files.block) for shard in waiting)
-        active = list(itertools.islice(readers, _FILES_AT_ONCE))
-        while active:
-            reader = active.pop(0)
-            if found := next(reader, None):
-                active.append(reader)
-                yield found[1]
-            else:
-                active += itertools.islice(readers, 1)
+    At each turn, one waiting record in eight leaves. This mixes as well as ``Dataset.shuffle``
+    does, but moves the records in big groups.
+    """
+    turns: collections.deque[list[Block]] = collections.deque([] for _ in range(_LONGEST_WAIT))
+    held = 0
 
-    def _shuffled(self, epoch: int) -> Iterator[Block]:
-        # NumPy promises that this generator's numbers never change.
-        random = np.random.RandomState([*divmod(self.seed or 0, 1 << 32), epoch])
-        pool: list[Block] = []
-        size = 0
-        for block in self._in_order() if self.shard else self._mixed(random):
-            pool.append(block)
+    def next_turn() -> Iterator[Block]:
+        nonlocal held
+        turns.append([])
+        if parts := turns.popleft():
+            held -= sum(map(block_bytes, parts))
+            block = join_blocks(parts)
+            yield take_block(block, random.permutation(block_length(block)))
+
+    for block in _joined(blocks, capacity // _TURNS):
+        draws = random.randint(2**31, size=block_length(block), dtype=np.int64)
+        waits = len(_WAITING) - np.searchsorted(_WAITING, draws, "right")
+        for wait in np.unique(waits):
+            turns[wait].append(take_block(block, np.flatnonzero(waits == wait)))
+            held += block_bytes(turns[wait][-1])
+        while held > capacity:
+            yield from next_turn()
+    for _ in range(_LONGEST_WAIT):
+        yield from next_turn()
+
+
+def _joined(blocks: Iterator[Block], least_bytes: int) -> Iterator[Block]:
+    for first in blocks:
+        group, size = [first], block_bytes(first)
+        while size < least_bytes and (block := next(blocks, None)):
+            group.append(block)
             size += block_bytes(block)
-            if size >= _SHUFFLE_BYTES:
-                *ready, kept = _dealt(pool, random, 2)
-                pool, size = [kept], block_bytes(kept)
-                yield from ready
-        # Before the last block, since a consumer that knows the length never asks for more.
-        last = _dealt(pool, random, 1) if pool else []
-        self.epoch = max(self.epoch, epoch + 1)
-        yield from last
-
-
-def _dealt(pool: list[Block], random: np.random.RandomState, hands: int) -> list[Block]:
-    block = join_blocks(pool)
-    pool.clear()
-    parts = np.array_split(random.permutation(block_length(block)), hands)
-    return [{name: column.take(part) for name, column in block.items()} for part in parts]
+        yield join_blocks(group)

@@ -1,0 +1,185 @@
+"""Record files as a source."""
+
+import functools
+import os
+from typing import Any, Unpack
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth import arguments, storage
+from tfsynth.files.reader.dataset import as_batch, called_by_tensorflow
+from tfsynth.files.reader.decoder import Decoder, take_block
+from tfsynth.files.reader.file_reader import FileReader
+from tfsynth.files.reader.random_access import NotSeekableError, RandomAccess
+from tfsynth.formats.columns import Block, join_blocks
+from tfsynth.formats.errors import BadRecords, TooManyRecords
+from tfsynth.random import Random
+from tfsynth.schema import Schema
+from tfsynth.sources.construction import check_keywords
+from tfsynth.sources.kernel import MAX_BLOCK_RECORDS
+from tfsynth.sources.options import Options, checked
+from tfsynth.sources.permutation import Order, checked_holdout
+from tfsynth.sources.source import Batch, Source
+from tfsynth.storage.pipes import is_stream
+
+_FETCH_BYTES = 4 << 20
+
+
+class Records(Source):
+    """The records of TFRecord, RecordIO or MindRecord files, with random access.
+
+    The files need no manifest and no index, but they must not be compressed, and must not change
+    while they are in use. `size` defaults to the number of records. TFRecord's checksums are
+    verified for each record; the other two formats have none, so check those with `validate`.
+
+    Args:
+        path: What the sink was given, or a file, a list of files, a folder, a glob or a `FileSet`.
+        label: A field's name, to get `(features, label)` batches.
+        schema: The fields to read, with their types and shapes. By default they come from the
+            manifest, or are inferred from the first records.
+        shuffle: Whether each epoch is a new, exact permutation of all the records.
+        holdout: The share of the records that only splits other than `"train"` give.
+        task_seed: Picks the records that `holdout` sets aside.
+        pad: A length to which ragged fields are padded with zeros. A longer row is an error.
+        decode_images: True to decode the fields that hold JPEG or PNG files. `(height, width)`
+            also resizes them, and `(height, width, channels)` also converts their colours.
+        dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
+        **options: The options of every `Source`.
+
+    Raises:
+        ValueError: If the files are empty or compressed, or `path` is a pipe.
+        CorruptRecordError: If a file is damaged, or changes while it is in use.
+
+    Example:
+        >>> import tfsynth
+        >>> _ = tfsynth.write({"id": np.arange(100)}, "ids.tfrecord", shards=4)
+        >>> source = Records("ids.tfrecord", shuffle=True, holdout=0.2, batch_size=10)
+        >>> len(source), len(source.replace(split="test")), source[7]["id"].shape
+        (8, 2, (10,))
+    """
+
+    compiled = False  # The permutation has a loop of varying length.
+
+    def __init__(
+        self,
+        path: Any,
+        *,
+        label: str | None = None,
+        schema: Any = None,
+        shuffle: bool = False,
+        holdout: float = 0.0,
+        task_seed: int = 0,
+        pad: int | None = None,
+        decode_images: bool | tuple[int, ...] = False,
+        dialect: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        # Opening the files may take long, so all that can be checked without them comes first.
+        check_keywords(type(self), options)
+        settings = checked(options)
+        self.shuffle = arguments.flag(shuffle=shuffle)
+        self.holdout = checked_holdout(holdout, settings["split"])
+        self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
+        if pad is True:
+            raise ValueError(
+                "Records needs a length for pad, such as pad=128, since a record must not depend "
+                "on its batch. read() takes pad=True."
+            )
+        self._schema = None if schema is None else Schema(schema)
+        self._files = OpenFiles.of(path, dialect, partly=bool(settings["shard"]))
+        self._access, files = self._files.access, self._files.reader(self._schema)
+        total = len(self._access)
+        if not total:
+            raise ValueError(f"{files.paths[0]} holds no records.")
+        self._decoder = Decoder(files, label, pad, decode_images)
+        self._order = Order.of_split(total, self.holdout, settings["split"], False, self.task_seed)
+        options.setdefault("size", self._order.count)
+        super().__init__(**options)
+
+        self.paths, self.schema = files.paths, self._decoder.schema
+        record_bytes = max(self._access.bytes // total, self._decoder.record_bytes)
+        fitting = min(max(_FETCH_BYTES // record_bytes, 1), MAX_BLOCK_RECORDS, 2 * total)
+        self.block_records = 1 << fitting.bit_length() - 1
+        with tf.init_scope():
+            self.fetch_example = self.fetch(np.zeros(1, np.int64))
+
+    def generate(self, rng: Random, index: tf.Tensor) -> Batch:
+        """The number of each record in the files."""
+        if self.shuffle:
+            return self._order.rows(rng, index)
+        return self._order.rows_in_order(index)
+
+    def fetch(self, block: Batch) -> Batch:
+        """The records with these numbers."""
+        decoder = self._decoder
+        with called_by_tensorflow():
+            parts = list(decoder.finished(self._stored(block))) if len(block) else []
+            return as_batch(decoder.layout, join_blocks(parts or [decoder.nothing()]))
+
+    def _stored(self, rows: np.ndarray) -> Block:
+        decoding = self._decoder.files.decoding
+        try:
+            format, records, files = self._access.together(rows)
+            return self._decoder.stored(decoding(format), records, files)
+        except (BadRecords, TooManyRecords, ValueError):
+            pass  # The slow way can say in which file the fault is, or finds that there is none.
+        ascending, places = np.unique(rows, return_inverse=True)
+        runs = self._access.by_file(ascending)
+        blocks = self._decoder.blocks((decoding(f), run, damage) for f, run, damage in runs)
+        return take_block(join_blocks(list(blocks)), places)
+
+    def own_arguments(self) -> dict[str, Any]:
+        """The arguments for a copy, which shares the open files."""
+        return super().own_arguments() | {"path": self._files, "schema": self._schema}
+
+    def recipe_arguments(self) -> dict[str, Any]:
+        """The arguments as JSON holds them."""
+        schema = None if self._schema is None else self._schema.to_dict()
+        return self.own_arguments() | {"path": self._files.given, "schema": schema}
+
+
+class OpenFiles:
+    """Files whose records have been located. The copies of a source share them."""
+
+    def __init__(
+        self, given: Any, files: FileReader, partly: bool, only_checked: bool = False
+    ) -> None:
+        self.given, self._files, self._partly = given, files, partly
+        self.access = RandomAccess(files, partly, only_checked)
+        is_one = isinstance(given, str)
+        self._absolute = storage.absolute(given) if is_one else self.access.absolute_paths
+
+    @classmethod
+    def of(cls, path: Any, dialect: str | None, partly: bool) -> "OpenFiles":
+        """Open a user's path, unless it is open already."""
+        if isinstance(path, cls):
+            return (
+                path if path._files.dialect == dialect else cls.of(path._absolute, dialect, partly)
+            )
+        if is_stream(path):
+            raise NotSeekableError(
+                "Records needs random access, which a pipe does not give. Use read(), or save the "
+                "records first: tfsynth convert - saved.tfrecord"
+            )
+        files = FileReader(path, dialect)
+        files.check_sizes()
+        is_one = isinstance(path, str | os.PathLike)
+        return cls(storage.as_text(path) if is_one else files.paths, files, partly)
+
+    def reader(self, schema: Schema | None) -> FileReader:
+        """A reader that has a layout."""
+        return self._surveyed if schema is None else self._files.with_schema(schema)
+
+    @functools.cached_property
+    def _surveyed(self) -> FileReader:
+        # Equally long records are nearly always alike, so a worker need not read much of others'.
+        access = self.access
+        alike = self._partly and access.bytes > _FETCH_BYTES and access.offsets.equally_long
+        return self._files.surveyed(records=1 if alike else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._absolute), (self._absolute,)
+
+    def __repr__(self) -> str:
+        return repr(self.given)
