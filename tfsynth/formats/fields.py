@@ -1,19 +1,26 @@
 """How a field of any type and shape becomes the flat lists that formats store, and comes back."""
 
+import contextlib
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.buffers import Counts, Spans, as_bytes, bounds, cast, common, per_row
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.errors import Mismatch, mismatch
+from tfsynth.formats.errors import BadRecords, Mismatch, mismatch
 from tfsynth.formats.payloads import images, tensors
 from tfsynth.schema.types import TEXT, numpy_type
 
 ENCODINGS = ("raw", "jpeg", "png")
+# TFDS has two more encodings: "zlib" is compressed raw bytes, and this suffix on that or on "raw"
+# says that the key NAME/value has the array's shape beside it, in NAME/shape.
+WITH_SHAPE = "+shape"
+FLAT_VALUES = "/ragged_flat_values"  # ends the key of nested lists whose row lengths TFDS named
 NO_KIND = np.empty(0, "V1")  # the values of a list that is empty and has no type
 
 
@@ -48,7 +55,17 @@ class StoredField:
             return [f"{self.key}_present"]
         if self.shape.count(-1) < 2 or self.feature_list or self.encoding in images.KINDS:
             return []
+        if self.encoding.endswith(WITH_SHAPE):
+            return [f"{self.key.removesuffix('/value')}/shape"]
+        if (name := self.key.removesuffix(FLAT_VALUES)) != self.key:
+            return [f"{name}/ragged_row_lengths_{level}" for level in range(self.ragged_rank - 1)]
         return [f"{self.key}_lengths_{level}" for level in range(1, self.ragged_rank)]
+
+    def undecoded(self) -> "StoredField":
+        """For images, the field of their files; a video has a list of them. Otherwise itself."""
+        if self.encoding not in images.KINDS:
+            return self
+        return replace(self, type="bytes", shape=self.shape[:-3], encoding="bytes")
 
 
 Fields = dict[str, StoredField]
@@ -178,10 +195,13 @@ def _restore_rows(
 ) -> Column:
     counts = stored.each_count(len(owners))
     if field.encoding in images.KINDS:
-        _require_kind(field, stored.kind == "bytes", stored, owners, counts)
-        _require_counts(field, owners, counts, counts != 1, "1")
-        files = stored.values.to_list() if len(owners) else []
-        return images.decode(field.key, files, field.shape, field.ragged_rank, field.type, owners)
+        return _images(field, stored, owners)
+    if field.encoding.startswith("zlib") and stored.kind == "bytes":
+        stored = replace(stored, values=_decompressed(field, stored.values, owners.repeat(counts)))
+    if field.encoding.endswith(WITH_SHAPE):
+        return _with_shapes(replace(field, encoding="raw"), stored, owners, lengths[0])
+    if field.encoding == "zlib":
+        field = replace(field, encoding="raw")
     if found := _serialized_tensors(field, stored, counts):
         return _of_tensors(field, found, owners, counts)
     values, counts = _typed(field, stored, owners, counts)
@@ -199,6 +219,53 @@ def _restore_rows(
         shape = np.array(field.shape)
         return _shaped(field, values, np.where(shape < 0, counts[:, None] // max(known, 1), shape))
     return Column(values.reshape(splits[-1][-1], *inner), tuple(splits))
+
+
+def _images(field: StoredField, stored: Lists, owners: np.ndarray) -> Column:
+    files, image = (
+        _restore_rows(field.undecoded(), stored, owners, []),
+        replace(field, shape=field.shape[-3:]),
+    )
+    counts = stored.each_count(len(owners))
+    pixels = images.decode(
+        field.key,
+        files.values.ravel().tolist(),
+        image.shape,
+        image.ragged_rank,
+        field.type,
+        owners.repeat(counts),
+    )
+    if len(field.shape) < 4:
+        return pixels
+    if not field.ragged_rank:
+        return Column(pixels.values.reshape(len(owners), *field.shape))
+    return Column(pixels.values, (bounds(counts), *pixels.splits))
+
+
+def _decompressed(field: StoredField, strings: Spans, owners: np.ndarray) -> Spans:
+    found = []
+    for owner, data in zip(owners, strings.to_list()):
+        stream = zlib.decompressobj()
+        with contextlib.suppress(zlib.error):
+            found.append(stream.decompress(data, MAX_RECORD_BYTES))
+        if not stream.eof:
+            raise BadRecords(np.array([owner]), f"has damaged zlib data in {field.key!r}.")
+    return Spans.of(found)
+
+
+def _with_shapes(field: StoredField, stored: Lists, owners: np.ndarray, sizes: Column) -> Column:
+    values, counts = _typed(field, stored, owners, stored.each_count(len(owners)))
+    problem, expected = f"has a shape that does not fit {field.key!r}.", np.array(field.shape)
+    mismatch(owners, sizes.counts() != len(expected), problem)
+    shapes = sizes.values.reshape(-1, len(expected))
+    mismatch(owners, ~_fitting(shapes, expected) | (shapes.prod(1, float) != counts), problem)
+    return _shaped(field, values, shapes)
+
+
+def _fitting(shapes: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Which shapes fit. An empty array may not claim more rows than memory holds."""
+    fits = np.where(expected < 0, shapes >= 0, shapes == expected).all(axis=1)
+    return fits & (np.maximum(shapes, 1).prod(1, float) <= MAX_RECORD_BYTES)
 
 
 def _shaped(field: StoredField, values: np.ndarray, shapes: np.ndarray) -> Column:
@@ -230,7 +297,7 @@ def _of_tensors(
 ) -> Column:
     filled, expected = owners[counts > 0], np.array(field.shape, np.int64)
     given = tensors.shapes(found, len(field.shape))
-    wrong = (found.ranks > len(expected)) | ((expected >= 0) & (given != expected)).any(axis=1)
+    wrong = (found.ranks > len(expected)) | ~_fitting(given, expected)
     wrong |= found.type != ("string" if field.type in TEXT else field.type)
     if wrong.any():
         start = found.ranks[: wrong.argmax()].sum()
@@ -283,7 +350,8 @@ def _typed(
     if not field.encoding:
         _require_kind(field, whole == (values.dtype.kind != "f"), stored, owners, counts)
     typed = cast(values, dtype)
-    if whole and not np.can_cast(values.dtype, dtype):
+    same_bits = (field.type, field.encoding) == ("uint64", "int64")  # as TFDS stores them
+    if whole and not same_bits and not np.can_cast(values.dtype, dtype):
         ends = np.array([values.min(), values.max()])
         if values.dtype.kind == "f" or ends.tolist() != ends.astype(dtype).tolist():
             wrong = (typed.astype(values.dtype) != values) | ((typed < 0) != (values < 0))

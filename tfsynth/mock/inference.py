@@ -13,7 +13,7 @@ from tfsynth import arguments
 from tfsynth.mock import streams
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models import model_likeness
-from tfsynth.schema import Field, Schema
+from tfsynth.schema import Field, Schema, tfds
 from tfsynth.schema.structure import name_parts
 
 Dialect = Literal["sagemaker", "dmlc"]
@@ -87,6 +87,9 @@ def _stored(thing: Any, records: int, batched: bool | None, dialect: Any) -> Lik
     from tfsynth import files, tables
     from tfsynth.mock import stored
 
+    if tfds.is_dataset(thing):
+        features = tfds.load(thing)
+        return Likeness(Schema(tfds.fields_of(features)), tfds.structure_of(features), "example")
     if tables.is_table(thing):
         return stored.table_likeness(thing, records)
     if _is_path(thing) or isinstance(thing, files.FileSet):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfsynth.arguments import one_of, suggestion
 from tfsynth.display import html_table
-from tfsynth.schema import types
+from tfsynth.schema import tfds, types
 from tfsynth.schema.field import Field
 from tfsynth.schema.structure import MOST_DEPTH, check_depth, too_deep
 from tfsynth.storage import atomic
@@ -224,6 +224,8 @@ def _load(source: str | os.PathLike[str]) -> Mapping[str, Any]:
                     "To imitate a data file, use like() or infer_schema()."
                 )
             text += file.read()  # left as bytes, so that json detects a BOM and UTF-16
+    elif ("://" in where.partition("{")[0] or os.path.isdir(path)) and tfds.is_dataset(where):
+        return tfds.fields_of(tfds.load(where))
     elif source in PRESETS:
         return Schema.preset(where)
     elif isinstance(source, str) and re.match(r"\s*(\{|(//|#).*\n|/\*)", source):

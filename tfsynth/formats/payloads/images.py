@@ -37,6 +37,11 @@ def encode(name: str, column: Column, kind: str) -> list[bytes]:
     return files
 
 
+def channels_for(shape: tuple[int, ...]) -> int:
+    """What to convert images to, since a set of colour photos may hold grey ones. 0 keeps them."""
+    return shape[2] if shape[2:] in ((1,), (3,), (4,)) else 0
+
+
 def decode(
     key: str, files: list[bytes], shape: tuple[int, ...], rank: int, type: str, owners: np.ndarray
 ) -> Column:
@@ -45,7 +50,8 @@ def decode(
     found = [Column.from_array(np.empty((0, *np.maximum(shape, 0)), numpy_type(type)), rank)]
     for row, file in enumerate(files):
         try:
-            image = tf.io.decode_image(file, dtype=type, expand_animations=False).numpy()
+            image = tf.io.decode_image(file, channels_for(shape), type, expand_animations=False)
+            image = image.numpy()
         except tf.errors.InvalidArgumentError:
             raise BadRecords(
                 owners[[row]], f"has an image in {key!r} that does not decode."

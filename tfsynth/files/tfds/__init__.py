@@ -1,0 +1,1 @@
+"""Folders of TensorFlow Datasets (TFDS), which need no part of that package."""

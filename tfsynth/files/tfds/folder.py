@@ -1,0 +1,144 @@
+"""The splits of a TFDS dataset: their files, their counts, and how their fields are stored."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tfsynth import storage
+from tfsynth.arguments import suggestion
+from tfsynth.errors import CorruptRecordError
+from tfsynth.files.manifest import plain_name
+from tfsynth.formats.fields import FLAT_VALUES, WITH_SHAPE, StoredField
+from tfsynth.formats.layout import Layout
+from tfsynth.formats.payloads import images
+from tfsynth.schema import tfds
+from tfsynth.schema.types import FLOATS, TEXT, limits
+
+INFO = "dataset_info.json"
+ALL = "all"
+TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+
+@dataclass(frozen=True)
+class Split:
+    """Names records of a dataset: one split, several joined by ``+``, or ``"all"``."""
+
+    folder: str
+    name: str
+
+    @classmethod
+    def of(cls, folder: Any, name: str | None) -> "Split":
+        """``name`` may be None for a dataset that has one split."""
+        folder = storage.as_text(folder)
+        if name is None:
+            name, *others = names = split_names(folder)
+            if others:
+                raise ValueError(
+                    f"The TFDS dataset {folder} has the splits {', '.join(map(repr, names))}. "
+                    f'Choose one, as in split="{name}".'
+                )
+        if not isinstance(name, str):
+            raise TypeError(f"split must be a name such as 'train', got {name!r}.")
+        return cls(folder, name)
+
+    def shards(self) -> dict[str, int]:
+        """The number of records in each file, by path."""
+        known, found = _splits(self.folder), {}
+        for name in known if self.name == ALL else map(str.strip, self.name.split("+")):
+            if name not in known:
+                advice = suggestion(name, known)
+                if "[" in name:
+                    advice = " For a part of a split, use size= or shard= of tfsynth.Records."
+                raise ValueError(f"The TFDS dataset {self.folder} has no split {name!r}.{advice}")
+            found |= {storage.join(self.folder, file): n for file, n in known[name].items()}
+        if not found:
+            raise ValueError(f"The split {self.name!r} of {self.folder} has no files.")
+        return found
+
+    def layout(self) -> Layout:
+        features = tfds.load(self.folder)
+        fields = {
+            feature.name: _stored(feature, self._class_names(feature)) for feature in features
+        }
+        return Layout(tfds.structure_of(features), fields)
+
+    def _class_names(self, feature: tfds.Feature) -> tuple[str, ...] | None:
+        path = storage.join(self.folder, labels_file(feature.path))
+        text = storage.read_bytes(path) if feature.classes else None
+        names = filter(None, map(str.strip, (text or b"").decode(errors="replace").split("\n")))
+        return tuple(names) or None
+
+
+def labels_file(path: tuple[str, ...]) -> str:
+    """The name of the file that lists a ClassLabel's names."""
+    return "-".join(key.replace("/", ".") for key in path) + ".labels.txt"
+
+
+def split_names(folder: str) -> list[str]:
+    """The splits of the dataset in a folder."""
+    return list(_splits(folder))
+
+
+def _splits(folder: str) -> dict[str, dict[str, int]]:
+    path = storage.join(folder, INFO)
+    if (text := storage.read_bytes(path)) is None:
+        raise FileNotFoundError(
+            f"{folder} has {tfds.FEATURES} but no {INFO}, which lists a TFDS dataset's files. "
+            "Finish writing the dataset, or name its files with a glob."
+        )
+    try:
+        info = json.loads(text)
+        formats = [info.get("fileFormat", "tfrecord"), *info.get("alternativeFileFormats", ())]
+        splits = {split["name"]: _files(info["name"], split) for split in info.get("splits", ())}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise CorruptRecordError(f"is damaged ({type(error).__name__}: {error}).", path) from None
+    if "tfrecord" not in formats:
+        raise ValueError(
+            f"The TFDS dataset {folder} is stored as {formats[0]}, and tfsynth reads only "
+            'TFRecord. Prepare it with file_format="tfrecord".'
+        )
+    if not splits:
+        raise ValueError(f"{path} lists no splits, so the dataset was never prepared.")
+    return splits
+
+
+def _files(dataset: str, split: dict[str, Any]) -> dict[str, int]:
+    counts, files = [int(count) for count in split.get("shardLengths", ())], {}
+    width = max(5, len(str(len(counts))))
+    for number, count in enumerate(counts):
+        index, total = f"{number:0{width}}", f"{len(counts):0{width}}"
+        parts = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": "tfrecord"}
+        parts |= {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
+        name = split.get("filepathTemplate") or TEMPLATE
+        for key, value in parts.items():
+            name = name.replace(f"{{{key}}}", value)
+        files["/".join(map(plain_name, name.split("/")))] = count
+    return files
+
+
+def _stored(feature: tfds.Feature, class_names: tuple[str, ...] | None) -> StoredField:
+    key, encoding = feature.name, feature.encoding.replace("bytes", "raw")
+    if not encoding:
+        number = "float32" if feature.type in FLOATS else "int64"
+        encoding = "bytes" if feature.type in TEXT else number
+    elif encoding not in images.KINDS and feature.shape.count(-1) > 1:
+        key, encoding = f"{key}/value", encoding + WITH_SHAPE
+    if len(feature.sequences) > 1:
+        key += FLAT_VALUES
+    return StoredField(
+        feature.type,
+        feature.full_shape,
+        encoding,
+        key,
+        default=_default(feature),
+        class_names=class_names,
+    )
+
+
+def _default(feature: tfds.Feature) -> Any:
+    """What TFDS gives where an optional feature is absent."""
+    if not feature.optional or -1 in feature.full_shape:
+        return None
+    if feature.type in (*TEXT, "bool"):
+        return "" if feature.type in TEXT else False
+    return limits(feature.type)[0]
