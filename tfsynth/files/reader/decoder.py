@@ -14,8 +14,9 @@ from tfsynth.files.reader.reader import first_records
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block, Column, block_length, cut_block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch
-from tfsynth.formats.fields import StoredField, restore
+from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
+from tfsynth.formats.restoring import restore
 from tfsynth.schema import Schema
 from tfsynth.schema.types import TEXT
 

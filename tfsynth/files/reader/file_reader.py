@@ -20,9 +20,10 @@ from tfsynth.files.reader.scan import Shard
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
-from tfsynth.formats.fields import Lists, restore
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, stored_field
 from tfsynth.formats.recordio import DIALECTS
+from tfsynth.formats.restoring import restore
 from tfsynth.schema import Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.pipes import is_stream, local_file

@@ -1,6 +1,6 @@
 """Serialized Examples as tensors, in TensorFlow operations alone.
 
-This restores what ``formats.fields.restore`` restores with NumPy.
+This restores what ``formats.restoring.restore`` restores with NumPy.
 """
 
 import dataclasses

@@ -9,7 +9,7 @@ from tfsynth import arguments, storage
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
-from tfsynth.formats.fields import restore
+from tfsynth.formats.restoring import restore
 from tfsynth.schema import Schema
 from tfsynth.storage.pipes import is_stream
 
