@@ -43,7 +43,8 @@ class Split:
 
     def shards(self) -> dict[str, int]:
         """The number of records in each file, by path."""
-        known, found = _splits(self.folder), {}
+        known = _splits(self.folder)
+        found: dict[str, int] = {}
         for name in known if self.name == ALL else map(str.strip, self.name.split("+")):
             if name not in known:
                 advice = suggestion(name, known)
