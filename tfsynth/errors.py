@@ -16,8 +16,13 @@ def warn(message: str) -> None:
 class CorruptRecordError(ValueError):
     """A record file is damaged, incomplete, or not what its manifest describes.
 
-    ``record`` counts from 0 within ``path``, and ``offset`` is a byte position in the
-    uncompressed file. Both are None when the fault belongs to no single record.
+    The arguments are also its attributes.
+
+    Args:
+        problem: What is wrong, as the end of a sentence.
+        path: The file.
+        record: The record's number in that file, from 0, or None if no single record is at fault.
+        offset: That record's byte position in the uncompressed file, or None.
 
     >>> print(CorruptRecordError("is cut short.", path="a.tfrecord", record=4113, offset=52))
     a.tfrecord: record 4,113 at byte 52 is cut short.

@@ -16,6 +16,15 @@ def from_config(config: Mapping[str, Any]) -> Source:
     A recipe may come from anyone's file, so it never causes an import: a class of your own must be
     defined or imported first.
 
+    Args:
+        config: The dict that ``get_config`` gave, or the ``"recipe"`` of a manifest.
+
+    Returns:
+        A source with the same records.
+
+    Raises:
+        ValueError: If the recipe names an unknown source, or needs a later release.
+
     >>> from_config(tfsynth.OneHot(4, size=10).get_config())
     OneHot(classes=4, size=10)
     """

@@ -1,4 +1,4 @@
-"""A source's flags, from its signature, so that a new source needs no code here."""
+"""A source's flags, from its signature and docstring, so that a new source needs no code here."""
 
 import inspect
 import json
@@ -51,16 +51,19 @@ class _Value(click.ParamType):
 def parameters(source: type) -> list[click.Parameter]:
     """What the source reads, such as a file, is an argument; everything else is a flag."""
     found: list[click.Parameter] = []
+    entries = re.findall(r"^    (\w+): (.*(?:\n     .*)*)", inspect.getdoc(source) or "", re.M)
+    described = {name: " ".join(text.replace("``", "").split()) for name, text in entries}
     for name, declared in inspect.signature(source, eval_str=True).parameters.items():
         value, flag = _Value(declared.annotation), name.replace("_", "-")
-        required = declared.default is declared.empty
+        required, help = declared.default is declared.empty, described.get(name, "")
         if required and value.name == "text":
             found.append(click.Argument([name]))
         elif bool in value.kinds:
-            found.append(click.Option([f"--{flag}/--no-{flag}"], default=None))
+            found.append(click.Option([f"--{flag}/--no-{flag}"], default=None, help=help))
         elif not any("Callable" in str(kind) for kind in value.kinds):
             default = declared.default
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-            help = None if required or default is None else f"[default: {shown}]"
+            if not required and default is not None:
+                help += f" [default: {shown}]"
             found.append(click.Option([f"--{flag}"], type=value, required=required, help=help))
     return found
