@@ -105,11 +105,12 @@ def test_the_mock_of_a_detection_file_passes_its_parser(detection_mock, name):
             (i.format, i.mode, i.size) for i in map(Image.open, map(io.BytesIO, values.numpy()))
         }
 
-    assert kinds(parsed["image/encoded"]) == {("JPEG", "RGB", (16, 12))}
-    assert kinds(lists["image/crops"].values) == {("PNG", "L", (6, 4))}
-    assert set(zip(*(parsed[f"image/{side}"].numpy() for side in ("width", "height")))) == {
-        (16, 12)
+    sizes = list(zip(*(parsed[f"image/{side}"].numpy() for side in ("width", "height"))))
+    assert [Image.open(io.BytesIO(data)).size for data in parsed["image/encoded"].numpy()] == sizes
+    assert kinds(parsed["image/encoded"]) == {
+        ("JPEG", "RGB", (w, h)) for w in (8, 16) for h in (12, 20)
     }
+    assert kinds(lists["image/crops"].values) == {("PNG", "L", (6, 4))}
 
 
 def test_a_saved_schema_is_short_copies_no_names_and_gives_the_same_mock(detection, detection_mock):

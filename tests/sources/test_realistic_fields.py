@@ -206,6 +206,7 @@ def test_a_preset_is_written_from_the_command_line_at_any_length(cli):
         "write", "from-schema", "bert", "--seq-length", 16, "--size", 50, "a.tfrecord"
     )
     assert status == 0, error
+    assert tfsynth.validate("a.tfrecord", schema="bert").records == 50
     batch = next(iter(tfsynth.read("a.tfrecord")))
     assert batch["input_ids"].shape == (32, 16)
     assert np.array_equal(batch["input_mask"], batch["input_ids"] != 0)

@@ -64,6 +64,13 @@ class Observed:
         """Whether every record has exactly one integer here."""
         return self.type in types.INTEGERS and self.shape in ((), (1,))
 
+    def varying_lengths(self) -> np.ndarray | None:
+        """Each record's number of steps or items, if that varies."""
+        if not self.lengths or not len(self.counts):
+            return None
+        lengths = self.lengths[0].reshape(len(self.counts), -1)
+        return lengths[:, 0] if lengths.size and np.ptp(lengths) else None
+
     def owners(self) -> np.ndarray:
         """The number of the record that each value belongs to."""
         return np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)

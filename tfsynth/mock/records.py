@@ -2,31 +2,57 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfsynth.mock.numbers import describe_numbers, describe_range, rounded
+from tfsynth.mock.distributions import (
+    FEWEST_VALUES,
+    Sample,
+    describe_lengths,
+    describe_range,
+    rounded,
+)
+from tfsynth.mock.numbers import describe_numbers
 from tfsynth.mock.observed import Observed
-from tfsynth.mock.texts import describe_texts, image_shapes
+from tfsynth.mock.padding import Padding, find_padding, tie_padding
+from tfsynth.mock.sizes import tie_sizes
+from tfsynth.mock.texts import describe_texts
 from tfsynth.schema import Field, Schema, types
 
+_PATTERNS = (
+    "one_hot",
+    "count_of",
+    "mask_of",
+    "copy_of",
+    "index_of",
+    "positions",
+    "segments",
+    "boxes",
+)
 _Keys = dict[str, dict[str, Any]]
+_VALUES = ("choices", "weights", "low", "high", "mean", "std", "zipf", "quantiles", "whole")
 _ENDS = {"min": "max", "start": "end", "begin": "end", "x1": "x2", "y1": "y2"}
-_SIZE_NAME = re.compile(r"height|width|depth|channel|rows|cols|len|size|dim|frames|^[hwc]$", re.I)
 
 
 def describe_records(columns: Mapping[str, Observed], keep_types: bool = False) -> Schema:
     """A schema whose records a parser of these columns would accept."""
     keys: _Keys = {}
+    paddings = find_padding(columns)
+    columns = {n: paddings[n].real if n in paddings else column for n, column in columns.items()}
     for name, column in columns.items():
         is_text = column.type in types.TEXT
-        values = describe_texts(column, keep_types) if is_text else describe_numbers(column)
-        keys[name] = {"type": column.type} | _lengths(column) | values
-    _tie_lengths(columns, keys)
-    _pin_sizes(columns, keys)
+        values = (
+            describe_texts(column, keep_types)
+            if is_text
+            else describe_numbers(column, name in paddings)
+        )
+        keys[name] = {"type": column.type} | ({} if name in paddings else _lengths(column)) | values
+    tie_padding(paddings, keys)
+    _tie_lengths(columns, keys, paddings)
+    _tie_indices(columns, keys, paddings)
+    tie_sizes(columns, keys)
     _order_ends(columns, keys)
     return Schema({name: Field.from_dict(keys[name]) for name in columns})
 
@@ -49,7 +75,11 @@ def _lengths(column: Observed) -> dict[str, Any]:
     if shape == [-1] and keys and (sizes == 1).all():
         return keys
     multiple = int(np.gcd.reduce(sizes)) if len(set(sizes.tolist())) > 1 else 1
-    return keys | {"shape": shape, "length": _span(sizes), "multiple": multiple}
+    return (
+        keys
+        | {"shape": shape, "length": _span(sizes), "multiple": multiple}
+        | describe_lengths(sizes)
+    )
 
 
 def _span(sizes: np.ndarray) -> tuple[int, int]:
@@ -60,23 +90,15 @@ def _share(sizes: np.ndarray) -> float:
     return min(rounded(np.count_nonzero(sizes) / len(sizes)), 0.9999)
 
 
-def _outer_lengths(column: Observed) -> np.ndarray | None:
-    """Each record's number of steps or items, if that varies."""
-    if not column.lengths or not len(column.counts):
-        return None
-    lengths = column.lengths[0].reshape(len(column.counts), -1)
-    return lengths[:, 0] if lengths.size and np.ptp(lengths) else None
-
-
-def _tie_lengths(columns: Mapping[str, Observed], keys: _Keys) -> None:
-    varying = {n: sizes for n in columns if (sizes := _outer_lengths(columns[n])) is not None}
+def _tie_lengths(columns: Mapping[str, Observed], keys: _Keys, padded: Container[str]) -> None:
+    varying = {n: sizes for n in columns if (sizes := columns[n].varying_lengths()) is not None}
     leaders: list[str] = []
 
     def precedence(name: str) -> tuple[Any, ...]:
         sizes = varying[name]
         return -np.count_nonzero(sizes), "steps" not in keys[name], sizes.sum()
 
-    for name in sorted(varying, key=precedence):
+    for name in sorted((name for name in varying if name not in padded), key=precedence):
         for leader in leaders:
             if _follow(keys[name], varying[name], leader, varying[leader]):
                 break
@@ -104,57 +126,30 @@ def _follow(keys: dict[str, Any], sizes: np.ndarray, leader: str, leading: np.nd
         return False
     shape = keys.get("shape", [-1])
     keys |= {"shape": shape, "length": None, "length_of": leader, "multiple": multiple}
+    keys.pop("length_quantiles", None)
     return True
 
 
-def _pin_sizes(columns: Mapping[str, Observed], keys: _Keys) -> None:
-    """Where integers state the size of an image or array, fix both at one size that was seen."""
-    integers = {
-        name: column.values.astype(np.int64)
-        for name, column in columns.items()
-        if column.is_single_integer and "count_of" not in keys[name] and np.ptp(column.values)
-    }
-    named = [name for name in integers if _SIZE_NAME.search(name)][:8]
-    for name, column in columns.items() if integers else ():
-        if column.type in types.TEXT and column.shape not in ((), (1,)):
-            continue
-        if "image" in keys[name]:
-            sides = np.array([shape or (0, 0) for shape in image_shapes(column.values.tolist())])
-            for axis, other in itertools.product((0, 1), integers):
-                if np.mean(integers[other] == sides[:, axis]) > 0.9:
-                    _pin(keys, other, keys[name]["image_shape"][axis])
-            for other in (n for n in named if re.search("channel|depth", n, re.I)):
-                _pin(keys, other, keys[name]["image_shape"][2])
-        elif "nbytes" in keys[name] and "header" not in keys[name]:
-            sizes = np.array([len(value) for value in column.values])
-            _pin_product(keys, name, "nbytes", sizes, {n: integers[n] for n in named})
-        elif keys[name].get("length") and keys[name].keys().isdisjoint(["steps", "present"]):
-            lengths = _outer_lengths(column)
-            if lengths is not None:
-                _pin_product(keys, name, "length", lengths, {n: integers[n] for n in named})
-
-
-def _pin_product(
-    keys: _Keys, name: str, key: str, sizes: np.ndarray, integers: Mapping[str, np.ndarray]
+def _tie_indices(
+    columns: Mapping[str, Observed], keys: _Keys, paddings: Mapping[str, Padding]
 ) -> None:
-    groups = (group for count in (1, 2, 3) for group in itertools.combinations(integers, count))
-    for group in groups:
-        product = np.prod([integers[other] for other in group], axis=0)
-        if product[0] > 0 and np.array_equal(sizes, sizes[0] // product[0] * product):
-            rows = list(zip(*(integers[other].tolist() for other in group)))
-            pinned = [keys[other].get("choices") or [] for other in group]
-            # Another array may have fixed some of these integers already.
-            fitting = [r for r in rows if all(p == [v] or len(p) != 1 for p, v in zip(pinned, r))]
-            row = Counter(fitting or rows).most_common(1)[0][0]
-            size = int(sizes[rows.index(row)])
-            keys[name] |= {key: (size, size), "multiple": 1}
-            for other, value in zip(group, row):
-                _pin(keys, other, value)
-            return
-
-
-def _pin(keys: _Keys, name: str, value: int) -> None:
-    keys[name] = {"type": keys[name]["type"], "shape": keys[name]["shape"], "choices": [value]}
+    """Keep the places that a field names, such as those of masked tokens, off the padding."""
+    for (name, column), other in itertools.product(columns.items(), paddings):
+        padding, values = paddings[other], column.values
+        is_named = column.type in types.INTEGERS and re.search("position|index|indices", name, re.I)
+        if (
+            not is_named
+            or "length" not in keys[other]
+            or padding.left
+            or not values.size
+            or keys[name].keys() & _PATTERNS
+        ):
+            continue
+        low, lengths = min(int(values.min()), 1), padding.lengths[column.owners()]
+        shares = (values - low + 0.5) / np.maximum(lengths - low, 1)
+        is_even = low >= 0 and (values < lengths).all() and abs(shares.mean() - 0.5) < 0.03
+        if is_even and name != other and values.max() >= lengths.min():
+            keys[name] |= dict.fromkeys(_VALUES) | {"index_of": other, "low": low}
 
 
 def _order_ends(columns: Mapping[str, Observed], keys: _Keys) -> None:
@@ -164,16 +159,25 @@ def _order_ends(columns: Mapping[str, Observed], keys: _Keys) -> None:
         last = columns.get(other)
         if last is None or other == name or first.type != last.type or not first.values.size:
             continue
-        plain = all(keys[n].keys().isdisjoint(["one_hot", "count_of"]) for n in (name, other))
+        plain = all(keys[n].keys().isdisjoint(_PATTERNS) for n in (name, other))
         alike = first.shape == last.shape and np.array_equal(first.counts, last.counts)
         if not (
             plain and alike and first.type in types.NUMBERS and _same_lengths(keys, name, other)
         ):
             continue
-        values = last.values.astype(np.float32) if "float16" in last.type else last.values
-        if np.isfinite(values).all() and (first.values <= last.values).all() and np.ptp(values):
-            dropped = dict.fromkeys(["choices", "weights", "mean", "std"])
-            keys[other] |= dropped | describe_range(values, last.type, False) | {"at_least": name}
+        starts, ends = (
+            c.values.astype(np.float32) if "float16" in c.type else c.values for c in (first, last)
+        )
+        if np.isfinite([starts, ends]).all() and (starts <= ends).all() and np.ptp(ends):
+            # Only with quantiles on both sides do the ends keep their distribution.
+            if np.ptp(starts) and keys[name].keys() & {"mean", "zipf"}:
+                keys[name] |= dict.fromkeys(_VALUES) | describe_range(starts, first.type, True)
+            described = describe_range(ends, last.type, True)
+            if len(ends) >= FEWEST_VALUES and "quantiles" not in described:
+                described["quantiles"] = Sample(
+                    ends, last.type in types.INTEGERS or described["whole"]
+                ).quantiles(4)
+            keys[other] |= dict.fromkeys(_VALUES) | described | {"at_least": name}
 
 
 def _same_lengths(keys: _Keys, *names: str) -> bool:

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.mock.numbers import describe_range, recurring
+from tfsynth.mock.distributions import describe_lengths, describe_range
+from tfsynth.mock.numbers import recurring
 from tfsynth.mock.observed import Observed
 from tfsynth.schema import types
 
+MOST_PIXELS = 1 << 27
 _LONGEST_CHOICE = 64
+_MOST_TENSORS = 2000
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]")
 _ALPHABETS = {
     string.digits: re.compile(rb"[-+]?\d+(\.\d*)?"),
@@ -31,7 +34,9 @@ def describe_texts(column: Observed, keep_type: bool) -> dict[str, Any]:
     Bytes that are all readable text get the type ``string``, unless ``keep_type``.
     """
     values = [value for value in column.values.tolist() if value]
-    if column.type == "bytes" and (found := _image(values) or _with_header(values)):
+    if column.type == "bytes" and (found := _image(values) or _tensors(column)):
+        return found
+    if column.type == "bytes" and (found := _with_header(values)):
         return found
     is_text = column.type == "string" or all(map(_is_text, values))
     keys: dict[str, Any] = {"type": "string" if is_text and not keep_type else column.type}
@@ -41,6 +46,9 @@ def describe_texts(column: Observed, keep_type: bool) -> dict[str, Any]:
     if sizes.max() <= _LONGEST_CHOICE and (choices := recurring(column.values, column.owners())):
         return keys | choices
     keys["nbytes"] = (int(sizes.min()), int(sizes.max()))
+    # For a list of texts, the key would describe the length of the list.
+    if not column.lengths and np.ptp(sizes) >= 8:
+        keys |= describe_lengths(sizes)
     if is_text:
         fitting = (name for name, form in _ALPHABETS.items() if all(map(form.fullmatch, values)))
         alphabet = next(fitting, _PROSE)
@@ -50,6 +58,11 @@ def describe_texts(column: Observed, keep_type: bool) -> dict[str, Any]:
     if np.ptp(sizes) and not column.lengths:
         keys["multiple"] = unit
     return keys | _packed_numbers(_excerpt(values), unit)
+
+
+def is_short_text(value: bytes) -> bool:
+    """Whether the value could be a category, as opposed to free text or data."""
+    return len(value) <= _LONGEST_CHOICE and _is_text(value)
 
 
 def image_shapes(values: list[bytes]) -> list[tuple[int, ...] | None]:
@@ -76,7 +89,7 @@ def _image(values: list[bytes]) -> dict[str, Any] | None:
     images = [image for image in images if image.startswith(b"\xff\xd8") == is_jpeg]
     shapes = image_shapes(images)
     commonest = Counter(filter(None, shapes)).most_common(1)
-    if not commonest or math.prod(commonest[0][0]) > 1 << 27:
+    if not commonest or math.prod(commonest[0][0]) > MOST_PIXELS:
         return None
     size, pixels = commonest[0][0], []
     for image in [image for image, shape in zip(images, shapes) if shape == size][:8]:
@@ -100,8 +113,55 @@ def _decode(image: bytes) -> np.ndarray:
     return tf.io.decode_image(image, expand_animations=False).numpy()
 
 
+def _tensors(column: Observed) -> dict[str, Any] | None:
+    """For what ``tf.io.serialize_tensor`` made: the commonest shape, whose first size may vary."""
+    tensors = []
+    for value, owner in zip(column.values[:_MOST_TENSORS], column.owners()):
+        if (tensor := _parse_tensor(value)) is not None:
+            tensors.append((tensor, owner))
+        elif value:
+            return None
+    if not tensors:
+        return None
+    forms = [(tensor.dtype.name, tensor.shape.rank, *tensor.shape[1:]) for tensor, _ in tensors]
+    commonest = Counter(forms).most_common(1)[0][0]
+    kind, rank, *rest = commonest
+    if kind not in (*types.NUMBERS, "string"):
+        return None
+    kept = [
+        (np.asarray(t.numpy(), object if kind == "string" else None), owner)
+        for (t, owner), form in zip(tensors, forms)
+        if form == commonest
+    ]
+    firsts = [len(array) for array, _ in kept] if rank else []
+    keys = {"holds": kind, "tensor_shape": [(min(firsts), max(firsts)), *rest] if rank else []}
+    values = np.concatenate([array.ravel() for array, _ in kept])
+    if kind != "string":
+        return keys | _finite_range(values, kind)
+    counts = np.bincount([owner for _, owner in kept], [array.size for array, _ in kept]).astype(
+        int
+    )
+    strings = describe_texts(Observed("bytes", (-1,), values, counts, (counts,)), keep_type=True)
+    return keys | {key: strings.get(key) for key in ("choices", "weights", "nbytes", "alphabet")}
+
+
+def _parse_tensor(value: bytes) -> tf.Tensor | None:
+    if value[:1] != b"\x08" or value[2:3] != b"\x12":
+        return None
+    try:
+        return tf.io.parse_tensor(value, tf.as_dtype(value[1]))
+    except (tf.errors.OpError, TypeError, ValueError):
+        return None
+
+
+def _finite_range(numbers: np.ndarray, kind: str) -> dict[str, Any]:
+    numbers = numbers.astype(np.float32) if kind in ("float16", "bfloat16") else numbers
+    numbers = numbers[np.isfinite(numbers)]
+    return describe_range(numbers, kind) if numbers.size else {}
+
+
 def _with_header(values: list[bytes]) -> dict[str, Any] | None:
-    """For serialized tensors, NumPy files and WAV sound: the commonest header, and new numbers."""
+    """For NumPy files, WAV sound and tensors of bools: the commonest header, and new numbers."""
     if not values or not _split_header(values[0]):
         return None
     splits = [_split_header(value) for value in values]
@@ -113,9 +173,7 @@ def _with_header(values: list[bytes]) -> dict[str, Any] | None:
     if kind == "bool":
         return keys | {"holds": "uint8", "high": 2}
     numbers = np.frombuffer(_excerpt(bodies), types.numpy_type(kind))
-    numbers = numbers.astype(np.float32) if kind in ("float16", "bfloat16") else numbers
-    numbers = numbers[np.isfinite(numbers)]
-    return keys | {"holds": kind} | (describe_range(numbers, kind) if numbers.size else {})
+    return keys | {"holds": kind} | _finite_range(numbers, kind)
 
 
 def _split_header(value: bytes) -> tuple[bytes, str, int] | None:
@@ -126,13 +184,11 @@ def _split_header(value: bytes) -> tuple[bytes, str, int] | None:
             kind = np.dtype(value[10:start].split(b"'")[3].decode()).name
         elif value.startswith(b"RIFF") and value[36:40] == b"data" and value[34] == 16:
             start, kind = 44, "int16"
-        elif value[:1] == b"\x08" and value[2:3] == b"\x12":
-            dtype = tf.as_dtype(value[1])
-            size = tf.io.parse_tensor(value, dtype).shape.num_elements() * dtype.size
-            start, kind = len(value) - size, dtype.name
+        elif (tensor := _parse_tensor(value)) is not None and tensor.dtype == tf.bool:
+            start, kind = len(value) - tensor.shape.num_elements(), "bool"
         else:
             return None
-    except (tf.errors.OpError, IndexError, TypeError, ValueError):
+    except (IndexError, TypeError, ValueError):
         return None
     if kind not in ("bool", *types.NUMBERS) or not 0 < start <= min(len(value), 256):
         return None

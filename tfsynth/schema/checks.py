@@ -119,7 +119,7 @@ def _length_quantiles(field: _Draft) -> None:
 def _padding(field: _Draft) -> None:
     if field.pad is None:
         return field.refuse(["pad_left"], "a field without pad")
-    field.refuse(["steps", "present", "image", "mask_of"], "a field with pad")
+    field.refuse(["steps", "present", "mask_of"], "a field with pad")
     if not (field.length or field.length_of):
         raise ValueError('pad needs a varying length, such as "length": [1, 128], or length_of.')
     field.pad = types.filler(field.type, pad=field.pad)

@@ -151,6 +151,8 @@ def _quantiles_above(words: tf.Tensor, ranges: Sequence[Range], floor: Floor) ->
 
 
 def _boxes(rng: Random, field: Field, shape: Sequence[int]) -> tf.Tensor:
+    if shape[-1] % 4:
+        raise ValueError('a flat list of boxes needs "multiple": 4.')
     ranges, stacked = ranges_of(field), [*shape[:-1], shape[-1] // 4, 4]
     if types.is_per_place("quantiles", field.quantiles):
         # Two ends from the same quarter can swap, and each place still keeps its quartiles.

@@ -1,0 +1,173 @@
+"""The shortest description that a sample of numbers agrees with."""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from tfsynth.schema import types
+
+# With fewer values than this, only their range is described.
+FEWEST_VALUES = 30
+_MOST_VALUES = 1 << 17
+_PROBABILITIES = np.arange(1, 128) / 128
+_QUARTILES = [31, 63, 95]  # their places among the probabilities
+_NORMAL = np.array([NormalDist().inv_cdf(p) for p in _PROBABILITIES])
+_PIECES = (4, 8, 16, 32, 64)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def describe_range(values: np.ndarray, kind: str, only_quantiles: bool = False) -> dict[str, Any]:
+    """``low`` and ``high``, with the keys of a bell, a power law or any skew if they are not flat.
+
+    With ``only_quantiles``, whatever is not flat gets quantiles.
+    """
+    low, high = plain(np.array([values.min(), values.max()]))
+    whole = kind in types.FLOATS and is_whole(values, kind)
+    counts = whole or kind in types.INTEGERS
+    keys: dict[str, Any] = {"low": low, "high": high + 1 if counts else high, "whole": whole}
+    if not counts and low == high:  # one record's value, which is not ours to copy
+        return {"low": min(0, 2 * low), "high": max(0, 2 * low)} if abs(low) < 3e4 else {}
+    if len(values) < FEWEST_VALUES or low == high:
+        return keys
+    sample = Sample(values, counts)
+    if sample.is_flat():
+        return keys
+    simple = None if only_quantiles else _bell(sample, low, high) or _zipf(sample, low, high)
+    return keys | (simple or {"quantiles": blurred(sample.quantiles(sample.fewest_pieces()))})
+
+
+class Sample:
+    """Sorted numbers, to compare with the distributions that a field can have."""
+
+    def __init__(self, values: np.ndarray, are_whole: bool) -> None:
+        if len(values) > _MOST_VALUES:
+            # Every nth value could be one place of an array again and again.
+            picks = np.random.default_rng(0).integers(len(values), size=_MOST_VALUES)
+            values = values[np.append(picks, [values.argmin(), values.argmax()])]
+        self.values, self.are_whole = np.sort(values), are_whole
+        self.floats = self.values.astype(np.float64)
+
+    def quantiles(self, pieces: int) -> list[Any]:
+        """The values at ``pieces + 1`` equally spaced probabilities."""
+        found = plain(
+            self.values[np.linspace(0, len(self.values) - 1, pieces + 1).round().astype(int)]
+        )
+        return [int(value) for value in found] if self.are_whole else found
+
+    def is_flat(self) -> bool:
+        """Whether uniform values from the least to the greatest would pass for these."""
+        first, last = self.floats[0], self.floats[-1] + self.are_whole
+        flat = first * (1 - _PROBABILITIES) + last * _PROBABILITIES
+        return self.agrees(np.floor(flat) if self.are_whole else flat)
+
+    def is_end_of_two(self, low: float, high: float, is_greater: bool) -> bool:
+        """Whether the lesser, or the greater, of two uniform values would pass for these."""
+        shares = np.sqrt(_PROBABILITIES) if is_greater else 1 - np.sqrt(1 - _PROBABILITIES)
+        model = low * (1 - shares) + high * shares
+        return self.agrees(np.floor(model) if self.are_whole else model)
+
+    def agrees(self, model: np.ndarray, strictness: float = 1.5) -> bool:
+        """Whether a model's values at ``_PROBABILITIES`` pass a Kolmogorov-Smirnov test.
+
+        The quartiles of a large sample must be close as well.
+        """
+        count = len(self.floats)
+        below, up_to = (np.searchsorted(self.floats, model, s) / count for s in ("left", "right"))
+        distance = np.maximum(below - _PROBABILITIES, _PROBABILITIES - up_to).max()
+        if not distance <= max(0.005, strictness / math.sqrt(count)):
+            return False
+        quartiles = np.array(self.quantiles(4)[1:-1], np.float64)
+        spread, sizes = quartiles[2] - quartiles[0], np.abs(quartiles)
+        # Near zero, a share of the value itself would be less than the sample can tell.
+        is_near_zero = (sizes < spread / 10) & (self.floats[0] < 0)
+        allowed = np.where(is_near_zero, 2 * spread / math.sqrt(count), 0.03 * sizes)
+        return count < 500 or bool((np.abs(model[_QUARTILES] - quartiles) <= allowed).all())
+
+    def fewest_pieces(self, mean_within: float | None = None) -> int:
+        """The fewest pieces between quantiles that give this distribution, and its mean."""
+        mean = self.floats.mean()
+        if mean_within is None:
+            mean_within = 0.05 * np.abs(self.floats - mean).mean()
+        for pieces in _PIECES:
+            knots = np.array(self.quantiles(pieces), np.float64)
+            model = np.interp(_PROBABILITIES, np.linspace(0, 1, pieces + 1), knots)
+            has_mean = abs((knots[1:] + knots[:-1]).mean() / 2 - mean) <= mean_within
+            agrees = has_mean and self.agrees(model.round() if self.are_whole else model, 1.0)
+            # More pieces would hold only a few values each, and so give them away.
+            if agrees or len(self.values) < 10 * pieces:
+                break
+        return pieces
+
+
+def describe_lengths(sizes: np.ndarray, room: int | None = None) -> dict[str, Any]:
+    """``length_quantiles``, unless the sizes are uniform. ``room`` is the size with padding."""
+    if len(sizes) < (FEWEST_VALUES if room is None else 4) or not np.ptp(sizes):
+        return {}
+    step = np.gcd.reduce(sizes)
+    sample = Sample(sizes // step, are_whole=True)
+    # The share of padding is what a benchmark feels, so the mean must be closer than chance has it.
+    within = None if room is None else 0.01 * (room - sizes.mean()) / step
+    middle = (sample.floats[0] + sample.floats[-1]) / 2
+    if sample.is_flat() and (within is None or abs(middle - sample.floats.mean()) <= within):
+        return {}
+    return {
+        "length_quantiles": [int(step) * n for n in sample.quantiles(sample.fewest_pieces(within))]
+    }
+
+
+def blurred(quantiles: list[Any]) -> list[Any]:
+    """The quantiles without the digits that tell one record from another, as identifiers have."""
+    inner = []
+    for before, value, after in zip(quantiles, quantiles[1:], quantiles[2:]):
+        scale = min((value - before) / 10, (after - value) / 10, abs(value) / 100)
+        inner.append(round(value, -math.floor(math.log10(scale))) if scale > 0 else value)
+    return [quantiles[0], *inner, quantiles[-1]]
+
+
+def _bell(sample: Sample, low: Any, high: Any) -> dict[str, Any] | None:
+    mean, std = sample.floats.mean(), sample.floats.std()
+    if not (high - low < 2**32 and std > 0 and low <= mean - 2 * std and mean + 2 * std <= high):
+        return None
+    model = mean + std * _NORMAL
+    if not sample.agrees(model.round() if sample.are_whole else model):
+        return None
+    digits = 3 - math.floor(math.log10(std))
+    return {"mean": min(max(round(float(mean), digits), low), high), "std": rounded(std)}
+
+
+def _zipf(sample: Sample, low: Any, high: Any) -> dict[str, Any] | None:
+    ranks = sample.floats - low + 1
+    if not sample.are_whole or high - low >= 2**48 or np.median(ranks) > (high - low) / 3:
+        return None
+    edges = np.unique(np.geomspace(1, high - low + 2, 1024).round())
+    logs, wanted = np.log((edges[:-1] + edges[1:] - 1) / 2), np.log(ranks).mean()
+    least, most = 0.0, 4.0
+    for _ in range(14):  # a bisection for the likeliest exponent
+        exponent = (least + most) / 2
+        masses = np.diff(edges) * np.exp(-exponent * logs)
+        is_too_flat = np.average(logs, weights=masses) > wanted
+        least, most = (exponent, most) if is_too_flat else (least, exponent)
+    totals = np.concatenate([[0], np.cumsum(masses)]) / masses.sum()
+    model = np.floor(np.interp(_PROBABILITIES, totals, edges)) + low - 1
+    return {"zipf": round(exponent, 3)} if sample.agrees(model) else None
+
+
+def rounded(value: float) -> float:
+    """To four significant digits, which is more than a sample can tell."""
+    return float(f"{value:.4g}")
+
+
+def is_whole(values: np.ndarray, kind: str) -> bool:
+    """Whether floats are whole numbers, and small enough for that to mean something."""
+    small = np.abs(values).max() < types.whole_limit(kind) - 1
+    return bool(small and (values == np.floor(values)).all())
+
+
+def plain(values: np.ndarray) -> list[Any]:
+    """Python values. A float32 becomes the shortest decimal that rounds back to it."""
+    if values.dtype != np.float32:
+        return values.tolist()
+    greatest = types.limits("float32")[1]
+    return [min(max(float(str(value)), -greatest), greatest) for value in values]
