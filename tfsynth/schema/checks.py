@@ -254,7 +254,7 @@ def _range(
 
 def _boxes(field: _Draft) -> None:
     field.refuse(["mean", "std"], "boxes")
-    is_flat = field.shape == (-1,) and field.multiple % 4 == 0
+    is_flat = field.shape == (-1,) and (field.multiple % 4 == 0 or field.length_of)
     is_padded_axis = field.pad is not None and len(field.shape) == 1
     if not is_flat and (field.shape[-1:] != (4,) or is_padded_axis):
         raise ValueError(
