@@ -112,7 +112,7 @@ class Receiver(keras.Model):
 
 
 def written(make):
-    tfsynth.write(make(), "a.tfrecord")
+    tfsynth.write(make(), "a.tfrecord", floats="float32")
     block = first_block("a.tfrecord", 99)[1]
     labels = block.pop("y").values
     np.testing.assert_array_equal(np.hstack([column.values for column in block.values()]), X)

@@ -214,7 +214,7 @@ def uneven():
         (lambda: Dataset.range(5).batch(2), {"only": [0]}, TypeError, "class form"),
         (lambda: np.broadcast_to(0.0, (1, 2**28)), {}, ValueError, "limit is 1 GiB"),
         (lambda: "a.tfrecord", {}, TypeError, "data first"),
-        (lambda: {"a": [1, None]}, {}, TypeError, "'a' holds NoneType"),
+        (lambda: {"a": [1, "b"]}, {}, ValueError, "record 1, field 'a' holds int and str"),
         (lambda: {"a": [1, 2], "b": [1]}, {}, ValueError, "different numbers of rows"),
         (lambda: numbered(2), {"shards": 1.5}, ValueError, "shards must be a whole"),
         (lambda: numbered(2), {"shards": 2, "shard_size": "1MB"}, ValueError, "not both"),

@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.conversions import Declare, converted, declared_field
 from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
-from tfsynth.adapters.structure import batch_length, first_rows, rows_of
-from tfsynth.adapters.values import described
-from tfsynth.formats.columns import block_bytes, block_length, cut_block
+from tfsynth.adapters.structure import (
+    batch_length,
+    common_length,
+    first_rows,
+    named_leaves,
+    rows_of,
+)
+from tfsynth.adapters.values import values_of
+from tfsynth.formats.columns import block_bytes, cut_block
+from tfsynth.formats.layout import Layout
 
 _BATCH_SIZE = 32  # what model.fit gives arrays
 
@@ -31,8 +39,24 @@ class ArrayAdapter(Adapter):
     def head(self, records: int) -> Iterator[Any]:
         yield first_rows(self._whole, records)
 
-    def blocks(self) -> Feed:
-        layout, block = described(self.data)
-        records = block_length(block)
+    def blocks(self, declare: Declare | None = None) -> Feed:
+        structure, leaves = named_leaves(self.data)
+        described = declare(structure) if declare else {}
+        found = {
+            name: values_of(name, leaf)
+            for name, leaf in leaves.items()
+            if name in described or not declare
+        }
+        fields = {name: values.field for name, values in found.items()}
+        if declare:
+            fields = {name: declared_field(described[name], fields[name]) for name in fields}
+        elif not fields:
+            raise ValueError(f"{self.name} has no fields.")
+        block = {n: converted(n, found[n], fields[n], 0, guessed=not declare) for n in fields}
+        records = common_length({name: len(column) for name, column in block.items()})
         step = block_records(block_bytes(block) / max(records, 1))
-        return IndexedFeed(layout, records, functools.partial(cut_block, block), step)
+        fetch = functools.partial(cut_block, block)
+        blocks = IndexedFeed(Layout(structure, fields), records, fetch, step)
+        blocks.declared = bool(declare)
+        blocks.incidental_floats = any(values.incidental_floats for values in found.values())
+        return blocks

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tfsynth.adapters.conversions import Declare, as_array
 from tfsynth.adapters.feeds import Feed
 from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, nested
-from tfsynth.adapters.values import as_array
 
 
 class Adapter:
@@ -32,8 +32,12 @@ class Adapter:
     def end_pass(self) -> None:
         """Called when ``batches`` has given out a whole pass."""
 
-    def blocks(self) -> Feed:
-        """The records of one pass as columns, for a sink."""
+    def blocks(self, declare: Declare | None = None) -> Feed:
+        """The records of one pass as columns, for a sink.
+
+        The sink applies ``schema=`` to them. An adapter that would have to guess, or that can skip
+        fields, may ask ``declare`` and apply the answer itself.
+        """
         raise NotImplementedError
 
     def warn_if_unbatched(self) -> None:

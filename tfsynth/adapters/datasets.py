@@ -6,10 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfsynth.adapters import joining, values
+from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.conversions import Declare, block_of, checked, converted
 from tfsynth.adapters.feeds import Feed, StreamFeed, block_records
 from tfsynth.adapters.structure import common_length, named_leaves, nested
+from tfsynth.adapters.values import are_examples, values_of
 from tfsynth.errors import warn
 from tfsynth.formats.columns import Block, block_bytes, block_length
 from tfsynth.formats.fields import Fields, StoredField
@@ -23,9 +25,7 @@ class DatasetAdapter(Adapter):
     """A Dataset of batches or of single records."""
 
     def __init__(self, dataset: tf.data.Dataset, name: str, batched: bool | None) -> None:
-        if any(
-            isinstance(spec, tf.NoneTensorSpec) for spec in tf.nest.flatten(dataset.element_spec)
-        ):
+        if any(_is_none(spec) for spec in tf.nest.flatten(dataset.element_spec)):
             dataset = dataset.map(lambda *parts: nested(parts))  # (x, y, None) is (x, y)
         self._structure, self._specs = named_leaves(dataset.element_spec)
         for field, spec in self._specs.items():
@@ -64,11 +64,11 @@ class DatasetAdapter(Adapter):
                 "batched=True."
             )
 
-    def blocks(self) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Feed:
         specs, batched = self._specs, bool(self.batched)
         for name, spec in specs.items():
             if isinstance(spec, tf.SparseTensorSpec):
-                raise values.sparse_error(name)
+                raise TypeError(f"Field {name!r} is sparse; make it dense.")
             type_name(spec.dtype)
         if batched and self.data.element_spec == tf.TensorSpec([], tf.string):
             raise ValueError(self._advice_for_strings())
@@ -97,7 +97,7 @@ class DatasetAdapter(Adapter):
 
     def _advice_for_strings(self) -> str:
         problem = "Each element of the Dataset is one string, not a batch."
-        if values.are_examples([element.numpy() for element in self.data.take(1)]):
+        if are_examples([element.numpy() for element in self.data.take(1)]):
             return f"{problem} These are serialized Examples; to copy them, pass batched=False."
         return (
             f"{problem} To copy the strings as finished records, write "
@@ -114,19 +114,29 @@ class DatasetAdapter(Adapter):
             return {name: _declared(spec, batched) for name, spec in self._specs.items()}, iter(())
         fields, first = {}, {}
         for name, leaf in named_leaves(element)[1].items():
-            column, type = values.column_of(name, leaf if batched else tf.expand_dims(leaf, 0))
-            shape, spec = values.field_of(column, type).shape, self._specs[name]
+            values = values_of(name, leaf if batched else tf.expand_dims(leaf, 0))
+            shape, spec = values.field.shape, self._specs[name]
             # If not even the rank is declared, only the first axis of a record is taken to vary.
             varying = min(len(shape), 1) if spec.shape.rank is None else 0
-            rank = max(len(column.splits), varying, _declared(spec, batched).ragged_rank)
+            rank = max(len(values.column.splits), varying, _declared(spec, batched).ragged_rank)
             fields[name] = StoredField(spec.dtype.name, (-1,) * rank + shape[rank:])
-            first[name] = values.conformed(name, column, type, fields[name])
-        note_length(block_length(values.checked(first)))
+            first[name] = converted(name, values, fields[name], 0, guessed=True)
+        note_length(block_length(checked(first)))
         if batched and block_bytes(first) >= _LARGE_BATCH_BYTES:
-            rest: Iterator[Block] = (values.block_of(each, fields) for each in iterator)
+            rest = _one_by_one(iterator, fields, block_length(first))
         else:
             rest = joining.varying_blocks(iterator, fields, batched)
         return fields, itertools.chain([first], rest)
+
+
+def _is_none(spec: Any) -> bool:
+    return spec == tf.type_spec_from_value(None)
+
+
+def _one_by_one(batches: Iterable[Any], fields: Fields, first: int) -> Iterator[Block]:
+    for batch in batches:
+        yield (block := block_of(batch, fields, first))
+        first += block_length(block)
 
 
 def _known_lengths(leaves: dict[str, Any]) -> dict[str, int | None]:

@@ -1,6 +1,5 @@
 """Data on its way to a sink, as blocks of columns."""
 
-import dataclasses
 import itertools
 import math
 import pickle
@@ -35,6 +34,8 @@ class Feed:
     source: Any = None  # the Source that it comes from
     payload: str | None = None  # if set, its one field holds finished payloads of this kind
     contents: Layout | None = None  # what those payloads hold, if that is known
+    declared = False  # whether its fields are already those of the sink's schema=
+    incidental_floats = False  # whether its float64 fields are Python floats or a table's columns
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
         """Non-empty blocks of the records from ``start`` up to ``stop``, or to the end."""
@@ -49,9 +50,9 @@ class Feed:
         assert self.records is not None
         return self.records
 
-    def seen(self, layout: Layout) -> Layout:
-        """The layout, with what only became known while the data passed."""
-        return layout
+    def seen_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that only became known while the data passed."""
+        return {}
 
     def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Glance:
         found, size = [], 0
@@ -147,12 +148,8 @@ class StreamFeed(Feed):
             self._blocks = _unspooled(spool)
         return self.records
 
-    def seen(self, layout: Layout) -> Layout:
-        fields = {
-            name: dataclasses.replace(field, shape=self.shapes.get(name) or field.shape)
-            for name, field in layout.fields.items()
-        }
-        return Layout(layout.structure, fields)
+    def seen_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, shape in self.shapes.items() if shape}
 
 
 class _Rewound(Iterator[Block]):

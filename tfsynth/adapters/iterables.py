@@ -1,25 +1,62 @@
 """Python iterables and Keras Sequences, which declare neither types nor shapes."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.conversions import (
+    DECLARED,
+    GUESSED,
+    Declare,
+    checked,
+    converted,
+    declared_field,
+)
 from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, StreamFeed
-from tfsynth.adapters.structure import is_array, is_tf, map_leaves, nested
-from tfsynth.adapters.values import block_of, described
-from tfsynth.formats.columns import Block, Column, block_length, objects
-from tfsynth.formats.layout import RAW_LAYOUT
-from tfsynth.schema.structure import name_parts
+from tfsynth.adapters.structure import common_length, is_array, is_tf, named_leaves, nested, pruned
+from tfsynth.adapters.values import Values, values_of
+from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.schema.structure import arrange, name_parts
+from tfsynth.schema.types import FLOATS, TEXT, numpy_type
 
 BYTES = bytes | bytearray | memoryview
 
+_GROUP_RECORDS = 1000
+# How far to read before deciding on the fields.
+_LOOKAHEAD_RECORDS, _LOOKAHEAD_BYTES = 10_000, 32 << 20
+
+
+@dataclass(frozen=True)
+class _Group:
+    """One batch, or some single records. A field that a record lacks is None there."""
+
+    structure: Any
+    leaves: dict[str, Any]
+    first: int  # the number of its first record
+    records: int
+    nbytes: int  # roughly
+    _values: dict[str, Values] = dataclasses.field(default_factory=dict)
+
+    def values(self, name: str, advice: str = "") -> Values:
+        if name not in self._values:
+            leaf = self.leaves.get(name, [None] * self.records)
+            self._values[name] = values_of(name, leaf, self.first, advice)
+        return self._values[name]
+
 
 class IterableAdapter(Adapter):
-    """Batches, single records or finished payloads, one after another."""
+    """Batches, single records or finished payloads, one after another.
+
+    Each item is copied when it arrives, since its producer may fill the same arrays again.
+    """
 
     def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
         super().__init__(data, name, batched)
@@ -31,37 +68,54 @@ class IterableAdapter(Adapter):
     def _items(self) -> Iterator[Any]:
         return iter(self.data)
 
-    def elements(self) -> Iterator[Any]:
-        return map(self._owned_batch, self._items())
-
-    def _owned_batch(self, item: Any) -> Any:
-        """A copy, since the producer may fill the same arrays again for its next item."""
-        item = map_leaves(_copied, nested(item))
-        if self.batched is None:
-            self.batched = _could_be_batch(item)
-        return item if self.batched else map_leaves(_as_row, item)
-
     def _estimate(self, batch_size: int) -> int | None:
         return None
 
-    def blocks(self) -> Feed:
+    def elements(self) -> Iterator[Any]:
         items = self._items()
-        first = list(itertools.islice(items, 1))
-        if not first or isinstance(first[0], BYTES):
-            blocks = payload_blocks(itertools.chain(first, items))
+        for item in items:
+            if self.batched is None:
+                lengths = set(map(_length, named_leaves(item)[1].values()))
+                self.batched = len(lengths) == 1 and None not in lengths
+            if self.batched:
+                structure, leaves = name_parts(nested(item))
+                yield arrange(structure, {name: _copied(x) for name, x in leaves.items()})
+            else:
+                groups = _grouped(itertools.chain([item], items), _LOOKAHEAD_BYTES)
+                yield from (arrange(group.structure, group.leaves) for group in groups)
+
+    def blocks(self, declare: Declare | None = None) -> Feed:
+        items = self._items()
+        head = list(itertools.islice(items, 1))
+        items = itertools.chain(head, items)
+        if all(isinstance(item, BYTES) for item in head) and not declare:
+            blocks = payload_blocks(items)
             blocks.records = self.num_batches
             return blocks
-        batch = self._owned_batch(first[0])
-        layout, block = described(batch)
-        # The first axis of a record is the one that tends to vary.
-        fields = layout.fields
-        dense = [name for name, field in fields.items() if field.shape and not field.ragged_rank]
-        for name in dense:
-            fields[name] = dataclasses.replace(fields[name], shape=(-1, *fields[name].shape[1:]))
-        estimate = self._estimate(block_length(block))
-        batches = itertools.chain([batch], map(self._owned_batch, items))
-        blocks = StreamFeed(layout, (block_of(each, fields) for each in batches), lambda: estimate)
-        blocks.shapes, blocks.endless = dict.fromkeys(dense), self.endless
+        groups = _batches(items) if self.batched else _grouped(items, BLOCK_BYTES)
+        ahead = _read_ahead(groups)
+        structure: Any = functools.reduce(_merged, (group.structure for group in ahead), {})
+        described = declare(structure) if declare else {}
+        advice = DECLARED if declare else GUESSED
+        seen = dict.fromkeys(name for group in ahead for name in group.leaves)
+        names = [name for name in seen | dict(described) if name in described or not declare]
+        if not names:
+            raise ValueError(f"{self.name} has no fields.")
+        found = {name: [group.values(name, advice) for group in ahead] for name in names}
+        fields = {name: _guessed_field(each) for name, each in found.items()}
+        if declare:
+            fields = {name: declared_field(described[name], fields[name]) for name in names}
+        if not declare:
+            structure = pruned(structure, names)
+        added = {name: name for name in names if name not in seen}
+        layout = Layout(_with_fields(structure, added), fields)
+        estimate = self._estimate(ahead[0].records if self.batched else 1) if ahead else None
+        stream = _converted_blocks(_drained(ahead, groups), fields, not declare, advice)
+        blocks = StreamFeed(layout, stream, lambda: estimate)
+        blocks.endless, blocks.declared = self.endless, bool(declare)
+        if not declare:
+            blocks.shapes = dict.fromkeys(name for name in names if _is_dense(found[name]))
+            blocks.incidental_floats = any(v.incidental_floats for n in names for v in found[n])
         return blocks
 
 
@@ -86,27 +140,154 @@ class SequenceAdapter(IterableAdapter):
         self.data.on_epoch_end()
 
 
-def _copied(name: str, leaf: Any) -> Any:
+def _copied(leaf: Any) -> Any:
     if isinstance(leaf, list | tuple):
-        return [_copied(name, item) for item in leaf]
-    if not is_array(leaf) and not isinstance(leaf, np.ndarray):
-        return bytes(leaf) if isinstance(leaf, bytearray) else leaf
+        flat = not leaf or isinstance(leaf[0], int | float | str | bytes)
+        return list(leaf if flat else map(_copied, leaf))
+    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+        return objects(_copied(leaf.ravel().tolist())).reshape(leaf.shape)
+    if isinstance(leaf, bytearray | memoryview):
+        return bytes(leaf)
+    if not hasattr(leaf, "shape") or isinstance(leaf, np.generic):
+        return leaf
     if any(is_tf(leaf, kind) for kind in ("Tensor", "RaggedTensor", "SparseTensor")):
         return leaf
-    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
-        return objects(_copied(name, leaf.ravel().tolist())).reshape(leaf.shape)
     return leaf.copy() if hasattr(leaf, "copy") else np.asarray(leaf).copy()
 
 
-def _could_be_batch(item: Any) -> bool:
-    leaves = name_parts(item)[1].values()
-    lengths = {len(x) if isinstance(x, list) else is_array(x) and x.shape[0] for x in leaves}
-    return len(lengths) == 1 and lengths.pop() is not False
+def _length(leaf: Any) -> int | None:
+    if isinstance(leaf, list):
+        return len(leaf)
+    return leaf.shape[0] if is_array(leaf) else None
 
 
-def _as_row(name: str, leaf: Any) -> Any:
-    is_text = isinstance(leaf, str | bytes)
-    return leaf[np.newaxis] if hasattr(leaf, "shape") and not is_text else objects([leaf])
+def _nbytes(leaf: Any) -> int:
+    """Roughly, since it only bounds how much is held at once."""
+    if isinstance(leaf, str | bytes):
+        return len(leaf)
+    if isinstance(leaf, list) or getattr(leaf, "dtype", None) is np.dtype(object):
+        items = leaf if isinstance(leaf, list) else np.ravel(leaf)
+        return len(items) and len(items) * (8 + _nbytes(items[0]))
+    if is_tf(leaf, "Tensor"):
+        return _nbytes(np.asarray(leaf))
+    if is_tf(leaf, "RaggedTensor") or is_tf(leaf, "SparseTensor"):
+        return _nbytes(leaf.values)
+    return getattr(leaf, "nbytes", 8)
+
+
+def _batches(items: Iterable[Any]) -> Iterator[_Group]:
+    first = 0
+    for item in items:
+        structure, leaves = named_leaves(item)
+        leaves = {name: _copied(leaf) for name, leaf in leaves.items() if leaf is not None}
+        records = common_length({name: _length(leaf) for name, leaf in leaves.items()})
+        yield _Group(structure, leaves, first, records, sum(map(_nbytes, leaves.values())))
+        first += records
+
+
+def _grouped(records: Iterable[Any], most_bytes: int) -> Iterator[_Group]:
+    records, first = iter(records), 0
+    while True:
+        structure: Any = {}
+        size = 0
+        rows: list[dict[str, Any]] = []
+        for record in itertools.islice(records, _GROUP_RECORDS):
+            own, leaves = named_leaves(record)
+            structure = structure if own == structure else _merged(structure, own)
+            rows.append({name: _copied(leaf) for name, leaf in leaves.items() if leaf is not None})
+            size += sum(map(_nbytes, rows[-1].values()))
+            if size >= most_bytes:
+                break
+        if not rows:
+            return
+        names = dict.fromkeys(name for row in rows for name in row)
+        leaves = {name: [row.get(name) for row in rows] for name in names}
+        yield _Group(pruned(structure, names), leaves, first, len(rows), size)
+        first += len(rows)
+
+
+def _merged(one: Any, other: Any) -> Any:
+    """A structure with the fields of both. A name gives way to a container: it stood for None."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one | {key: _merged(one.get(key, part), part) for key, part in other.items()}
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return (*map(_merged, one, other), *one[len(other) :], *other[len(one) :])
+    return other if not one or isinstance(one, str) else one
+
+
+def _with_fields(structure: Any, added: dict[str, str]) -> Any:
+    """The structure, with fields that a schema has but the first records lack."""
+    if added and isinstance(structure, tuple):
+        return _with_fields(structure[0], added), *structure[1:]
+    return structure | added if isinstance(structure, dict) else structure
+
+
+def _read_ahead(groups: Iterator[_Group]) -> list[_Group]:
+    ahead, size = [], 0
+    for group in groups:
+        ahead.append(group)
+        size += group.nbytes
+        records = max(group.first + group.records, len(ahead))  # Batches may be empty.
+        if size >= _LOOKAHEAD_BYTES or records >= _LOOKAHEAD_RECORDS:
+            break
+    return ahead
+
+
+def _drained(ahead: list[_Group], rest: Iterator[_Group]) -> Iterator[_Group]:
+    """Each group, keeping none that has been given out."""
+    ahead.reverse()
+    while ahead:
+        yield ahead.pop()
+    yield from rest
+
+
+def _guessed_field(found: list[Values]) -> StoredField:
+    """A field for all these values. Where they disagree the first wins, and the rest fail later."""
+    typed = [values for values in found if values.type] or found
+    if not typed:
+        return StoredField("bytes", (-1,))
+    type = functools.reduce(_wider, (values.field.type for values in typed))
+    shapes = [values.field.shape for values in typed if values.absent is None or values.type]
+    shapes = shapes or [(-1,)]
+    same_rank = [shape for shape in shapes if len(shape) == len(shapes[0])]
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*same_rank))
+    optional = any(values.absent is not None for values in found)
+    # The first axis of a record is the one that tends to vary.
+    return StoredField(type, (-1, *shape[1:]) if shape or optional else (), optional=optional)
+
+
+def _wider(one: str, other: str) -> str:
+    if one == other or one in TEXT or other in TEXT:
+        return "string" if (one, other) == ("bytes", "string") else one
+    floats = [type for type in (one, other) if type in FLOATS or "complex" in type]
+    if len(floats) == 1:
+        return floats[0]
+    if "bfloat16" in floats:
+        return "float64"
+    both = np.promote_types(numpy_type(one), numpy_type(other))
+    return "uint64" if both.kind == "f" and not floats else both.name
+
+
+def _is_dense(found: list[Values]) -> bool:
+    """Whether the records are arrays that may all turn out to have one shape."""
+    dense = all(values.absent is None and not values.column.splits for values in found)
+    return dense and bool(found[0].field.shape)
+
+
+def _converted_blocks(
+    groups: Iterable[_Group], fields: Fields, guessed: bool, advice: str
+) -> Iterator[Block]:
+    for group in groups:
+        for name in group.leaves.keys() - fields.keys() if guessed else ():
+            absent = group.values(name).absent
+            record = group.first + (0 if absent is None else int(absent.argmin()))
+            raise ValueError(f"In record {record:,}, field {name!r} is new. {GUESSED}")
+        yield checked(
+            {
+                name: converted(name, group.values(name, advice), field, group.first, guessed)
+                for name, field in fields.items()
+            }
+        )
 
 
 def payload_blocks(payloads: Iterable[Any]) -> StreamFeed:

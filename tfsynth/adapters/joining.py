@@ -109,10 +109,12 @@ def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[Blo
         return more, [store.concat() for store in stores]
 
     def generate(going: tf.Variable) -> Iterator[Block]:
-        more = True
+        # Calling `pull` itself would count towards TensorFlow's warning about retracing.
+        with tf.device("/CPU:0"):
+            more, traced = True, pull.get_concrete_function(going)
         while more:
             with tf.device("/CPU:0"):
-                more, flat = pull(going)
+                more, flat = traced(going)
             found, block = (part.numpy() for part in flat), {}
             for name, field in fields.items():
                 values, inner = next(found), field.shape[field.ragged_rank :]

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.conversions import Declare, block_of
 from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
 from tfsynth.adapters.structure import batch_length, named_leaves
-from tfsynth.adapters.values import block_of
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
@@ -50,7 +50,7 @@ class SourceAdapter(Adapter):
             yield self._batch(self.data.records(start, stop))
             start = stop
 
-    def blocks(self) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Feed:
         source = self.data
         structure, specs = named_leaves(source.element_spec)
         fields = {}

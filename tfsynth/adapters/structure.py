@@ -1,7 +1,7 @@
 """The tuples and dicts around the fields of a batch."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from tfsynth.schema.structure import arrange, name_parts
@@ -67,6 +67,17 @@ def _as_json(data: Any) -> Any:
         parts = data._asdict() if isinstance(data, tuple) else data  # type: ignore[attr-defined]
         return {str(key): _as_json(part) for key, part in parts.items()}
     return data
+
+
+def pruned(structure: Any, names: Container[str]) -> Any:
+    """The structure with only these fields, or None if it has none of them."""
+    if isinstance(structure, dict):
+        kept = {key: pruned(part, names) for key, part in structure.items()}
+        return {key: part for key, part in kept.items() if part is not None} or None
+    if isinstance(structure, tuple):
+        parts = tuple(filter(None, (pruned(part, names) for part in structure)))
+        return parts[0] if len(parts) == 1 < len(structure) else parts or None
+    return structure if structure in names else None
 
 
 def batch_length(batch: Any) -> int:

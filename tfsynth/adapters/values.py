@@ -1,169 +1,202 @@
-"""Arrays, tensors and lists as columns."""
+"""Arrays, tensors and Python lists as columns, with the type that their values show."""
 
+import bisect
+import dataclasses
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tfsynth.adapters.structure import common_length, is_array, is_tf, named_leaves
+from tfsynth.adapters.structure import common_length, is_array, is_tf
 from tfsynth.formats.buffers import Spans, bounds
-from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import BadRecords
-from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.layout import Layout
+from tfsynth.formats.fields import StoredField
 from tfsynth.formats.payloads.example import Example
 from tfsynth.schema.types import TYPES
 
+Result = TypeVar("Result")
 
-def as_array(name: str, leaf: Any) -> Any:
-    """One field of a batch as a NumPy array, or as a ragged or sparse tensor."""
-    if is_tf(leaf, "RaggedTensor") or is_tf(leaf, "SparseTensor"):
-        return leaf
-    if not isinstance(leaf, list):
-        leaf = np.asarray(leaf)
-        if leaf.dtype != object or not leaf.ndim or isinstance(next(leaf.flat, ""), str | bytes):
-            return leaf
-    column = column_of(name, leaf)[0]
-    if not column.splits:
-        return column.values
-    import tensorflow as tf
-
-    return tf.RaggedTensor.from_nested_row_splits(column.values, column.splits, validate=False)
+_EXACT_IN_FLOAT64 = 1 << 53
 
 
-def column_of(name: str, leaf: Any) -> tuple[Column, str]:
-    """One field of many records, and its type."""
+@dataclass(frozen=True)
+class Values:
+    """One field of some records, as it was given."""
+
+    column: Column  # of the records that have a value
+    type: str | None  # None if no value shows it, as in empty lists
+    absent: np.ndarray | None = None  # for each record, whether it has None
+    incidental_floats: bool = False  # float64 only because Python or pandas has no other float
+    empty_is_absent: bool = False  # in an optional field, since a ragged tensor has no None
+
+    def __len__(self) -> int:
+        return len(self.column if self.absent is None else self.absent)
+
+    @property
+    def field(self) -> StoredField:
+        """The field that holds these values. An absent one is an empty row."""
+        shape = (-1,) * len(self.column.splits) + self.column.values.shape[1:]
+        if self.absent is None:
+            return StoredField(self.type or "bytes", shape)
+        return StoredField(self.type or "bytes", (-1, *shape[1:]), optional=True)
+
+    def head(self, records: int) -> "Values":
+        absent = None if self.absent is None else self.absent[:records]
+        present = records if absent is None else records - int(absent.sum())
+        absent = absent if present < records else None
+        return dataclasses.replace(self, column=self.column.cut(0, present), absent=absent)
+
+
+class Misfit(Exception):
+    """Values that a field cannot hold. The text continues the words "field 'x' "."""
+
+
+def naming_the_record(
+    attempt: Callable[[int], Result], records: int, name: str, first: int, advice: str = ""
+) -> Result:
+    """``attempt(records)``. If that raises ``Misfit``, the error names the record at fault."""
+
+    def problem(count: int) -> str:
+        try:
+            attempt(count)
+        except Misfit as misfit:
+            return str(misfit)
+        return ""
+
+    try:
+        return attempt(records)
+    except Misfit:
+        place = bisect.bisect(range(1, records), False, key=lambda count: bool(problem(count)))
+    message = f"In record {first + place:,}, field {name!r} {problem(place + 1)} {advice}"
+    raise ValueError(message.strip())
+
+
+def values_of(name: str, leaf: Any, first: int = 0, advice: str = "") -> Values:
+    """One field of a batch, whose first record has the number ``first``."""
     if is_tf(leaf, "RaggedTensor"):
         splits = tuple(np.asarray(edges, np.int64) for edges in leaf.nested_row_splits)
-        column, type = column_of(name, leaf.flat_values)
-        return Column(column.values, splits), type
+        flat = values_of(name, leaf.flat_values)
+        return Values(Column(flat.column.values, splits), flat.type, empty_is_absent=True)
     if is_tf(leaf, "SparseTensor") or hasattr(leaf, "tocsr"):
-        raise sparse_error(name)
+        raise TypeError(f"Field {name!r} is sparse; make it dense, as tf.sparse.to_dense does.")
     if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
         raise ValueError(f"Field {name!r} has masked values; fill them first, with .filled(value).")
-    array = objects(leaf) if isinstance(leaf, list | tuple) else np.asarray(leaf)
+    array = as_numpy(leaf)
     if array.ndim == 0:
         common_length({name: None})
     if array.dtype.kind in "OSUT":
-        column, type = _from_objects(name, array.astype(object, copy=False))
-        return column, "string" if is_tf(leaf, "Tensor") and type == "bytes" else type
+        rows = array.astype(object, copy=False)
+        if is_tf(leaf, "Tensor"):
+            return Values(Column(rows), "string")
+        return naming_the_record(lambda n: _from_objects(rows[:n]), len(rows), name, first, advice)
     if array.dtype.name not in TYPES:
         raise TypeError(f"Field {name!r} is {array.dtype}; convert it to numbers or text.")
-    return Column(array.astype(array.dtype.newbyteorder("="), copy=False)), array.dtype.name
+    column = Column(array.astype(array.dtype.newbyteorder("="), copy=False))
+    from_pandas = hasattr(leaf, "isna") and array.dtype == np.float64
+    return Values(column, array.dtype.name, incidental_floats=from_pandas)
 
 
-def sparse_error(name: str) -> TypeError:
-    return TypeError(
-        f"Field {name!r} is sparse; make it dense or ragged, as tf.sparse.to_dense does."
-    )
+def as_numpy(leaf: Any) -> np.ndarray:
+    """Like ``np.asarray``, but a null is None, and no integer is rounded to a float."""
+    if isinstance(leaf, list | tuple):
+        return objects(leaf)
+    if hasattr(leaf, "null_count") and np.ndim(leaf) == 1:  # a column of Arrow or Polars
+        nulls = leaf.null_count() if callable(leaf.null_count) else leaf.null_count
+        if nulls:
+            return objects(leaf.to_pylist() if hasattr(leaf, "to_pylist") else leaf.to_list())
+    array = np.asarray(leaf)
+    if not hasattr(leaf, "isna"):
+        return array
+    if array.ndim == 1:  # NaN is a value only where NumPy holds the column as numbers
+        plain = isinstance(leaf.dtype, np.dtype) and leaf.dtype != object
+        return array if plain or not leaf.isna().any() else _with_none(leaf)
+    large = array.dtype.kind == "f" and (abs(array) >= _EXACT_IN_FLOAT64).any()
+    return leaf.astype(object).to_numpy() if large else array
 
 
-def _from_objects(name: str, array: np.ndarray) -> tuple[Column, str]:
+def _with_none(series: Any) -> np.ndarray:
+    cells = series.astype(object).to_numpy(copy=True)
+    cells[series.isna().to_numpy()] = None
+    return cells
+
+
+def _from_objects(array: np.ndarray) -> Values:
     items = array.ravel().tolist()
     kinds = set(map(type, items))
+    if type(None) in kinds and array.ndim == 1:
+        absent = np.array([item is None for item in items])
+        return dataclasses.replace(_from_objects(array[~absent]), absent=absent)
     if all(issubclass(kind, str | bytes) for kind in kinds):
         if not any(issubclass(kind, str) for kind in kinds):
-            return Column(array), "bytes"
+            return Values(Column(array), "bytes" if items else None)
         encoded = objects([item.encode() if isinstance(item, str) else item for item in items])
-        return Column(encoded.reshape(array.shape)), "string"
+        return Values(Column(encoded.reshape(array.shape)), "string")
     if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in kinds):
-        values = _numbers(name, items, kinds)
-        return Column(values.reshape(array.shape)), values.dtype.name
+        found = _numbers(items, kinds).reshape(array.shape)
+        return Values(Column(found), found.dtype.name, incidental_floats=float in kinds)
     if array.ndim == 1 and all(isinstance(item, list | tuple) or is_array(item) for item in items):
-        return _from_rows(name, items)
-    found = ", ".join(sorted(kind.__name__ for kind in kinds))
-    raise TypeError(
-        f"Field {name!r} holds {found}. A field is all numbers, all text or all lists; fill in "
-        "missing values first."
-    )
+        return _from_rows(items)
+    if all(getattr(item, "shape", None) == () and hasattr(item, "__array__") for item in items):
+        return _from_arrays(items, np.stack)
+    names = " and ".join(sorted("None" if k is type(None) else k.__name__ for k in kinds))
+    raise Misfit(f"holds {names}, but a field must be all numbers, all text or all lists.")
 
 
-def _numbers(name: str, items: list[Any], kinds: set[type]) -> np.ndarray:
+def _numbers(items: list[Any], kinds: set[type]) -> np.ndarray:
     """Python integers are int64, or uint64 where only that holds them all. None is rounded."""
-    values = np.array(items)
+    found = np.array(items)
     whole = [issubclass(kind, numbers.Integral) for kind in kinds]
-    if values.dtype.kind in "bi" or not any(whole):
-        return values
+    if found.dtype.kind in "biu" or not any(whole):
+        return found
     if all(whole):
-        if min(items) >= 0 and max(items) < 1 << 64:
-            return values if values.dtype.kind == "u" else np.array(items, np.uint64)
-        raise ValueError(f"Field {name!r} holds integers that no 64-bit type holds all of.")
+        if min(items) < 0 or max(items) >= 1 << 64:
+            raise Misfit("holds integers that no 64-bit type holds all of.")
+        return np.array(items, np.uint64)
     for item in items:
-        if isinstance(item, numbers.Integral) and not abs(int(item)) <= 1 << 53:
-            raise ValueError(f"Field {name!r} holds floats, and {item}, which a float would round.")
-    return values
+        if isinstance(item, numbers.Integral) and abs(int(item)) > _EXACT_IN_FLOAT64:
+            raise Misfit(f"holds floats and the integer {item}, which a float would round.")
+    return found
 
 
-def _from_rows(name: str, rows: list[Any]) -> tuple[Column, str]:
+def _from_arrays(arrays: list[Any], join: Callable[[list[np.ndarray]], np.ndarray]) -> Values:
+    parts = [np.asarray(array) for array in arrays]
+    dtypes = {part.dtype for part in parts}
+    if len(dtypes) > 1 or dtypes.pop().name not in TYPES:
+        found = _from_objects(join([part.astype(object) for part in parts]))
+        return dataclasses.replace(found, type="string") if _is_tf_text(arrays[0]) else found
+    joined = join(parts)
+    return Values(Column(joined.astype(joined.dtype.newbyteorder("="))), joined.dtype.name)
+
+
+def _is_tf_text(array: Any) -> bool:
+    return is_tf(array, "Tensor") and array.dtype.name == "string"
+
+
+def _from_rows(rows: list[Any]) -> Values:
+    rows = [row.numpy() if is_tf(row, "RaggedTensor") else row for row in rows]
     lengths = np.array([len(row) for row in rows])
     filled = [row for row in rows if len(row)] or rows
-    if (
-        all(isinstance(row, np.ndarray) for row in filled)
-        and len({row.shape[1:] for row in filled}) == 1
-    ):
-        inner, type = column_of(name, np.concatenate(filled))
+    if all(map(is_array, filled)) and len({tuple(row.shape[1:]) for row in filled}) == 1:
+        inner = _from_arrays(filled, np.concatenate)
     else:
-        inner, type = column_of(name, [item for row in rows for item in row])
-    if not inner.splits and (lengths == lengths[0]).all():
-        return Column(inner.values.reshape(len(rows), lengths[0], *inner.values.shape[1:])), type
-    return Column(inner.values, (bounds(lengths), *inner.splits)), type
-
-
-def field_of(column: Column, type: str) -> StoredField:
-    return StoredField(type, (-1,) * len(column.splits) + column.values.shape[1:])
-
-
-def conformed(name: str, column: Column, type: str, field: StoredField) -> Column:
-    """A later batch's column, held as the field of the first batch says."""
-    rank, extra = field.ragged_rank, field.ragged_rank - len(column.splits)
-    texts = {type, field.type} <= {"string", "bytes"}
-    if (
-        extra < 0
-        or column.values.shape[extra + 1 :] != field.shape[rank:]
-        or column.values.ndim <= extra
-    ):
-        raise ValueError(
-            f"Field {name!r} changed from shape {list(field.shape)} to "
-            f"{list(column.dimensions())}. Pad it, or give it as a tf.RaggedTensor throughout."
-        )
-    if type != field.type and not texts:
-        raise ValueError(
-            f"Field {name!r} changed from {field.type} to {type}; cast it to one type."
-        )
-    inner = Column.from_array(column.values, extra)
-    return Column(inner.values, column.splits + inner.splits)
-
-
-def described(batch: Any) -> tuple[Layout, Block]:
-    """A batch as columns, and the layout that it shows."""
-    structure, leaves = named_leaves(batch)
-    if not leaves:
-        raise ValueError("The data has no fields.")
-    found = {name: column_of(name, leaf) for name, leaf in leaves.items()}
-    fields = {name: field_of(*each) for name, each in found.items()}
-    return Layout(structure, fields), checked({name: each[0] for name, each in found.items()})
-
-
-def block_of(batch: Any, fields: Fields) -> Block:
-    """A batch as columns, held as these fields say."""
-    leaves = named_leaves(batch)[1]
-    if leaves.keys() != fields.keys():
-        raise ValueError(
-            f"A batch has the fields {list(leaves)}, but the first had {list(fields)}."
-        )
-    return checked({n: conformed(n, *column_of(n, leaves[n]), fields[n]) for n in fields})
+        inner = _from_objects(objects([item for row in rows for item in row]))
+    if inner.absent is not None:
+        raise Misfit("has None inside a list, but only a whole field can be absent.")
+    values, splits = inner.column.values, inner.column.splits
+    if inner.type and not splits and (lengths == lengths[0]).all():
+        column = Column(values.reshape(len(rows), lengths[0], *values.shape[1:]))
+    else:
+        column = Column(values, (bounds(lengths), *splits))
+    return dataclasses.replace(inner, column=column)
 
 
 def are_examples(strings: Sequence[bytes]) -> bool:
     """Whether there are strings, and the first few are serialized Examples with features."""
     try:
         found = [Example().decode(Spans.of([string])) for string in strings[:8]]
+        return bool(found) and all(any(each.kind for each in lists.values()) for lists in found)
     except BadRecords:
         return False
-    return bool(found) and all(any(each.kind for each in lists.values()) for lists in found)
-
-
-def checked(block: Block) -> Block:
-    common_length({name: len(column) for name, column in block.items()})
-    return block

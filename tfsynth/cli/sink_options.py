@@ -48,37 +48,60 @@ def _flag(name: str, help: str) -> click.Option:
     return click.Option([name], is_flag=True, default=None, help=help)
 
 
+def _option(name: str, help: str, **keys: Any) -> click.Option:
+    return click.Option([name], help=help, **keys)
+
+
 _COUNT = click.IntRange(1)
 _LIST: dict[str, Any] = {"multiple": True, "metavar": "A,B,..."}
 OPTIONS = [
-    click.Option(["--format"], type=click.Choice(FORMATS), help="By default from the suffix."),
-    click.Option(["--shards"], type=_COUNT, help="The number of files."),
-    click.Option(["--shard-size"], metavar="SIZE", help="Such as 256MB; picks the number."),
-    click.Option(["--names"], callback=_names, help="Field names, or OLD=NEW.", **_LIST),
-    click.Option(["--encoding"], callback=_encoding, help="raw, or NAME=raw|jpeg|png.", **_LIST),
+    _option("--format", "By default the suffix decides.", type=click.Choice(FORMATS)),
+    _option("--shards", "The number of files.", type=_COUNT),
+    _option("--shard-size", "The size of a file, such as 256MB.", metavar="SIZE"),
+    _option("--schema", "JSON, or its file: the fields to write, and their types.", metavar="JSON"),
+    _option("--names", "Names for the fields, or pairs OLD=NEW.", callback=_names, **_LIST),
+    _option(
+        "--encoding",
+        "raw, jpeg, png or float32 for all fields, or pairs NAME=ENCODING.",
+        callback=_encoding,
+        **_LIST,
+    ),
+    _option(
+        "--floats",
+        "float32 rounds float64 fields, as most parsers expect. By default they stay exact.",
+        type=click.Choice(["float32", "exact"]),
+    ),
     _flag("--overwrite", "Replace an existing set."),
-    _flag("--manifest/--no-manifest", "Write _NAME.json, as by default."),
-    _flag("--progress/--no-progress", "By default shown on a terminal."),
-    click.Option(["--compression"], type=click.Choice(["gzip", "zlib"], False), help="TFRecord."),
-    _flag("--index", "TFRecord, RecordIO: write .idx files."),
-    click.Option(["--payload"], type=click.Choice(["example", "protobuf", "mxnet", "raw"])),
-    click.Option(["--dialect"], type=DIALECT, help="RecordIO: dmlc for MXNet."),
-    click.Option(["--parts"], type=_COUNT, help="RecordIO: parts per record."),
-    click.Option(["--index-fields"], callback=_names, help="MindRecord: to index.", **_LIST),
-    click.Option(["--version"], type=click.Choice(["3.0", "2.0"]), help="MindRecord."),
-    click.Option(["--page-size"], metavar="SIZE", help="MindRecord: by default from the data."),
+    _flag("--manifest/--no-manifest", "Whether to write _NAME.json. By default it is written."),
+    _flag("--progress/--no-progress", "Whether to show a bar. By default it shows on a terminal."),
+    _option(
+        "--compression",
+        "TFRecord: how to compress. A suffix such as .gz implies it.",
+        type=click.Choice(["gzip", "zlib"], case_sensitive=False),
+    ),
+    _flag("--index", "TFRecord and RecordIO: also write .idx files."),
+    _option(
+        "--payload",
+        "What a record holds: an Example, SageMaker's protobuf, MXNet's IRHeader, or plain bytes.",
+        type=click.Choice(["example", "protobuf", "mxnet", "raw"]),
+    ),
+    _option("--dialect", "RecordIO: choose dmlc for MXNet.", type=DIALECT),
+    _option("--parts", "RecordIO: cut each record into this many parts.", type=_COUNT),
+    _option("--index-fields", "MindRecord: the fields to index.", callback=_names, **_LIST),
+    _option("--version", "MindRecord: the format's version.", type=click.Choice(["3.0", "2.0"])),
+    _option("--page-size", "MindRecord: by default it is chosen from the data.", metavar="SIZE"),
 ]
 PARALLEL_OPTIONS = [
-    click.Option(["--workers"], type=_COUNT, help="Threads that write shards."),
-    click.Option(["--only"], callback=_only, help="Write just these shards: 3, or 0-7.", **_LIST),
+    _option("--workers", "The number of threads that write shards.", type=_COUNT),
+    _option("--only", "Write only these shards, such as 3 or 0-7.", callback=_only, **_LIST),
     _flag("--resume", "Write the missing shards, and then the manifest."),
-    click.Option(["--spark"], metavar="MASTER", help="Write each shard in a Spark task."),
+    _option("--spark", "Write each shard in a task of this Spark master.", metavar="MASTER"),
 ]
 
 
 def take(values: dict[str, Any], path: str) -> dict[str, Any]:
     """Move the sink's options out of ``values``, and refuse those of another format."""
-    from tfsynth.files.writer.sinks import SINKS, format_for
+    from tfsynth.files.writer.sinks import format_for, options_of
 
     names = [option.name or "" for option in OPTIONS + PARALLEL_OPTIONS]
     given = {name: value for name in names if (value := values.pop(name, None)) is not None}
@@ -90,7 +113,7 @@ def take(values: dict[str, Any], path: str) -> dict[str, Any]:
             ".mindrecord, or pass --format."
         ) from None
     for name in given:
-        if name not in SINKS[format].__kwdefaults__:
+        if name not in options_of(format):
             raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {format}.")
     return given | {"format": format}
 

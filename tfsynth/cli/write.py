@@ -52,10 +52,14 @@ def _command(name: str, source: type) -> click.Command:
     table = []
     if reads == ["table"]:
         table = [table_options.CATEGORICAL_COLUMNS, *table_options.options_beside_a_sink()]
+    sink = sink_options.OPTIONS
     for option in own:
         if table and option.name == "size" and isinstance(option, click.Option):
             option.help = "[default: the number of rows]"
-        if option.name in [each.name for each in sink_options.OPTIONS]:
+        if option.name == "schema":  # The source's own keeps its flag, and the sink then has none.
+            option.name, option.metavar = "source_schema", "SCHEMA"
+            sink = [each for each in sink if each.opts != option.opts]
+        elif option.name in [each.name for each in sink]:
             option.name, option.opts = f"source_{option.name}", [f"--source-{option.name}"]
 
     def run(path: str, **values: Any) -> None:
@@ -78,7 +82,7 @@ def _command(name: str, source: type) -> click.Command:
         sink_options.report(files, path, partial="only" in options)
 
     parameters = [*own, *table, click.Argument(["path"])]
-    parameters += sink_options.OPTIONS + sink_options.PARALLEL_OPTIONS
+    parameters += sink + sink_options.PARALLEL_OPTIONS
     summary = (inspect.getdoc(source) or "").partition("\n\n")[0].replace("``", "")
     return click.Command(name, callback=run, params=parameters, help=summary)
 

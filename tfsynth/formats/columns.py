@@ -17,6 +17,8 @@ class Column:
 
     values: np.ndarray
     splits: tuple[np.ndarray, ...] = ()
+    absent: np.ndarray | None = None  # for each record, whether its empty row stands for None
+    indices: np.ndarray | None = None  # if sparse, a row for each value: its place in its record
 
     def __len__(self) -> int:
         return len(self.splits[0]) - 1 if self.splits else len(self.values)
@@ -24,7 +26,8 @@ class Column:
     @property
     def nbytes(self) -> int:
         text = sum(map(len, self.values.flat)) if self.values.dtype == object else 0
-        return text + self.values.nbytes + sum(edges.nbytes for edges in self.splits)
+        arrays = (self.values, *self.splits, self.indices)
+        return text + sum(array.nbytes for array in arrays if array is not None)
 
     @classmethod
     def from_array(cls, array: np.ndarray, ragged_rank: int) -> "Column":
@@ -41,25 +44,36 @@ class Column:
             return columns[0]
         levels = zip(*(column.splits for column in columns))
         splits = (bounds(np.concatenate([np.diff(edges) for edges in level])) for level in levels)
-        return cls(np.concatenate([column.values for column in columns]), tuple(splits))
+        absent = indices = None
+        if any(column.absent is not None for column in columns):
+            masks = [np.zeros(len(c), bool) if c.absent is None else c.absent for c in columns]
+            absent = np.concatenate(masks)
+        if places := [column.indices for column in columns if column.indices is not None]:
+            indices = np.concatenate(places)
+        values = np.concatenate([column.values for column in columns])
+        return cls(values, tuple(splits), absent, indices)
 
     def cut(self, start: int, stop: int) -> "Column":
         """The records from ``start`` up to ``stop``."""
-        splits = []
+        splits, absent = [], _rows(self.absent, slice(start, stop))
         for edges in self.splits:
             edges = edges[start : stop + 1]
             start, stop = edges[0], edges[-1]
             splits.append(edges - start)
-        return Column(self.values[start:stop], tuple(splits))
+        return Column(
+            self.values[start:stop], tuple(splits), absent, _rows(self.indices, slice(start, stop))
+        )
 
     def take(self, which: np.ndarray) -> "Column":
         """The records at these positions."""
-        splits = []
+        splits, absent = [], _rows(self.absent, which)
         for edges in self.splits:
             lengths = edges[which + 1] - edges[which]
             splits.append(bounds(lengths))
             which = np.repeat(edges[which] - splits[-1][:-1], lengths) + np.arange(splits[-1][-1])
-        return Column(self.values.take(which, axis=0), tuple(splits))
+        return Column(
+            self.values.take(which, axis=0), tuple(splits), absent, _rows(self.indices, which)
+        )
 
     def counts(self, outer: int = 0, inner: int | None = None) -> np.ndarray:
         """The rows of level ``inner``, by default of ``values``, in each row of ``outer``."""
@@ -72,6 +86,10 @@ class Column:
         """The shape of a record, with -1 where lengths differ."""
         lengths = (np.unique(np.diff(edges)) for edges in self.splits)
         return *(int(each[0]) if len(each) == 1 else -1 for each in lengths), *self.values.shape[1:]
+
+
+def _rows(array: np.ndarray | None, which: slice | np.ndarray) -> np.ndarray | None:
+    return None if array is None else array[which]
 
 
 Block = dict[str, Column]

@@ -22,7 +22,7 @@ from tfsynth.formats.compression import (
 )
 from tfsynth.formats.errors import BadRecords, Damage
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
-from tfsynth.formats.fields import Fields, Lists, flatten
+from tfsynth.formats.fields import Fields, Lists
 from tfsynth.formats.payloads.base import Payload, Raw
 from tfsynth.formats.payloads.example import Example
 from tfsynth.formats.payloads.mxnet import IRHeader
@@ -81,7 +81,7 @@ class Framed(Format):
 
     def _framed(self, fields: Fields, block: Block, first: int) -> Spans:
         numbers = np.arange(first, first + block_length(block))
-        rows = PAYLOADS[self.payload].encode(fields, flatten(fields, block), numbers)
+        rows = PAYLOADS[self.payload].encode(fields, block, numbers)
         if (longest := np.max(rows.lengths)) > MAX_RECORD_BYTES:
             raise ValueError(f"A record takes {longest:,} bytes, and the limit is 1 GiB. Split it.")
         return self.frame(rows)

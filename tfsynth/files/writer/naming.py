@@ -1,73 +1,154 @@
-"""Applies ``names``, ``encoding`` and the data's own schema to a feed's fields."""
+"""Applies a sink's ``names``, ``schema``, ``floats`` and ``encoding`` to the data's fields."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tfsynth.arguments import one_of, suggestion
-from tfsynth.formats.fields import ENCODINGS, Fields
+from tfsynth.adapters.conversions import declared_field
+from tfsynth.adapters.structure import pruned
+from tfsynth.arguments import flag, one_of, suggestion
+from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import names_in
-from tfsynth.schema import Schema
+from tfsynth.schema import Field, Schema
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
 
 Names = str | Sequence[str] | Mapping[str, str] | None
 Encoding = str | Mapping[str, str] | None
 
+_ENCODINGS = (*ENCODINGS, "float32")
 
-def named(
-    layout: Layout, hint: Any, names: Names, encoding: Encoding
-) -> tuple[Layout, dict[str, str]]:
-    """The layout as it is to be stored, and the new name of each field."""
-    hint = hint if isinstance(hint, Schema) else {}
-    own = {name: name for name in layout.fields}
-    # A label that was split off a schema is no longer under its name, but should get it back.
-    if (
-        len(lost := [name for name in hint if name not in own]) == 1
-        and "y" in own
-        and "y" not in hint
-    ):
-        own["y"] = lost[0]
-    new = own | _renames(layout, own, names)
-    if repeated := [name for name, count in Counter(new.values()).items() if count > 1]:
-        raise ValueError(
-            f"names gives several fields the name {repeated[0]!r}; each needs its own."
-        )
-    fields = {}
-    for name, field in layout.fields.items():
-        if described := hint.get(own[name]):
-            text = described.type in TEXT and field.type in TEXT
-            field = replace(
-                field,
-                type=described.type if text else field.type,
-                optional=described.present < 1 and field.ragged_rank > 0,
-                feature_list=bool(described.steps) and field.ragged_rank > 0,
+
+@dataclass(frozen=True)
+class FieldOptions:
+    """The options of every sink that say what is stored."""
+
+    schema: Any = None
+    names: Names = None
+    encoding: Encoding = None
+    floats: str | None = None
+    batched: bool | None = None
+
+    def checked(self) -> "FieldOptions":
+        one_of((None, "float32", "exact"), floats=self.floats)
+        if self.batched is not None:
+            flag(batched=self.batched)
+        return replace(self, schema=None if self.schema is None else Schema(self.schema))
+
+    def given(self) -> list[str]:
+        """Those that were passed, and that change fields."""
+        keys = ("schema", "names", "encoding", "floats")
+        return [key for key in keys if getattr(self, key) is not None]
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The options, applied to one input."""
+
+    options: FieldOptions
+    hint: Mapping[str, Field]  # the data's own schema, if it is a source or comes straight from one
+
+    def declare(self, structure: Any, others: Iterable[str] = ()) -> dict[str, Field]:
+        """The schema's fields under the data's names. A schema may use old names or new ones."""
+        own, new = self._names(structure, others)
+        old = {name: name for name in own}
+        old |= {now: name for names in (own, new) for name, now in names.items()}
+        return {old.get(name, name): field for name, field in (self.options.schema or {}).items()}
+
+    def apply(self, layout: Layout, declared: bool) -> tuple[Layout, dict[str, str]]:
+        """The layout as it is to be stored, and the new name of each field that is in it."""
+        own, new = self._names(layout.structure, layout.fields)
+        if self.options.schema is None:
+            fields = {n: _hinted(f, self.hint.get(own[n])) for n, f in layout.fields.items()}
+        else:
+            fields = self._picked(layout, declared)
+        new = {name: new.get(name, name) for name in fields}
+        if repeated := [name for name, count in Counter(new.values()).items() if count > 1]:
+            raise ValueError(
+                f"names gives several fields the name {repeated[0]!r}; each needs its own."
             )
-        fields[new[name]] = field
-    return Layout(arrange(layout.structure, new), _encoded(fields, new, encoding)), new
+        stored = {
+            new[name]: _as_float32(field)
+            if self.options.floats == "float32" and field.type == "float64"
+            else field
+            for name, field in fields.items()
+        }
+        kept = layout.structure
+        if self.options.schema is not None:
+            kept = pruned(kept, new)
+            if kept != layout.structure and not isinstance(kept, tuple | dict):
+                kept = {name: name for name in new}
+        structure = arrange(kept, new)
+        return Layout(structure, _encoded(stored, new, self.options.encoding)), new
+
+    def _picked(self, layout: Layout, declared: bool) -> Fields:
+        described = self.declare(layout.structure, layout.fields)
+        if not described:
+            raise ValueError("schema has no fields; leave it out to write all of the data's.")
+        for name in described.keys() - layout.fields.keys():
+            near = suggestion(name, names_in(layout.structure))
+            raise ValueError(f"schema has the field {name!r}, but the data does not.{near}")
+        return {
+            name: field if declared else declared_field(described[name], field, fixed_sizes=True)
+            for name, field in layout.fields.items()
+            if name in described
+        }
+
+    def _names(
+        self, structure: Any, others: Iterable[str]
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Each field's name before ``names`` applies, and after.
+
+        ``others`` are fields that are stored, but have no place in the structure.
+        """
+        own = {name: name for name in [*names_in(structure), *others]}
+        # A label that was split off a schema is called "y", and gets its name back.
+        if label := _unmatched(self.hint, own) if "y" in own else None:
+            own["y"] = label
+        new = own | _renames(structure, own, self.options.names)
+        labelled = isinstance(structure, tuple) and structure[1:2] == ("y",)
+        if labelled and self.options.schema and len(self.options.schema) > 1 and new["y"] == "y":
+            new["y"] = _unmatched(self.options.schema, [*own, *new.values()]) or "y"
+        return own, new
 
 
-def _renames(layout: Layout, own: dict[str, str], names: Names) -> dict[str, str]:
+def _unmatched(schema: Mapping[str, Field], names: Any) -> str | None:
+    """The schema's one field that has none of these names, unless the schema has a "y"."""
+    others = [name for name in schema if name not in names]
+    return others[0] if len(others) == 1 and "y" not in schema else None
+
+
+def _hinted(field: StoredField, described: Field | None) -> StoredField:
+    if described is None:
+        return field
+    return replace(
+        field,
+        type=described.type if described.type in TEXT and field.type in TEXT else field.type,
+        optional=described.present < 1 and field.ragged_rank > 0,
+        feature_list=bool(described.steps) and field.ragged_rank > 0,
+    )
+
+
+def _as_float32(field: StoredField) -> StoredField:
+    return replace(field, type="float32", encoding="")
+
+
+def _renames(structure: Any, own: dict[str, str], names: Names) -> dict[str, str]:
     if names is None:
         return {}
     if isinstance(names, Mapping):
         current = {now: name for name, now in own.items()} | {name: name for name in own}
         for name in names:
             if name not in current:
-                raise ValueError(
-                    f"names has {name!r}, which is no field.{suggestion(name, current)}"
-                )
+                raise ValueError(f"Unknown field {name!r} in names.{suggestion(name, current)}")
         renames = {current[name]: new for name, new in names.items()}
     else:
-        names, leaves = (
-            [names] if isinstance(names, str) else list(names),
-            names_in(layout.structure),
-        )
-        parts = layout.structure if isinstance(layout.structure, tuple) else ()
-        if isinstance(layout.structure, dict):
+        names, leaves = [names] if isinstance(names, str) else list(names), names_in(structure)
+        parts = structure if isinstance(structure, tuple) else ()
+        if isinstance(structure, dict):
             raise ValueError(
                 "A dict's keys are its names; to change some, pass names={'old': 'new'}."
             )
@@ -86,9 +167,11 @@ def _encoded(fields: Fields, new: dict[str, str], encoding: Encoding) -> Fields:
     if encoding is None:
         return fields
     if isinstance(encoding, str):
-        one_of(ENCODINGS, encoding=encoding)
+        one_of(_ENCODINGS, encoding=encoding)
         pictures = [name for name, field in fields.items() if len(field.shape) > 1]
-        encoding = dict.fromkeys(fields if encoding == "raw" else pictures or fields, encoding)
+        numbers = [name for name, field in fields.items() if field.type not in TEXT]
+        chosen = {"raw": list(fields), "float32": numbers}.get(encoding, pictures or fields)
+        encoding = dict.fromkeys(chosen, encoding)
     if not isinstance(encoding, Mapping):
         raise TypeError(
             f"encoding must be 'raw' or a dict such as {{'x': 'jpeg'}}, got {encoding!r}."
@@ -96,12 +179,13 @@ def _encoded(fields: Fields, new: dict[str, str], encoding: Encoding) -> Fields:
     for given, kind in encoding.items():
         name = given if given in fields else new.get(given)
         if name is None:
-            raise ValueError(
-                f"encoding has {given!r}, which is no field.{suggestion(given, fields)}"
-            )
+            raise ValueError(f"Unknown field {given!r} in encoding.{suggestion(given, fields)}")
         field = fields[name]
-        if one_of(ENCODINGS, encoding=kind) in images.KINDS:
+        if one_of(_ENCODINGS, encoding=kind) in images.KINDS:
             images.check(name, field.type, field.shape, kind)
             field = replace(field, feature_list=False)
-        fields[name] = replace(field, encoding="bytes" if field.type in TEXT else kind)
+        if kind == "float32":
+            fields[name] = _as_float32(field)
+        else:
+            fields[name] = replace(field, encoding="bytes" if field.type in TEXT else kind)
     return fields

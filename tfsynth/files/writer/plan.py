@@ -80,10 +80,20 @@ class Plan:
     encoder: Encoder
     format: Format  # and `layout`, as the manifest gives them; a copy of payloads has others
     layout: Layout
+    declared: bool = False  # whether a schema gave the layout
 
     def glance(self) -> Glance:
         glance = self.feed.glance(any(field.varies for field in self.layout.fields.values()))
-        return Glance([self.encoder.renamed(block) for block in glance.blocks], glance.whole)
+        return Glance(list(self.encoder.prepared(glance.blocks, 0)), glance.whole)
+
+    def final_layout(self) -> Layout:
+        """The layout, with the shapes that only became known while the data passed."""
+        fields = dict(self.layout.fields)
+        for name, shape in self.feed.seen_shapes().items():
+            new = self.encoder.renames.get(name)
+            if new and not self.declared:
+                fields[new] = dataclasses.replace(fields[new], shape=shape)
+        return Layout(self.layout.structure, fields)
 
 
 def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
@@ -104,8 +114,8 @@ def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
             counts[0] += records
             bar.update(records)
 
-        plan.encoder.write(plan.feed.blocks(0, None), Destination(pipe, None, [], 0), advance)
-    return file_set([], plan.format, plan.feed.seen(plan.layout), counts[0], pipe.bytes)
+        plan.encoder.write(plan.feed.blocks(0, None), 0, Destination(pipe, None, [], 0), advance)
+    return file_set([], plan.format, plan.final_layout(), counts[0], pipe.bytes)
 
 
 def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
@@ -130,7 +140,7 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
     )
     with transaction.running(settings.overwrite, settings.resume):
         shards = _run(transaction, plan, records, chosen, settings)
-        layout = feed.seen(plan.layout)
+        layout = plan.final_layout()
         if settings.only is None:
             known = feed.payload is None or feed.contents is not None
             manifest = Manifest(plan.format, layout if known else None, shards, recipe, id)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
+from tfsynth.adapters.conversions import converted_column
 from tfsynth.adapters.feeds import Feed
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format
 from tfsynth.formats.columns import Block, block_length
-from tfsynth.formats.fields import Fields
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.storage import atomic
 from tfsynth.storage.checksums import measure_file
 
@@ -32,15 +33,25 @@ class Encoder:
 
     format: Format
     fields: Fields
-    renames: dict[str, str]
+    renames: dict[str, str]  # of the fields that are written
+    conversions: dict[str, tuple[StoredField, StoredField]]  # from what to what, by old name
 
-    def renamed(self, block: Block) -> Block:
-        return {self.renames[name]: column for name, column in block.items()}
+    def prepared(self, blocks: Iterable[Block], first: int) -> Iterator[Block]:
+        """The blocks with the fields' new names and types. ``first`` is their first record."""
+        for block in blocks:
+            changed = {
+                name: converted_column(name, block[name], old, new, first)
+                for name, (old, new) in self.conversions.items()
+            }
+            yield {new: changed.get(name, block[name]) for name, new in self.renames.items()}
+            first += block_length(block)
 
-    def write(self, blocks: Iterator[Block], destination: Destination, advance: Advance) -> None:
+    def write(
+        self, blocks: Iterator[Block], first: int, destination: Destination, advance: Advance
+    ) -> None:
         def counted() -> Iterator[Block]:
-            for block in blocks:
-                yield self.renamed(block)
+            for block in self.prepared(blocks, first):
+                yield block
                 advance(block_length(block))
 
         self.format.write(self.fields, counted(), destination)
@@ -74,7 +85,7 @@ def write_shard(
             try:
                 with contextlib.closing(_OutputFile(data)) as file:
                     place = Destination(file, index if format.indexed else None, names, number)
-                    encoder.write(feed.blocks(start, None if last else stop), place, count)
+                    encoder.write(feed.blocks(start, None if last else stop), start, place, count)
                     size, checksum = file.finish()
                 transaction.check_claim()
                 listed = None

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.fields import Fields, Lists
+from tfsynth.formats.columns import Block
+from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.schema.types import TEXT
 
 
@@ -20,7 +21,7 @@ class Payload:
         """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
         raise NotImplementedError
 
-    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
+    def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
         """The payloads of the records that have these ``numbers`` in their file."""
         raise NotImplementedError
 
@@ -67,11 +68,17 @@ class Raw(Payload):
         encoding = field.encoding or ("bytes" if field.type in TEXT else "raw")
         return {name: replace(field, key="payload", encoding=encoding, feature_list=False)}
 
-    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
-        return Rows(len(numbers), lists["payload"].values)
+    def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
+        return Rows(len(numbers), flatten(fields, block)["payload"].values)
 
     def decode(self, payloads: Spans) -> dict[str, Lists]:
         return {"payload": Lists(payloads, 1)}
+
+
+def presence(fields: Fields, block: Block) -> dict[str, np.ndarray]:
+    """By key, which records have the field, if its column tells absent from empty."""
+    masks = {field.key: block[name].absent for name, field in fields.items()}
+    return {key: ~absent for key, absent in masks.items() if absent is not None}
 
 
 def is_one_string(type: str, shape: tuple[int, ...]) -> bool:

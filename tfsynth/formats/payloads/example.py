@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.payloads.base import LazyLists, Payload
+from tfsynth.formats.columns import Block
+from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
+from tfsynth.formats.payloads.base import LazyLists, Payload, presence
 from tfsynth.formats.protobuf import packed
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.templates import Located, Templates
@@ -32,11 +33,11 @@ class Example(Payload):
             for name, field in fields.items()
         }
 
-    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
-        count = len(numbers)
+    def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
+        count, present = len(numbers), presence(fields, block)
         optional = {field.key for field in fields.values() if field.optional}
         entries: dict[int, list[Rows]] = {_CONTEXT: []}
-        for key, stored in sorted(lists.items()):
+        for key, stored in sorted(flatten(fields, block).items()):
             if stored.steps is None:
                 part, value, sizes = _CONTEXT, _feature(stored, count), stored.each_count(count)
             else:
@@ -44,7 +45,11 @@ class Example(Payload):
                 value = delimited(1, steps, _feature(stored, steps)).grouped(stored.steps, count)
                 part, sizes = _FEATURE_LISTS, stored.steps
             entry = map_entry(1, key, value)
-            entries.setdefault(part, []).append(entry.only(sizes > 0) if key in optional else entry)
+            if key in present:
+                entry = entry.only(present[key])
+            elif key in optional:
+                entry = entry.only(sizes > 0)
+            entries.setdefault(part, []).append(entry)
         return Rows(count, *(delimited(part, count, *each) for part, each in entries.items()))
 
     def decode(self, payloads: Spans) -> LazyLists:

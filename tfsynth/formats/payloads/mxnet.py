@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tfsynth.formats.buffers import Rows, Spans, array_piece, bounds, number_piece, windows
+from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import refuse
-from tfsynth.formats.fields import Fields, Lists
+from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, is_one_string, label_names
 from tfsynth.schema.types import FLOATS, INTEGERS, TEXT
 
@@ -41,8 +42,8 @@ class IRHeader(Payload):
             for name, field in fields.items()
         }
 
-    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
-        count = len(numbers)
+    def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
+        count, lists = len(numbers), flatten(fields, block)
         if extra := set(lists) - {"data", "label", "id", "id2"}:
             raise ValueError(f'payload="mxnet" has no place for the row lengths {sorted(extra)}.')
         labels = lists.get("label", Lists(np.zeros(count), 1))

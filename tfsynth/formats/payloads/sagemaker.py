@@ -9,9 +9,10 @@ import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.formats.buffers import Rows, Spans, bounds
+from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import TooManyRecords, mismatch, refuse
-from tfsynth.formats.fields import Fields, Lists, StoredField
-from tfsynth.formats.payloads.base import LazyLists, Payload, label_names
+from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
+from tfsynth.formats.payloads.base import LazyLists, Payload, label_names, presence
 from tfsynth.formats.protobuf import packed
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
@@ -44,16 +45,17 @@ class Protobuf(Payload):
             planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
         return planned
 
-    def encode(self, fields: Fields, lists: dict[str, Lists], numbers: np.ndarray) -> Rows:
-        count, parts = len(numbers), []
-        for key, stored in sorted(lists.items()):
+    def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
+        count, present, parts = len(numbers), presence(fields, block), []
+        for key, stored in sorted(flatten(fields, block).items()):
             if key in _TEXTS:
                 parts.append(delimited(_TEXTS[key], count, stored.values))
                 continue
             group, _, name = key.partition("/")
             number = {kind: n for n, kind in _KINDS.items()}.get(stored.kind or "", 7)
             value = delimited(number, count, packed.encode(stored, count))
-            parts.append(map_entry(_MAPS[group], name, value))
+            entry = map_entry(_MAPS[group], name, value)
+            parts.append(entry.only(present[key]) if key in present else entry)
         return Rows(count, *parts)
 
     def decode(self, payloads: Spans) -> LazyLists:

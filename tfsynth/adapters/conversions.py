@@ -1,0 +1,163 @@
+"""Converts values to the type and shape of a field, exactly or with an error."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfsynth.adapters.structure import common_length, is_tf, named_leaves
+from tfsynth.adapters.values import Misfit, Values, as_numpy, naming_the_record, values_of
+from tfsynth.formats.buffers import bounds
+from tfsynth.formats.columns import Block, Column
+from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.layout import stored_field
+from tfsynth.schema import Field
+from tfsynth.schema.types import FLOATS, TEXT, numpy_type
+
+#: Given the data's structure, the fields that ``schema=`` picks, under the data's own names.
+Declare = Callable[[Any], Mapping[str, Field]]
+
+GUESSED = "The first records decided each field's type and shape. Pass schema= to declare them."
+DECLARED = "Change the data, or the type and shape that were asked for, as in schema=."
+
+
+def declared_field(described: Field, found: StoredField, fixed_sizes: bool = False) -> StoredField:
+    """The field that a schema asks for, where the data alone would give ``found``.
+
+    With ``fixed_sizes``, a size that the schema leaves open stays as the data declares it.
+    """
+    if described.image and found.type not in TEXT:
+        shape = found.shape if fixed_sizes else (-1, -1, *found.shape[2:])
+        return dataclasses.replace(found, shape=shape, encoding=described.image)
+    field = stored_field("", described)
+    shape = field.shape
+    if fixed_sizes and len(found.shape) == len(shape):
+        leading = int(described.ragged)
+        sizes = zip(shape[leading:], found.shape[leading:])
+        shape = (*shape[:leading], *(have if size < 0 else size for size, have in sizes))
+    # A copy of files keeps their encoding, as long as the type stays.
+    encoding = found.encoding if found.type == field.type else ""
+    optional = described.present < 1 or (found.optional and shape[:1] == (-1,))
+    return dataclasses.replace(
+        found,
+        type=field.type,
+        shape=shape,
+        encoding=encoding,
+        optional=optional,
+        feature_list=field.feature_list,
+    )
+
+
+def converted(name: str, values: Values, field: StoredField, first: int, guessed: bool) -> Column:
+    """The values as the field holds them. A declared float type may round; a guessed one not."""
+
+    def attempt(records: int) -> Column:
+        return _converted(
+            values if records == len(values) else values.head(records), field, guessed
+        )
+
+    advice = GUESSED if guessed else DECLARED
+    return naming_the_record(attempt, len(values), name, first, advice)
+
+
+def converted_column(
+    name: str, column: Column, old: StoredField, new: StoredField, first: int
+) -> Column:
+    """A column of the field ``old`` as one of ``new``."""
+    if column.absent is None or not column.absent.any():
+        values = Values(column, old.type, empty_is_absent=True)
+    else:
+        values = Values(column.take(np.flatnonzero(~column.absent)), old.type, column.absent)
+    return converted(name, values, new, first, guessed=False)
+
+
+def block_of(batch: Any, fields: Fields, first: int = 0) -> Block:
+    """A batch that has these fields as columns."""
+    leaves = named_leaves(batch)[1]
+    found = {name: values_of(name, leaves[name], first) for name in fields}
+    return checked({n: converted(n, found[n], fields[n], first, guessed=True) for n in fields})
+
+
+def checked(block: Block) -> Block:
+    common_length({name: len(column) for name, column in block.items()})
+    return block
+
+
+def as_array(name: str, leaf: Any) -> Any:
+    """One field of a batch as a NumPy array, or as a ragged or sparse tensor."""
+    if is_tf(leaf, "RaggedTensor") or is_tf(leaf, "SparseTensor"):
+        return leaf
+    array = as_numpy(leaf)
+    if array.dtype != object or not array.ndim or is_tf(leaf, "Tensor"):
+        return array
+    values = values_of(name, array)
+    column = converted(name, values, values.field, 0, guessed=True)
+    if not column.splits:
+        return column.values
+    import tensorflow as tf
+
+    flat = tf.constant(column.values, tf.string) if values.field.type in TEXT else column.values
+    return tf.RaggedTensor.from_nested_row_splits(flat, column.splits, validate=False)
+
+
+def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
+    column = values.column
+    if values.absent is not None and field.shape[:1] != (-1,):
+        raise Misfit('is absent, which needs a key such as "present": 0.5 in the schema.')
+    cast = _cast(column.values, values.type, field.type, guessed)
+    column = _reshaped(Column(cast, column.splits), field, values.type is not None)
+    if values.absent is not None:
+        lengths = np.zeros(len(values), np.int64)
+        lengths[~values.absent] = np.diff(column.splits[0])
+        return Column(column.values, (bounds(lengths), *column.splits[1:]), values.absent)
+    # Without a mask, the empty rows of an optional field would be taken for absent ones.
+    if field.optional and not values.empty_is_absent:
+        return dataclasses.replace(column, absent=np.zeros(len(column), bool))
+    return dataclasses.replace(column, absent=values.column.absent)
+
+
+def _cast(values: np.ndarray, have: str | None, want: str, guessed: bool) -> np.ndarray:
+    if have == want or (have in TEXT and want in TEXT):
+        return values
+    if not values.size:
+        return np.empty(values.shape, numpy_type(want))
+    if have in TEXT or want in TEXT or (values.dtype.kind == "c" and "complex" not in want):
+        raise Misfit(f"holds {'text' if have in TEXT else have}, not {want}.")
+    with np.errstate(all="ignore"):
+        cast = values.astype(numpy_type(want))
+        if values.dtype.kind not in "biu" and (want in FLOATS or "complex" in want):
+            wrong = np.isinf(cast) > np.isinf(values)
+            if guessed:
+                wrong = (cast != values) & ~np.isnan(values)
+        else:
+            wrong = (cast.real.astype(values.dtype) != values) | ((cast.real < 0) != (values < 0))
+    if wrong.any():
+        raise Misfit(f"holds {values[wrong][0]}, which {want} cannot hold.")
+    return cast
+
+
+def _reshaped(column: Column, field: StoredField, typed: bool) -> Column:
+    """The column with the field's ragged dimensions, and no others."""
+    shape, rank = field.shape, field.ragged_rank
+    values, splits = column.values, column.splits
+    missing = len(shape) - (len(splits) + values.ndim - 1)
+    if missing > 0 and not typed:  # An empty list does not show how deep it is.
+        deeper = shape[len(splits) :]
+        values = np.empty((0, *(max(size, 0) for size in deeper)), values.dtype)
+    elif missing == 1 and (shape[0] == 1 or (shape[0] < 0 and (field.optional or not shape[1:]))):
+        if splits:  # One value is a list of one.
+            splits = (np.arange(len(column) + 1), *splits)
+        else:
+            values = values[:, np.newaxis]
+    elif not shape and column.dimensions() == (1,):
+        return Column(values.reshape(-1))
+    sizes = [*map(np.diff, splits), *values.shape[1:]]
+    if len(sizes) != len(shape) or any(n >= 0 and np.any(s != n) for s, n in zip(sizes, shape)):
+        last = column.cut(max(len(column) - 1, 0), len(column))
+        raise Misfit(f"has the shape {list(last.dimensions())}, not {list(shape)}.")
+    if len(splits) > rank:
+        rows = len(splits[rank]) - 1
+        return Column(values.reshape(rows, *shape[rank:]), splits[:rank])
+    inner = Column.from_array(values, rank - len(splits))
+    return Column(inner.values, splits + inner.splits)

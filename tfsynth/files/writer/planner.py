@@ -1,0 +1,104 @@
+"""Decides how the fields of a sink's data are stored."""
+
+from typing import Any
+
+from tfsynth import arguments
+from tfsynth.adapters import adapt
+from tfsynth.adapters.feeds import Feed
+from tfsynth.adapters.iterables import payload_blocks
+from tfsynth.adapters.values import are_examples
+from tfsynth.errors import warn
+from tfsynth.files.writer.naming import FieldOptions, Naming
+from tfsynth.files.writer.plan import Plan
+from tfsynth.files.writer.shard import Encoder
+from tfsynth.formats.base import Format
+from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.schema import Schema
+from tfsynth.schema.types import TEXT
+
+
+def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptions) -> Plan:
+    """The plan to write ``data``. ``payload`` is the one that the user asked for, if any."""
+    hint, usual = getattr(data, "schema", None), getattr(data, "payload", None)
+    naming = Naming(options, hint if isinstance(hint, Schema) else {})
+    feed = data
+    if not isinstance(data, Feed):
+        adapter = adapt(data, batched=options.batched is not False)
+        feed = adapter.blocks(None if options.schema is None else naming.declare)
+        if format.payloads and not payload and not options.given() and _holds_examples(feed):
+            feed = _as_payloads(feed)
+        elif options.batched is None and options.schema is None:
+            adapter.warn_if_unbatched()
+    if format.payloads and feed.payload:
+        return _plan_payloads(feed, format, payload, options)
+    if not payload and isinstance(usual, str) and usual in format.payloads:
+        format = format.with_payload(usual)
+    return _plan_fields(feed, format, naming)
+
+
+def _holds_examples(feed: Feed) -> bool:
+    """Whether it is a stream of serialized Examples, as a ``TFRecordDataset`` is."""
+    if feed.repeatable or feed.layout != Layout("x", {"x": StoredField("string")}):
+        return False
+    first = feed.glance(varies=True).blocks[:1]
+    return any(are_examples(block["x"].values[:8].tolist()) for block in first)
+
+
+def _as_payloads(feed: Feed) -> Feed:
+    copy = payload_blocks(each for block in feed.blocks(0, None) for each in block["x"].values)
+    copy.records, copy.endless = feed.records, feed.endless
+    return copy
+
+
+def _plan_payloads(feed: Feed, format: Format, payload: str | None, options: FieldOptions) -> Plan:
+    if given := options.given():
+        raise ValueError(f"Bytes are written as they are, so {given[0]}= does not apply to them.")
+    encoder = Encoder(format.with_payload("raw"), RAW_LAYOUT.fields, {"payload": "payload"}, {})
+    if payload == "raw":
+        feed.contents = RAW_LAYOUT
+    described = format.with_payload(payload or str(feed.payload))
+    return Plan(feed, encoder, described, feed.contents or RAW_LAYOUT)
+
+
+def _plan_fields(feed: Feed, format: Format, naming: Naming) -> Plan:
+    layout, renames = naming.apply(feed.layout, feed.declared)
+    if (size := layout.record_bytes) > arguments.MAX_RECORD_BYTES:
+        raise ValueError(f"A record would take {size:,} bytes, and the limit is 1 GiB. Split it.")
+    pairs = {old: (feed.layout.fields[old], layout.fields[new]) for old, new in renames.items()}
+    conversions = {name: pair for name, pair in pairs.items() if _values_change(*pair)}
+    unplanned = Plan(feed, Encoder(format, {}, renames, conversions), format, layout)
+    fields = format.plan(layout.fields, layout.structure, unplanned.glance)
+    _check_keys(fields)
+    declared = naming.options.schema is not None
+    if feed.incidental_floats and not declared and naming.options.floats is None:
+        _warn_of_float64(layout.fields, fields)
+    encoder = Encoder(format, fields, renames, conversions)
+    return Plan(feed, encoder, format, Layout(layout.structure, fields), declared)
+
+
+def _values_change(old: StoredField, new: StoredField) -> bool:
+    same_type = old.type == new.type or (old.type in TEXT and new.type in TEXT)
+    return not same_type or old.shape != new.shape
+
+
+def _check_keys(fields: Fields) -> None:
+    keys = [key for field in fields.values() for key in (field.key, *field.length_keys)]
+    if len(set(keys)) < len(keys):
+        twice = next(key for key in keys if keys.count(key) > 1)
+        raise ValueError(f"Two fields would be stored as {twice!r}; rename one with names=.")
+
+
+def _warn_of_float64(asked: Fields, planned: Fields) -> None:
+    raw = [
+        repr(name)
+        for name, field in planned.items()
+        if field.type == "float64" and field.encoding == "raw" and not asked[name].encoding
+    ]
+    if raw:
+        more = f" and {len(raw) - 5:,} more" if len(raw) > 5 else ""
+        warn(
+            f"The float64 values of {', '.join(raw[:5])}{more} are stored exactly, as raw bytes, "
+            'which a parser cannot read as tf.float32. Pass floats="float32" to round them to a '
+            'FloatList, or floats="exact" to hide this warning.'
+        )
