@@ -56,6 +56,7 @@ from .tables import Spark as Spark
 from .tables import TableEncoder as TableEncoder
 from .tables import sample as sample
 from .training import fit as fit
+from .training import profile_input as profile_input
 
 __all__: list[str]
 __version__: str

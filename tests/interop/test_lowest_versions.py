@@ -17,6 +17,7 @@ CORE_TESTS = [
     "tests/random/test_definition.py",
     "tests/sources/test_contracts.py::test_seeds_give_the_values_that_they_always_gave",
     "tests/sources/test_epochs.py",
+    "tests/training",
     "tests/files/test_writing.py",
     "tests/compatibility/test_record_sets.py",
     # Keras 3.5 never restarts data under steps_per_epoch, and logs only its first replica's loss.

@@ -43,7 +43,7 @@ class OwnStep(keras.Model):
         return self.dense(x)
 
     def train_step(self, data):
-        x, y = data
+        x, y = data[:2]
         with tf.GradientTape() as tape:
             error = tf.reduce_mean((self(x) - y) ** 2)
         self.inner.apply(tape.gradient(error, self.dense.weights), self.dense.weights)

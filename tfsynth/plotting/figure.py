@@ -14,8 +14,9 @@ from tfsynth.channels import ErrorRates
 from tfsynth.extras import require
 from tfsynth.files import FileSet, preview
 from tfsynth.plotting.records import record_panels
-from tfsynth.plotting.results import error_rate_panels, softmax_panels
+from tfsynth.plotting.results import error_rate_panels, profile_panels, softmax_panels
 from tfsynth.softmax import SoftmaxResult
+from tfsynth.training import InputProfile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +30,7 @@ def plot(thing: Any, *, records: int = 500) -> "Figure":
 
     Args:
         thing: A Source, Dataset, Sequence, tuple of arrays, record file path or ``FileSet``;
-            a ``SoftmaxResult``; or ``ErrorRates``, alone or in a dict by name.
+            a ``SoftmaxResult``; an input profile; or ``ErrorRates``, alone or in a dict by name.
         records: The most records to look at, from the start. Large records get fewer.
 
     >>> import tfsynth
@@ -41,6 +42,8 @@ def plot(thing: Any, *, records: int = 500) -> "Figure":
         thing = {"": thing}
     if isinstance(thing, SoftmaxResult):
         panels = softmax_panels(thing)
+    elif isinstance(thing, InputProfile):
+        panels = profile_panels(thing)
     elif isinstance(thing, Mapping) and {type(value) for value in thing.values()} == {ErrorRates}:
         panels = error_rate_panels(thing)
     else:

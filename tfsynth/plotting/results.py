@@ -9,6 +9,7 @@ import numpy as np
 from tfsynth.channels import ErrorRates
 from tfsynth.plotting.panels import Panel, label, whole_ticks
 from tfsynth.softmax import SoftmaxResult
+from tfsynth.training import InputProfile
 
 _MOST_NAMED_CLASSES = 10
 _STYLES = ("o-", "s-", "D-", "x--", "+:")  # so that curves which coincide are all seen
@@ -45,6 +46,20 @@ def softmax_panels(result: SoftmaxResult) -> list[Panel]:
             axes.text(column, row, count, ha="center", va="center", color=color, size=size)
 
     return [loss, confusion]
+
+
+def profile_panels(profile: InputProfile) -> list[Panel]:
+    """The three speeds, under the share of a step that input takes."""
+
+    def draw(axes: Any) -> None:
+        bars = axes.barh(list(profile.rates), list(profile.rates.values()))
+        axes.bar_label(bars, [f"{rate:,.0f}" for rate in profile.rates.values()], padding=3)
+        title = f"Input takes {profile.input_share:.0%} of a step"
+        axes.set(title=title, xlabel="steps per second")
+        axes.margins(x=0.2)
+        axes.invert_yaxis()
+
+    return [draw]
 
 
 def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:

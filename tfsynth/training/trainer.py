@@ -66,6 +66,8 @@ def fit(
         1.0
     """
     require_compiled(model)
+    if source is None or isinstance(source, str | type):
+        raise TypeError(f"source must be a Source, such as tfsynth.OneHot(16); got {source!r}.")
     epochs = arguments.integer(0, epochs=epochs)
     initial_epoch = arguments.integer(0, initial_epoch=initial_epoch)
     steps_per_epoch = _checked_steps(source, steps_per_epoch=steps_per_epoch)
