@@ -23,8 +23,10 @@ from tfsynth.storage.paths import (
     absolute,
     as_text,
     counting_order,
+    hadoop_url,
     is_local,
     is_pattern,
     join,
     split,
+    without_query,
 )

@@ -73,6 +73,9 @@ class GFile(FileSystem):
     def info(self, path: str) -> FileInfo:
         with self.errors(path):
             status = self.gfile.stat(path)
+        # ram:// takes any start of a file's name for a folder.
+        if status.is_directory and path.startswith("ram://") and not self.list_folder(path):
+            raise FileNotFoundError(errno.ENOENT, "No such file", path)
         return FileInfo(status.length, status.is_directory, (status.length, status.mtime_nsec))
 
     def open_read(self, path: str) -> BinaryIO:

@@ -15,7 +15,8 @@ from typing import Any, BinaryIO, TypeVar
 
 from tfsynth.storage.base import FileSystem
 from tfsynth.storage.drivers import Fsspec, GFile, Local
-from tfsynth.storage.paths import as_text, is_local, is_pattern, join, scheme_of, split
+from tfsynth.storage.http import Http
+from tfsynth.storage.paths import WEB_SCHEMES, as_text, is_local, is_pattern, join, scheme_of, split
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ def file_system(path: str) -> FileSystem:
 
         if scheme in tf.io.gfile.get_registered_schemes():
             return GFile(tf)
-    return Fsspec(path)
+    return Http(path) if scheme in WEB_SCHEMES else Fsspec(path)
 
 
 def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:

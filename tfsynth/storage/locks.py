@@ -4,10 +4,29 @@ import contextlib
 import errno
 import os
 import sys
+import time
+from collections.abc import Iterator
 
+from tfsynth.errors import warn
 from tfsynth.storage.paths import is_local
 
+if sys.platform != "win32":
+    import fcntl
+
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS)
+_PATIENCE_SECONDS = 10.0
+
+
+def waiting_for(what: str) -> Iterator[None]:
+    """Yields for each attempt, pauses between them, and warns ever more rarely of a long wait."""
+    start, patience, pause = time.monotonic(), _PATIENCE_SECONDS, 0.001
+    while True:
+        yield
+        if (waited := time.monotonic() - start) > patience:
+            warn(f"Waiting {waited:.0f} s so far for {what}. Stop that writer if it is stuck.")
+            patience *= 4
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
 
 
 class Lock:
@@ -25,31 +44,46 @@ class Lock:
         self.release()
         if sys.platform == "win32" or not is_local(self._path):
             return True
-        import fcntl
+        for _ in waiting_for(f"another writer, which holds the lock {self._path}"):
+            try:
+                if self._try(fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+                    return True
+            except BlockingIOError:
+                if not wait:
+                    break
+        return False
 
-        mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
-        while True:
+    def _try(self, mode: int) -> bool:
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.release)
             with contextlib.suppress(FileExistsError):
                 os.mkdir(os.path.dirname(self._path))
             # The last holder may remove the file or its folder at any point, so check afterwards.
             with contextlib.suppress(FileNotFoundError):
                 self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+                _open_locks.add(self)
                 try:
-                    fcntl.flock(self._descriptor, mode)
-                except BlockingIOError:
-                    self.release()
-                    return False
+                    fcntl.flock(self._descriptor, mode | fcntl.LOCK_NB)
                 except OSError as error:
                     if error.errno not in _UNSUPPORTED:
                         raise
                 if os.path.samestat(os.fstat(self._descriptor), os.stat(self._path)):
+                    on_failure.pop_all()
                     return True
-            self.release()
+        return False
 
     def release(self) -> None:
         if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+            # Closing is not enough while a child that was just forked shares the descriptor.
+            with contextlib.suppress(OSError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            self._close()
+
+    def _close(self) -> None:
+        _open_locks.discard(self)
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
 
     def __enter__(self) -> "Lock":
         self.acquire()
@@ -57,3 +91,14 @@ class Lock:
 
     def __exit__(self, *error: object) -> None:
         self.release()
+
+
+def _close_in_child() -> None:
+    """A forked child would otherwise keep the locks after its parent was killed."""
+    for lock in list(_open_locks):
+        lock._close()
+
+
+_open_locks: set[Lock] = set()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_in_child)

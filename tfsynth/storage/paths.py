@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+WEB_SCHEMES = ("http", "https")
+_QUERY = re.compile(r"\?[^/?*]*=.*", re.DOTALL)  # and not a glob's question mark
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -12,7 +14,8 @@ def as_text(path: Any) -> str:
     """A path or URL as text, with ``~`` expanded and ``file://`` removed."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file name or a URL, got {type(path).__name__}.")
-    text = os.fsdecode(path).removeprefix("file://")
+    # On Windows, file:///C:/data is C:/data.
+    text = re.sub(r"^file://(/(?=\w:))?" if os.name == "nt" else "^file://", "", os.fsdecode(path))
     if not text:
         raise ValueError("path is empty; give a file name such as 'data/train.tfrecord'.")
     return os.path.expanduser(text)
@@ -45,13 +48,25 @@ def split(path: str) -> tuple[str, str]:
     """The folder and the name."""
     if not scheme_of(path):
         return os.path.split(path)
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/" if folder.endswith(":/") else folder, name
+    folder = without_query(path).rpartition("/")[0]
+    return f"{folder}/" if folder.endswith(":/") else folder, path[len(folder) + 1 :]
+
+
+def without_query(path: str) -> str:
+    """A web address without its query, such as a signature. Any other path stays as it is."""
+    return _QUERY.sub("", path) if scheme_of(path) in WEB_SCHEMES else path
+
+
+def hadoop_url(path: str) -> str:
+    """The path as Spark takes it: with a scheme, forward slashes and no percent signs added."""
+    if scheme_of(path):
+        return path
+    return "file:///" + absolute(path).replace(os.sep, "/").removeprefix("/")
 
 
 def is_pattern(path: str) -> bool:
     """Whether the path holds a wildcard."""
-    return bool(_WILDCARD.search(path))
+    return bool(_WILDCARD.search(without_query(path)))
 
 
 def counting_order(path: str) -> list[Any]:
