@@ -58,6 +58,11 @@ OPTIONS = [
     _option("--format", "By default the suffix decides.", type=click.Choice(FORMATS)),
     _option("--shards", "The number of files.", type=_COUNT),
     _option("--shard-size", "The size of a file, such as 256MB.", metavar="SIZE"),
+    _option(
+        "--shard-name",
+        "A template for the files' names, such as '{stem}{suffix}-{index:05d}-of-{count:05d}'.",
+        metavar="TEMPLATE",
+    ),
     _option("--schema", "JSON, or its file: the fields to write, and their types.", metavar="JSON"),
     _option("--names", "Names for the fields, or pairs OLD=NEW.", callback=_names, **_LIST),
     _option(
@@ -95,7 +100,9 @@ PARALLEL_OPTIONS = [
     _option("--workers", "The number of threads that write shards.", type=_COUNT),
     _option("--only", "Write only these shards, such as 3 or 0-7.", callback=_only, **_LIST),
     _flag("--resume", "Write the missing shards, and then the manifest."),
-    _option("--spark", "Write each shard in a task of this Spark master.", metavar="MASTER"),
+    _option(
+        "--spark", "Write each shard in a task of this Spark master or sc:// URL.", metavar="MASTER"
+    ),
 ]
 
 
@@ -126,9 +133,10 @@ def spark_session(master: str | None) -> Iterator[Any]:
     sql = require("pyspark.sql", "spark", "--spark")
     if master.startswith("local"):  # whose workers would otherwise run whichever Python is on PATH
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    existing = sql.SparkSession.getActiveSession()
+    existing, builder = sql.SparkSession.getActiveSession(), sql.SparkSession.builder
     try:
-        session = existing or sql.SparkSession.builder.master(master).getOrCreate()
+        builder = builder.remote(master) if master.startswith("sc://") else builder.master(master)
+        session = existing or builder.getOrCreate()
     except Exception as error:  # Java's, which are of no class that we could name
         reason = " ".join(str(error).splitlines()[:2])
         raise RuntimeError(

@@ -1,27 +1,31 @@
-"""The names that belong to one set of files, and the marker of a write that has not ended."""
+"""The names that belong to one set of files."""
 
-import dataclasses
-import json
+import contextlib
+import itertools
 import os
 import re
-from collections.abc import Iterable
+import string
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.manifest import plain_name
 from tfsynth.formats import registry
-from tfsynth.formats.base import numbered
+from tfsynth.formats.base import Format, numbered
+
+BESIDE_DATA = (".idx", ".index", ".db", ".json", ".crc")
+_TEMPLATE_FIELDS = ("name", "stem", "suffix", "index", "count")
 
 
 @dataclass(frozen=True)
 class Target:
-    """The path that a sink is given."""
+    """The path that a sink is given, which is the name of its set."""
 
     folder: str
     name: str
     given_folder: str | None = None  # as the user wrote it, for messages and results
+    template: str | None = None  # the sink's `shard_name`
 
     @classmethod
     def of(cls, path: str) -> "Target":
@@ -67,27 +71,129 @@ class Target:
     def staged(self, name: str) -> str:
         return storage.join(self.staging, name)
 
-    def shards_among(self, names: Iterable[str]) -> list[str]:
-        """The names that are shards of this target, whatever their count and format."""
-        found, siblings = [], set()
+    def shard_names(self, format: Format, count: int) -> list[str]:
+        """The names for a new set. Refuses a template that cannot give them."""
+        usual = format.shard_names(self.name, count)  # which also refuses too many
+        if self.template is None:
+            return usual
+        names = [self._filled(index, count) for index in range(count)]
+        if len(set(names)) < count:
+            raise ValueError(
+                f"shard_name={self.template!r} gives several shards one name. Put {{index}} in it."
+            )
+        for name in names if names != usual else []:
+            if not name or re.search(r"[/\\\0]", name):
+                raise ValueError(
+                    f"shard_name must give a file's name with no folder, not {name!r}."
+                )
+            if name[0] in "._" or name.endswith(BESIDE_DATA):
+                raise ValueError(
+                    f"shard_name gives {name!r}, which readers would skip. A name must not start "
+                    f"with . or _, or end with {', '.join(BESIDE_DATA)}."
+                )
+        return names
+
+    def _filled(self, index: Any, count: Any) -> str:
+        assert self.template is not None
+        stem, suffix = _stem_and_suffix(self.name)
+        return self.template.format(
+            name=self.name, stem=stem, suffix=suffix, index=index, count=count
+        )
+
+    def has_shards(self, names: list[str]) -> bool:
+        """Whether a sink would give this target's shards exactly these names."""
+        count = len(names)
+        if self.template is not None and names == [self._filled(n, count) for n in range(count)]:
+            return True
+        for kind in registry.FORMATS.values():
+            with contextlib.suppress(ValueError):
+                if names == kind().shard_names(self.name, count):
+                    return True
+        return False
+
+    def shards_among(self, names: Collection[str]) -> list[str]:
+        """The names that look like shards of this target, whatever their count and format."""
+        found = set(self._template_shards(names))
         for name in names:
-            if name.startswith(self.name) and re.fullmatch(r"\d{1,3}", name[len(self.name) :]):
-                # Only its header tells the shard `a1` of `a` from a target of that name.
-                listed = [] if name in siblings else header_siblings(self.beside(name))
-                if len(listed) > 1 and listed[0] == self.name + "0" * len(str(len(listed) - 1)):
-                    siblings.update(listed)
             parts = numbered(name)
-            if (
-                name == self.name
-                or name in siblings
-                or (parts and parts[0] + parts[3] == self.name)
-            ):
-                found.append(name)
-        return found
+            if name == self.name or (parts and parts[0] + parts[3] == self.name):
+                found.add(name)
+            elif name not in found and self.name in target_names(name):
+                # Only its header tells the shard `a1` of `a` from a target of that name.
+                siblings = header_siblings(self.beside(name))
+                if name in siblings and self.has_shards(siblings):
+                    found.update(siblings)
+        return [name for name in names if name in found]
+
+    def _template_shards(self, names: Collection[str]) -> list[str]:
+        if self.template is None:
+            return []
+        if "count" in _fields_of(self.template):
+            pattern = re.escape(self._filled(_AnyNumber(), _AnyNumber())).replace("\0", r"\d+")
+            return [name for name in names if re.fullmatch(pattern, name)]
+        # Only a run from 0 counts: a-2019.rec is no shard because a-0.rec is one.
+        run = (self._filled(index, 0) for index in range(len(names)))
+        return list(itertools.takewhile(set(names).__contains__, run))
+
+    def numbered_sets(self, names: Collection[str]) -> list[list[str]]:
+        """The whole sets that these names imply, such as a_0.rec and a_1.rec for a.rec."""
+        stem, suffix = map(re.escape, _stem_and_suffix(self.name))
+        numbers = r"[-_.](?:(?:part|shard)[-_.]?)?(\d{1,6})(?:[-_.]?of[-_.]?(\d{1,6}))?"
+        patterns = [re.compile(stem + numbers + suffix), re.compile(stem + suffix + numbers)]
+        found: dict[tuple[str, str, int], dict[int, str]] = {}
+        for name in names:
+            if match := patterns[0].fullmatch(name) or patterns[1].fullmatch(name):
+                key = name[: match.start(1)], name[match.end(1) :], int(match[2] or 0)
+                found.setdefault(key, {})[int(match[1])] = match[1]
+        sets = []
+        for (start, end, count), digits in found.items():
+            if count or 0 in digits:
+                width, first = len(digits[min(digits)]), int(count in digits and 0 not in digits)
+                indexes = range(first, max(first + count, max(digits) + 1))
+                sets.append([f"{start}{index:0{width}}{end}" for index in indexes])
+        return sets
+
+
+class _AnyNumber:
+    def __format__(self, spec: str) -> str:
+        return "\0"
+
+
+def checked_template(template: Any) -> str:
+    """A sink's ``shard_name``, if it can be filled in."""
+    if not isinstance(template, str):
+        raise TypeError(f"shard_name must be a str, got {template!r}.")
+    try:
+        if unknown := sorted(_fields_of(template).difference(_TEMPLATE_FIELDS)):
+            raise ValueError(f"it has the field {{{unknown[0]}}}")
+        Target("", "a", template=template)._filled(0, 1)
+    except (ValueError, LookupError) as error:
+        raise ValueError(
+            f"shard_name={template!r} is not a valid template: {error}. The fields are {{name}}, "
+            "{stem}, {suffix}, {index} and {count}, as in '{stem}-{index:03d}{suffix}'."
+        ) from None
+    return template
+
+
+def _fields_of(template: str) -> set[str]:
+    return {field for _, field, _, _ in string.Formatter().parse(template) if field is not None}
+
+
+def _stem_and_suffix(name: str) -> tuple[str, str]:
+    first = Format().shard_names(name, 2)[0]
+    stem, _, suffix = first.rpartition("-00000-of-00002")
+    return stem, suffix
+
+
+def plain_name(name: Any) -> str:
+    """A name from a file that anyone may have written, which must not lead out of its folder."""
+    if not isinstance(name, str) or name in ("", ".", "..") or "/" in name or os.sep in name:
+        raise ValueError(f"{name!r} is not the name of a file in the same folder")
+    return name
 
 
 def target_names(shard: str) -> list[str]:
-    """The names of the targets that a file of this name may belong to."""
+    """The names of the targets that would give a shard this name without a template."""
     parts = numbered(shard)
     digits = min(len(shard) - len(shard.rstrip("0123456789")), 3, len(shard) - 1)
     shorter = [parts[0] + parts[3]] if parts else [shard[:-n] for n in range(1, digits + 1)]
@@ -96,41 +202,9 @@ def target_names(shard: str) -> list[str]:
 
 def header_siblings(path: str) -> list[str]:
     """The names of all shards in this file's set, if its header lists them."""
-    try:
-        with storage.open_read(path) as file:
-            kind, compression = registry.by_content(file.read(16))
-            if kind and not compression:
-                return list(kind().opened(file, path).sibling_names)
-    except (CorruptRecordError, IsADirectoryError, FileNotFoundError):
-        pass
+    unreadable = CorruptRecordError, IsADirectoryError, FileNotFoundError, PermissionError
+    with contextlib.suppress(*unreadable), storage.open_read(path) as file:
+        kind, compression = registry.by_content(file.read(16))
+        if kind and not compression:
+            return list(kind().opened(file, path).sibling_names)
     return []
-
-
-@dataclass(frozen=True)
-class Marker:
-    """The content of ``_NAME.pending``."""
-
-    id: str  # equal for writers that would write the same bytes
-    recipe: dict[str, Any] | None
-    shards: int
-    new: list[str]  # the files that the write creates
-    old: list[str]  # those that it found, and will replace or remove
-    shared: bool = False  # whether jobs write their own shards, and leave them for a later one
-    replacing: bool = False  # whether old and new files may be mixed by now
-
-    def to_bytes(self) -> bytes:
-        return json.dumps(vars(self)).encode()
-
-    @classmethod
-    def load(cls, target: Target) -> "Marker | None":
-        text = storage.read_bytes(target.marker_path)
-        if text is None:
-            return None
-        try:
-            marker = cls(**json.loads(text))
-            new, old = (list(map(plain_name, names)) for names in (marker.new, marker.old))
-            return dataclasses.replace(marker, new=new, old=old)
-        except (ValueError, TypeError, RecursionError):
-            # Nothing is known of the write, so all of the target's files are suspect.
-            found = target.shards_among(storage.list_folder(target.folder))
-            return cls("", None, 0, [], found, replacing=bool(found))

@@ -6,19 +6,29 @@ shards wait in the staging folder until the commit, so a failed write leaves the
 
 import contextlib
 import dataclasses
+import errno
+import functools
 import json
-import time
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.filenames import Marker, Target
-from tfsynth.files.manifest import Manifest, ShardInfo
+from tfsynth.files.filenames import Target
+from tfsynth.files.folder import Folder
+from tfsynth.files.manifest import Manifest, Marker, ShardInfo
+from tfsynth.files.writer import ownership
 from tfsynth.formats.base import Format
 from tfsynth.storage import atomic
-from tfsynth.storage.locks import Lock
+from tfsynth.storage.checksums import measure_file
+from tfsynth.storage.locks import Lock, waiting_for
+
+T = TypeVar("T")
 
 _GATE, _ALIVE = "gate.lock", "alive.lock"
+_CHECKING_THREADS = 16
 
 
 class Transaction:
@@ -27,8 +37,11 @@ class Transaction:
     A pickled copy can write shards on another machine.
     """
 
-    def __init__(self, target: Target, format: Format, marker: Marker, resumable: bool) -> None:
-        self.target, self.format, self.marker, self.resumable = target, format, marker, resumable
+    def __init__(
+        self, target: Target, format: Format, marker: Marker, resumable: bool, with_manifest: bool
+    ) -> None:
+        self.target, self.format, self.marker = target, format, marker
+        self._resumable, self._with_manifest = resumable, with_manifest
         self.resume = False  # whether finished shards are kept; the source's code may have changed
         self._local = storage.is_local(target.staging)
         self._gate = Lock(target.staged(_GATE))  # held while the marker is read or changed
@@ -81,14 +94,19 @@ class Transaction:
                 f"{target} holds finished shards of another recipe ({dead.recipe}). Use the "
                 "same source and options as before, or pass overwrite=True to start again."
             )
+        folder = Folder(target.folder, names)
+        own = ownership.own_files(folder, target, self.format, self.marker.new, self._with_manifest)
         if dead and not dead.old and target.manifest_name not in names:
-            leftovers = set(dead.new).intersection(names)
-        manifest = self._manifest() if target.manifest_name in names else None
-        old = self._files_among([name for name in names if name not in leftovers], manifest, dead)
+            leftovers = set(dead.new).intersection(own)
+        old = [name for name in own if name not in leftovers]
+        manifest = folder.sound_manifest(target.name)
         same = manifest if manifest and manifest.fingerprint == self.marker.id else None
         mixed = bool(dead and dead.replacing)
         if old and not overwrite and not (resume and same and not mixed):
             raise self.exists(self.target, old)
+        if self._local:
+            manifests = [target.manifest_name] if self._with_manifest else []
+            ownership.check_links(target, old, [*self.marker.new, *manifests])
         for name in leftovers:
             storage.remove(target.beside(name))
         if dead or self._local:
@@ -106,31 +124,8 @@ class Transaction:
 
     def _manifest(self) -> Manifest | None:
         with contextlib.suppress(CorruptRecordError):
-            return Manifest.load(self.target.manifest_path)
+            return Manifest.load(self.target)
         return None
-
-    def _files_among(
-        self, names: list[str], manifest: Manifest | None, dead: Marker | None
-    ) -> list[str]:
-        shards = self.target.shards_among(names)
-        ours = {
-            *shards,
-            *map(self.format.index_name, shards),
-            *self.marker.new,
-            self.target.manifest_name,
-        }
-        ours |= {
-            file.name for shard in (manifest.shards if manifest else []) for file in shard.files
-        }
-        if dead:  # Only its marker still knows an index whose shard it removed.
-            ours.update(dead.old, dead.new)
-        found = [name for name in names if name in ours]
-        for name in found if self._local else []:
-            if storage.is_folder(self.target.beside(name)):
-                raise IsADirectoryError(
-                    f"{self.target.beside(name)} is a folder; name a file in it."
-                )
-        return found
 
     @staticmethod
     def exists(target: Target, old: list[str]) -> FileExistsError:
@@ -175,44 +170,78 @@ class Transaction:
 
     def place_of(self, file: ShardInfo) -> str | None:
         """The path of a finished file, if it is there and has its length."""
-        for path in (self._waiting(file.name), self.target.beside(file.name)):
-            with contextlib.suppress(FileNotFoundError):
-                return path if storage.size(path) == file.bytes else None
-        return None
+        waiting, final = self._waiting(file.name), self.target.beside(file.name)
+        if self.marker.old and (size := _size(waiting)) is not None:
+            return waiting if size == file.bytes else None
+        if _size(final) != file.bytes:
+            return None
+        if self.marker.old and self._old_checksums.get(file.name) != file.crc32c:
+            # It may be the old set's file, with the same name and length.
+            return final if measure_file(final)[1] == file.crc32c else None
+        return final
 
-    def commit(self, shards: Sequence[ShardInfo], manifest: Manifest | None) -> None:
-        target = self.target
-        while True:
+    @functools.cached_property
+    def _old_checksums(self) -> dict[str, int]:
+        manifest = self._manifest()
+        return {name: file.crc32c for name, file in manifest.files.items()} if manifest else {}
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make these shards the set, once all other writers of the same data have ended."""
+        for _ in waiting_for(f"another writer of the same data to {self.target} to end"):
             with self._gate:
                 if self._alive.acquire(wait=False):
-                    found = Marker.load(target)
+                    found = Marker.load(self.target)
                     if found and found.id == self.marker.id:
                         self.marker = found
-                        return self._replace(shards, manifest)
-                    if found is None and all(self.place_of(shard) for shard in shards):
+                        return self._publish(manifest)
+                    if found is None and all(map(self.place_of, manifest.shards)):
                         committed = self._manifest()
                         if committed is None or committed.fingerprint == self.marker.id:
                             return self._clear()  # A writer of the same recipe was first.
-                    raise _taken_over(target)
-            time.sleep(0.05)
+                    raise _taken_over(self.target)
 
-    def _replace(self, shards: Sequence[ShardInfo], manifest: Manifest | None) -> None:
-        target = self.target
+    def _publish(self, manifest: Manifest) -> None:
+        target, files = self.target, list(manifest.files.values())
+        places = self._located(files, self.place_of)
         if self.marker.old:
-            self.marker = dataclasses.replace(self.marker, replacing=True)
-            self._mark()
-            waiting = {target.staged(name) for name in storage.list_folder(target.staging)}
-            for name in self.marker.new:
-                if self._waiting(name) in waiting:
-                    atomic.replace(self._waiting(name), target.beside(name))
-            for name in sorted(set(self.marker.old).difference(self.marker.new)):
-                storage.remove(target.beside(name))
+            self._replace(dict(zip(manifest.files, places)))
+            self._located(files, lambda file: _size(target.beside(file.name)) == file.bytes)
         storage.sync_folder(target.folder)
-        if manifest:
+        if self._with_manifest:
             self._save(target.manifest_path, manifest.to_bytes())
         storage.remove(target.marker_path)
         storage.sync_folder(target.folder)
         self._clear()
+
+    def _located(self, files: list[ShardInfo], find: Callable[[ShardInfo], T | None]) -> list[T]:
+        """What ``find`` gives for each file. Raises if it gives nothing for one."""
+        with ThreadPoolExecutor(_CHECKING_THREADS) as pool:
+            found = list(map(find, files) if self._local else pool.map(find, files))
+        for file, place in zip(files, found):
+            if not place:
+                raise OSError(
+                    errno.EIO,
+                    f"{file.name} was written, but is now missing or has changed, so {self.target} "
+                    "is not finished. Write it again.",
+                )
+        return [place for place in found if place]
+
+    def _replace(self, places: dict[str, str]) -> None:
+        """Put the new files, which are at ``places``, where the old set is."""
+        target, old = self.target, set(self.marker.old)
+        storage.sync_folder(target.staging)
+        self.marker = dataclasses.replace(self.marker, replacing=True)
+        self._mark()
+        mode = _strictest_mode(map(target.beside, old)) if self._local else None
+        for name, place in places.items():
+            if place != target.beside(name):
+                if mode and name not in old:  # A private set stays private.
+                    with contextlib.suppress(OSError):
+                        os.chmod(place, mode)
+                atomic.replace(place, target.beside(name))
+        kept = [*places, target.manifest_name] if self._with_manifest else places
+        for name in sorted(old.difference(kept)):
+            storage.remove(target.beside(name))
 
     def _abandon(self) -> None:
         """Remove what is of no use to ``resume``, unless other writers may still need it."""
@@ -230,7 +259,7 @@ class Transaction:
                 return
             if found and found.shared and not self._local:
                 return
-            if found and (found.replacing or (self.resumable and self._has_receipts(found))):
+            if found and (found.replacing or (self._resumable and self._has_receipts(found))):
                 return self._clear(keep_finished=True)
             if found:
                 for name in [] if found.old else [target.manifest_name, *found.new]:
@@ -261,6 +290,16 @@ class Transaction:
                 storage.remove(self.target.staged(name))
         if not keep_locks:
             storage.remove_folder(self.target.staging)
+
+
+def _strictest_mode(paths: Iterable[str]) -> int:
+    return min((os.stat(path).st_mode & 0o666 for path in paths if os.path.exists(path)), default=0)
+
+
+def _size(path: str) -> int | None:
+    with contextlib.suppress(FileNotFoundError):
+        return storage.size(path)
+    return None
 
 
 def _taken_over(target: Target) -> FileExistsError:

@@ -19,10 +19,10 @@ import numpy as np
 from tfsynth import arguments, storage
 from tfsynth.adapters.feeds import Feed
 from tfsynth.display import progress_bar
-from tfsynth.files.filenames import Marker, Target
+from tfsynth.files.filenames import Target, checked_template
 from tfsynth.files.fileset import FileSet, file_set
-from tfsynth.files.manifest import Manifest, ShardInfo
-from tfsynth.files.writer import spark
+from tfsynth.files.manifest import Manifest, Marker, ShardInfo
+from tfsynth.files.writer import ownership, spark
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.files.writer.shard import Encoder, write_shard
 from tfsynth.formats.base import Destination, Format, Glance
@@ -41,6 +41,7 @@ class Settings:
 
     shards: int = 1
     shard_size: int | str | None = None
+    shard_name: str | None = None
     overwrite: bool = False
     manifest: bool = True
     resume: bool = False
@@ -55,6 +56,8 @@ class Settings:
         shards = arguments.integer(1, _MOST_SHARDS, shards=self.shards)
         if self.shard_size is not None and shards != 1:
             raise ValueError("Pass shards or shard_size, not both: each decides the other.")
+        if self.shard_name is not None:
+            checked_template(self.shard_name)
         size = None if self.shard_size is None else arguments.byte_count(shard_size=self.shard_size)
         workers = None if self.workers is None else arguments.positive(workers=self.workers)
         only: Any = [self.only] if isinstance(self.only, numbers.Real | str) else self.only
@@ -97,13 +100,15 @@ class Plan:
 
 
 def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
-    given = settings.parallel_options() + ["shards"] * (
-        settings.shards > 1 or bool(settings.shard_size)
-    )
+    needs = {
+        "shards": settings.shards > 1 or settings.shard_size,
+        "shard_name": settings.shard_name,
+        "index": plan.format.indexed,
+    }
     if not plan.format.streams:
         name = type(plan.format).__name__
         raise ValueError(f"{name} needs a file's name; it cannot go to a pipe or file object.")
-    if given := given + ["index"] * plan.format.indexed:
+    if given := settings.parallel_options() + [name for name, used in needs.items() if used]:
         raise ValueError(f"{given[0]} needs a file's name; a pipe or file object is one stream.")
     counts: list[int] = [0]
     with open_pipe(path) as pipe, _bar(settings, plan.feed.records) as bar:
@@ -124,27 +129,34 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
         raise _endless()
     if settings.spark is not None:
         spark.check(settings.spark, target)
+    given = target = dataclasses.replace(target, template=settings.shard_name)
+    if settings.shards == 1 and not settings.shard_size and not settings.shard_name:
+        target = ownership.followed(target, plan.format)
     plan, names, records = _fit(plan, target, settings)
     chosen = range(len(names)) if settings.only is None else list(settings.only)  # type: ignore[arg-type]
     if chosen and chosen[-1] >= len(names):
         raise ValueError(
             f"only has {chosen[-1]}, but the shards are numbered 0 to {len(names) - 1}."
         )
-    recipe, id = _identity(plan, len(names))
+    custom = names != plan.format.shard_names(target.name, len(names))
+    recipe, id = _identity(plan, len(names), names if custom else [])
     files = names + [plan.format.index_name(name) for name in names if plan.format.indexed]
-    marker = Marker(
-        id or uuid.uuid4().hex, recipe, len(names), files, [], settings.only is not None
-    )
-    transaction = Transaction(
-        target, plan.format, marker, resumable=id is not None and len(names) > 1
-    )
+    name, shared = target.name if custom else None, settings.only is not None
+    marker = Marker(id or uuid.uuid4().hex, recipe, len(names), files, [], shared, name=name)
+    resumable = id is not None and len(names) > 1
+    transaction = Transaction(target, plan.format, marker, resumable, settings.manifest)
     with transaction.running(settings.overwrite, settings.resume):
         shards = _run(transaction, plan, records, chosen, settings)
         layout = plan.final_layout()
         if settings.only is None:
             known = feed.payload is None or feed.contents is not None
-            manifest = Manifest(plan.format, layout if known else None, shards, recipe, id)
-            transaction.commit(shards, manifest if settings.manifest else None)
+            manifest = Manifest(plan.format, layout if known else None, shards, recipe, id, name)
+            transaction.commit(manifest)
+            if given != target:  # Readers of the link look for a manifest beside it.
+                if settings.manifest:
+                    storage.save(given.manifest_path, manifest.to_bytes())
+                else:
+                    storage.remove(given.manifest_path)
     paths = [target.beside(shard.name) for shard in shards]
     if settings.only is not None:
         paths = [transaction.place_of(shard) or path for shard, path in zip(shards, paths)]
@@ -162,7 +174,7 @@ def _endless() -> ValueError:
 def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str], int]:
     """The plan with its format's sizes settled, the names of the shards, and the records."""
     format, fields, count = plan.encoder.format, plan.encoder.fields, settings.shards
-    names = format.shard_names(target.name, count)
+    names = target.shard_names(format, count)
     if count == 1 and settings.shard_size is None and format.streams:
         return plan, names, plan.feed.records or 0
     near = target.folder or "."
@@ -180,7 +192,7 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
         count = min(math.ceil(sizes.mean() * records / int(settings.shard_size)), records)
         if count > _MOST_SHARDS:
             raise ValueError(f"shard_size would give {count:,} shards; pass a larger one.")
-        names = format.shard_names(target.name, count)
+        names = target.shard_names(format, count)
     if not format.streams:
         format = format.fitted(fields, plan.glance(), -(-records // count), names)
         plan = dataclasses.replace(
@@ -189,7 +201,9 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     return plan, names, records
 
 
-def _identity(plan: Plan, shards: int) -> tuple[dict[str, Any] | None, str | None]:
+def _identity(
+    plan: Plan, shards: int, custom_names: list[str]
+) -> tuple[dict[str, Any] | None, str | None]:
     """A source's recipe, and a fingerprint that is equal for writes of the same bytes."""
     source = plan.feed.source
     if source is None:
@@ -213,7 +227,8 @@ def _identity(plan: Plan, shards: int) -> tuple[dict[str, Any] | None, str | Non
         shards,
         plan.feed.records,
     ]
-    return recipe, hashlib.sha256(json.dumps([what, how], sort_keys=True).encode()).hexdigest()[:32]
+    text = json.dumps([what, how + custom_names], sort_keys=True)
+    return recipe, hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _bar(settings: Settings, total: int | None) -> Any:

@@ -39,6 +39,8 @@ _SHARED_HELP = """\
             with True, each is a batch.
         shards: The number of files.
         shard_size: The size of a file, such as "256MB", in place of `shards`.
+        shard_name: A template for the files' names, with the fields `name`, `stem`, `suffix`,
+            `index` and `count`, such as "{stem}{suffix}-{index:05d}-of-{count:05d}".
         overwrite: Whether to replace an existing set. The old set survives if the write fails.
         manifest: Whether to write `_NAME.json`, which lists the shards and the fields.
         resume: Whether to keep the finished shards of an earlier call, write the rest, and
@@ -202,17 +204,25 @@ def write(
         >>> tfsynth.write(tfsynth.OneHot(4, size=10), "messages.rec").format
         'recordio'
     """
-    return SINKS[format_for(path, format)](data, path, **options)
+    format = format_for(path, format)
+    if format in SINKS:
+        return SINKS[format](data, path, **options)
+    # A format without a function of its own takes its fields as options.
+    kind = registry.FORMATS[format]
+    own = {key: options.pop(key) for key in kind().options() if key in options}
+    return _write(data, path, kind(**own), own.get("payload"), options)
 
 
 def options_of(format: str) -> list[str]:
     """The names of the options that a format's sink takes."""
+    if format not in SINKS:
+        return [*registry.FORMATS[format]().options(), *(field.name for field in _SHARED)]
     return list(inspect.signature(SINKS[format]).parameters)[2:]
 
 
 def format_for(path: Any, format: str | None) -> str:
     if format is not None:
-        return arguments.one_of(SINKS, format=format)
+        return arguments.one_of(registry.FORMATS, format=format)
     name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
     if found := registry.by_name(storage.split(str(name))[1]):
         return found.name
