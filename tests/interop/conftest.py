@@ -18,8 +18,21 @@ def postgres():
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """Two executor processes. Tests that use it carry ``pytest.mark.xdist_group("spark")``."""
-    with running_spark(tmp_path_factory.mktemp("spark")) as session:
+    with running_spark(tmp_path_factory.mktemp("spark"), connect=True) as session:
         yield session
+
+
+@pytest.fixture
+def spark_connect(spark, monkeypatch):
+    """A Spark Connect session on the same cluster."""
+    from pyspark.sql.connect.session import SparkSession
+
+    port = spark.conf.get("spark.connect.grpc.binding.port")
+    monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
+    monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # as `builder.remote` does
+    session = SparkSession(f"sc://127.0.0.1:{port}")
+    yield session
+    session.stop()
 
 
 @pytest.fixture(scope="session")

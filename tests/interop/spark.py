@@ -1,13 +1,14 @@
 """A Spark cluster of two executor processes, on loopback."""
 
 import contextlib
+import socket
 import sys
 
 import pytest
 
 
 @contextlib.contextmanager
-def running_spark(scratch):
+def running_spark(scratch, connect=False):
     from pyspark.sql import SparkSession
 
     with pytest.MonkeyPatch.context() as patch:
@@ -27,6 +28,12 @@ def running_spark(scratch):
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
             "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         }
+        if connect:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            settings["spark.plugins"] = "org.apache.spark.sql.connect.SparkConnectPlugin"
+            settings["spark.connect.grpc.binding.address"] = "127.0.0.1"
+            settings["spark.connect.grpc.binding.port"] = str(port)
         builder = SparkSession.builder.master("local-cluster[2,1,2048]")
         session = builder.config(map=settings).getOrCreate()
     with session:

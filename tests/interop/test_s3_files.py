@@ -5,6 +5,7 @@ import http.server
 import os
 import sys
 import threading
+from urllib.parse import parse_qs, unquote
 
 import boto3
 import numpy as np
@@ -13,7 +14,8 @@ from s3fs import S3FileSystem
 
 import tfsynth
 from tests.examples import run_examples
-from tests.files.records import TARGETS, contents, ids_in, numbered, rows
+from tests.files.records import ids_in, numbered
+from tests.storage.contract import StorageContract, files_under
 from tfsynth import storage
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -54,6 +56,7 @@ def proxy(s3, monkeypatch):
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.fault, server.downloaded = lambda request: None, 0
+    server.upstream = f"http://{upstream}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
@@ -63,23 +66,53 @@ def proxy(s3, monkeypatch):
     server.shutdown()
 
 
-def downloaded(folder):
-    return {name: storage.read_bytes(f"{folder}/{name}") for name in storage.list_folder(folder)}
+class TestS3(StorageContract):
+    """It takes the fixture ``folder`` from this module."""
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_bucket_gets_the_same_bytes_as_a_disk(folder, target):
-    source = tfsynth.Gaussian(4, size=90)
-    tfsynth.write(numbered(5), f"{folder}/{target}", shards=2)
-    with pytest.raises(FileExistsError):
-        tfsynth.write(source, f"{folder}/{target}")
-    tfsynth.write(source, f"{folder}/{target}", shards=3, only=[1], overwrite=True)
-    assert ids_in(f"{folder}/{target}") == [*range(5)]
-    tfsynth.write(source, f"{folder}/{target}", shards=3, resume=True)
-    tfsynth.write(source, target, shards=3)
-    assert downloaded(f"{folder}/data") == contents("data")
-    assert tfsynth.validate(f"{folder}/data").records == 90
-    assert rows(tfsynth.read(f"{folder}/data/a*")) == rows(tfsynth.read(target))
+def allowed(request, prefix):
+    """Whether a policy that is limited to a prefix allows the request."""
+    path, _, query = request.path.partition("?")
+    key = path.strip("/").partition("/")[2] or parse_qs(query).get("prefix", [""])[0]
+    return key.startswith(prefix)
+
+
+@pytest.mark.parametrize("hides_absent_keys", [False, True])
+def test_a_role_that_is_limited_to_a_prefix_writes_and_reads(folder, proxy, hides_absent_keys):
+    bucket, prefix = folder.removeprefix("s3://").split("/")
+    client = boto3.client("s3", endpoint_url=proxy.upstream)
+
+    def policy(request):
+        if hides_absent_keys and request.command in ("HEAD", "GET") and "?" not in request.path:
+            key = unquote(request.path).removeprefix(f"/{bucket}/")
+            found = client.list_objects_v2(Bucket=bucket, Prefix=key).get("Contents", [])
+            if key not in [each["Key"] for each in found]:
+                return 403
+        return None if allowed(request, f"{prefix}/") else 403
+
+    proxy.fault = policy
+    tfsynth.write(numbered(3), f"{folder}/a.rec")
+    tfsynth.write(numbered(5), f"{folder}/a.rec", shards=2, overwrite=True)
+    assert ids_in(f"{folder}/a.rec") == ids_in(folder) == [*range(5)]
+
+
+@pytest.mark.parametrize("options", [{"shards": 2}, {"manifest": False}])
+def test_a_role_that_may_only_get_objects_reads(folder, proxy, options):
+    files = tfsynth.write(numbered(5), f"{folder}/a.rec", **options)
+    storage.save(f"{folder}/t.csv", b"a,y\n1,0\n2,1\n")
+    keys = tuple(storage.list_folder(folder))
+    proxy.fault = lambda request: (
+        None if request.path.endswith(tuple(f"/{k}" for k in keys)) else 403
+    )
+    assert ids_in(f"{folder}/a.rec") == ids_in(files.paths) == [*range(5)]
+    assert tfsynth.Sample(f"{folder}/t.csv").rows == 2
+
+
+def test_wrong_credentials_are_not_a_missing_bucket(folder, proxy):
+    proxy.fault = lambda request: 403
+    for use in (tfsynth.read, lambda path: tfsynth.write(numbered(1), path)):
+        with pytest.raises(PermissionError, match="Check the credentials"):
+            use(f"{folder}/a.rec")
 
 
 def test_a_passing_503_is_tried_again(folder, proxy):
@@ -98,13 +131,13 @@ def test_a_passing_503_is_tried_again(folder, proxy):
 
 def test_an_interrupted_upload_publishes_nothing_and_spares_the_old_set(folder, proxy):
     tfsynth.write(numbered(5), f"{folder}/a.tfrecord")
-    before = downloaded(folder)
+    before = files_under(folder)
     proxy.fault = lambda request: 403 if "partNumber=2" in request.path else None
     with pytest.raises(PermissionError):
         tfsynth.write(
             {"x": np.zeros((110, 250_000), "float32")}, f"{folder}/a.tfrecord", overwrite=True
         )
-    assert downloaded(folder) == before
+    assert files_under(folder) == before
 
 
 def test_reading_starts_before_the_download_ends(folder, proxy):
@@ -132,4 +165,4 @@ def test_a_missing_bucket_or_driver_is_named(s3, monkeypatch):
 
 
 def test_the_examples_in_the_docs_run(folder):
-    run_examples("docs/scale-out.md", needs="s3", replace={"s3://my-bucket": folder})
+    run_examples("docs/storage.md", needs="s3", replace={"s3://my-bucket": folder})

@@ -24,6 +24,13 @@ def test_spark_writes_the_same_bytes(spark, target):
     assert contents("spark") == contents("one")
 
 
+def test_spark_connect_writes_the_same_bytes(spark_connect):
+    source, options = tfsynth.Gaussian(8, size=1000), {"shards": 3, "shard_name": "{index}.rec"}
+    tfsynth.write(source, "one/a.rec", workers=1, **options)
+    tfsynth.write(source, "spark/a.rec", spark=spark_connect, **options)
+    assert contents("spark") == contents("one")
+
+
 def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tmp_path):
     driver, notes = os.getpid(), tmp_path / "notes"
     notes.mkdir()
@@ -52,8 +59,9 @@ def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tm
     assert contents("spark") == contents("one")
 
 
-def test_a_task_that_keeps_failing_gives_its_own_error(spark):
-    driver = os.getpid()
+@pytest.mark.parametrize("session", ["spark", "spark_connect"])
+def test_a_task_that_keeps_failing_gives_its_own_error(session, request):
+    driver, spark = os.getpid(), request.getfixturevalue(session)
 
     class Broken(tfsynth.Bits):
         def records(self, start, stop):
