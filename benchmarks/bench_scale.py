@@ -76,14 +76,7 @@ def rows() -> Iterator[Row]:
         start = time.perf_counter()
         tfsynth.write(huge, out("a.tfrecord"), shards=10_000, only=[])
         spent = time.perf_counter() - start
-        yield Row(
-            "Plan 10,000 shards",
-            "one second",
-            spent,
-            1,
-            at_most=True,
-            note=f"{spent * 1000:.0f} ms",
-        )
+        yield Row("Plan 10,000 shards", "one second", 1 / spent, 1, note=f"{spent * 1000:.0f} ms")
 
     yield from _memory()
 
@@ -96,13 +89,16 @@ def _spark_task(out: Scratch) -> Row:
             3,
             out.tidy,
             ours=lambda: tfsynth.write(source, out("a.tfrecord"), shards=tasks, spark=session),
-            idle=lambda: session.sparkContext.parallelize(range(tasks), tasks).map(int).collect(),
+            idle=lambda: (
+                session.range(tasks, numPartitions=tasks)
+                .mapInArrow(lambda batches: batches, "id long")
+                .collect()
+            ),
         )
     return Row(
-        "The cost of a Spark task that writes one record",
+        "A Spark task that writes one record",
         "a task that does nothing",
-        seconds["ours"] / seconds["idle"],
-        at_most=True,
+        seconds["idle"] / seconds["ours"],
         note=f"{seconds['ours'] / (tasks / 2):.2f} s on each of two executors",
     )
 
