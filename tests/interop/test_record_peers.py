@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 import tfsynth
 from tests.files.records import rows
@@ -63,6 +64,25 @@ with open("dense.pbr", "wb") as dense, open("sparse.pbr", "wb") as sparse:
     assert theirs == [list(record) for record in zip(X.tolist(), Y.tolist())]
     expected = {"features/values": np.diag([1.5, 0, -2]).tolist(), "label/values": [7, 8, -9]}
     assert rows(tfsynth.read("dense.pbr")) == rows(tfsynth.read("sparse.pbr")) == expected
+
+
+def test_sagemakers_sparse_tensors_and_float_labels():
+    matrix = scipy.sparse.csr_matrix(np.float32([[0, 1.5, 0], [0, 0, 0], [2, 0, -3]]))
+    tfsynth.write((matrix, np.arange(3)), "ours.rec", payload="protobuf", encoding="float32")
+    theirs = ask(
+        "sagemaker",
+        """
+import numpy as np, scipy.sparse
+from sagemaker.amazon import common
+matrix = scipy.sparse.csr_matrix(np.float32([[0, 1.5, 0], [0, 0, 0], [2, 0, -3]]))
+with open("theirs.rec", "wb") as file:
+    common.write_spmatrix_to_sparse_tensor(file, matrix, np.float32([0, 1, 2]))
+with open("ours.rec", "rb") as ours, open("theirs.rec", "rb") as file:
+    result = [[str(record) for record in common.read_records(each)] for each in (ours, file)]
+""",
+    )
+    assert theirs[0] == theirs[1]
+    assert "keys: 2" in theirs[0][2]
 
 
 def test_tfrecord():

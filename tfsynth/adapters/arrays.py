@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsynth.adapters.base import Adapter
-from tfsynth.adapters.conversions import Declare, converted, declared_field
+from tfsynth.adapters.conversions import Declare, as_array, converted, declared_field
 from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
 from tfsynth.adapters.structure import (
     batch_length,
     common_length,
     first_rows,
+    map_leaves,
     named_leaves,
+    nested,
     rows_of,
 )
 from tfsynth.adapters.values import values_of
@@ -26,7 +28,11 @@ class ArrayAdapter(Adapter):
 
     @functools.cached_property
     def _whole(self) -> Any:
-        return self._batch(self.data)
+        # SciPy cuts rows out of a matrix much faster than TensorFlow does.
+        return map_leaves(
+            lambda name, leaf: leaf.tocsr() if hasattr(leaf, "tocsr") else as_array(name, leaf),
+            nested(self.data),
+        )
 
     @functools.cached_property
     def num_batches(self) -> int:  # type: ignore[override]
@@ -37,7 +43,7 @@ class ArrayAdapter(Adapter):
             yield rows_of(self._whole, start, start + _BATCH_SIZE)
 
     def head(self, records: int) -> Iterator[Any]:
-        yield first_rows(self._whole, records)
+        yield self._batch(first_rows(self._whole, records))
 
     def blocks(self, declare: Declare | None = None) -> Feed:
         structure, leaves = named_leaves(self.data)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.adapters import sparse
 from tfsynth.adapters.structure import common_length, is_tf, named_leaves
 from tfsynth.adapters.values import Misfit, Values, as_numpy, naming_the_record, values_of
 from tfsynth.formats.buffers import bounds
@@ -13,7 +14,7 @@ from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import stored_field
 from tfsynth.schema import Field
-from tfsynth.schema.types import FLOATS, TEXT, numpy_type
+from tfsynth.schema.types import FLOATS, INTEGERS, TEXT, numpy_type
 
 #: Given the data's structure, the fields that ``schema=`` picks, under the data's own names.
 Declare = Callable[[Any], Mapping[str, Field]]
@@ -27,9 +28,15 @@ def declared_field(described: Field, found: StoredField, fixed_sizes: bool = Fal
 
     With ``fixed_sizes``, a size that the schema leaves open stays as the data declares it.
     """
+    if described.type not in INTEGERS:
+        found = dataclasses.replace(found, unit=None)
     if described.image and found.type not in TEXT:
         shape = found.shape if fixed_sizes else (-1, -1, *found.shape[2:])
         return dataclasses.replace(found, shape=shape, encoding=described.image)
+    if found.dense_shape:
+        # An open length stands for the list of its values, whether it has indices or not.
+        shape = found.dense_shape if described.shape == (-1,) else described.shape
+        return dataclasses.replace(found, type=described.type, encoding="", dense_shape=shape)
     field = stored_field("", described)
     shape = field.shape
     if fixed_sizes and len(found.shape) == len(shape):
@@ -65,10 +72,10 @@ def converted_column(
     name: str, column: Column, old: StoredField, new: StoredField, first: int
 ) -> Column:
     """A column of the field ``old`` as one of ``new``."""
-    if column.absent is None or not column.absent.any():
-        values = Values(column, old.type, empty_is_absent=True)
-    else:
-        values = Values(column.take(np.flatnonzero(~column.absent)), old.type, column.absent)
+    values = Values(column, old.type, empty_is_absent=True, dense_shape=old.dense_shape)
+    if column.absent is not None and column.absent.any():
+        present = column.take(np.flatnonzero(~column.absent))
+        values = dataclasses.replace(values, column=present, absent=column.absent)
     return converted(name, values, new, first, guessed=False)
 
 
@@ -88,6 +95,8 @@ def as_array(name: str, leaf: Any) -> Any:
     """One field of a batch as a NumPy array, or as a ragged or sparse tensor."""
     if is_tf(leaf, "RaggedTensor") or is_tf(leaf, "SparseTensor"):
         return leaf
+    if sparse.is_sparse(leaf):
+        return sparse.as_tensor(leaf)
     array = as_numpy(leaf)
     if array.dtype != object or not array.ndim or is_tf(leaf, "Tensor"):
         return array
@@ -107,14 +116,31 @@ def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
         raise Misfit('is absent, which needs a key such as "present": 0.5 in the schema.')
     cast = _cast(column.values, values.type, field.type, guessed)
     column = _reshaped(Column(cast, column.splits), field, values.type is not None)
+    column = dataclasses.replace(column, indices=_indices(values, field))
     if values.absent is not None:
         lengths = np.zeros(len(values), np.int64)
         lengths[~values.absent] = np.diff(column.splits[0])
-        return Column(column.values, (bounds(lengths), *column.splits[1:]), values.absent)
+        splits = (bounds(lengths), *column.splits[1:])
+        return dataclasses.replace(column, splits=splits, absent=values.absent)
     # Without a mask, the empty rows of an optional field would be taken for absent ones.
     if field.optional and not values.empty_is_absent:
         return dataclasses.replace(column, absent=np.zeros(len(column), bool))
     return dataclasses.replace(column, absent=values.column.absent)
+
+
+def _indices(values: Values, field: StoredField) -> np.ndarray | None:
+    """The places of sparse values, if the field stores them."""
+    if field.has_indices:
+        if values.type is None:
+            return np.empty((0, len(field.dense_shape or ())), np.int64)
+        if values.dense_shape != field.dense_shape:
+            have, want = list(values.dense_shape or ()), list(field.dense_shape or ())
+            found = f"has the shape {have}" if have else "is dense"
+            raise Misfit(f"{found}, but the field is sparse with the shape {want}.")
+        return values.column.indices
+    if values.dense_shape and not sparse.is_lists(values.column):
+        raise Misfit("is sparse with gaps, so it needs a fixed shape, as in tf.SparseTensorSpec.")
+    return None
 
 
 def _cast(values: np.ndarray, have: str | None, want: str, guessed: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.conversions import Declare, block_of, checked, converted
 from tfsynth.adapters.feeds import Feed, StreamFeed, block_records
+from tfsynth.adapters.iterables import IterableAdapter
 from tfsynth.adapters.structure import common_length, named_leaves, nested
 from tfsynth.adapters.values import are_examples, values_of
 from tfsynth.errors import warn
@@ -66,14 +67,18 @@ class DatasetAdapter(Adapter):
 
     def blocks(self, declare: Declare | None = None) -> Feed:
         specs, batched = self._specs, bool(self.batched)
-        for name, spec in specs.items():
-            if isinstance(spec, tf.SparseTensorSpec):
-                raise TypeError(f"Field {name!r} is sparse; make it dense.")
+        for spec in specs.values():
             type_name(spec.dtype)
         if batched and self.data.element_spec == tf.TensorSpec([], tf.string):
             raise ValueError(self._advice_for_strings())
         if batched:
             common_length(_known_lengths(specs))
+        if any(isinstance(spec, tf.SparseTensorSpec) for spec in specs.values()):
+            # A sparse tensor's spec often leaves its shape open, so the data has to show it.
+            each = IterableAdapter(iter(self.data), self.name, batched)
+            each.endless = self.endless
+            each.fixed_shapes = [n for n in specs if -1 not in _declared(specs[n], batched).shape]
+            return each.blocks(declare)
         sizes = {spec.shape[0] for spec in specs.values() if spec.shape.rank} if batched else {1}
         lengths = sizes - {None}  # of batches: as declared, or else as they are seen
         if all(_is_fixed(spec, batched) for spec in specs.values()):

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Container, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tfsynth.adapters import sparse
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.conversions import (
     DECLARED,
@@ -58,6 +59,8 @@ class IterableAdapter(Adapter):
     Each item is copied when it arrives, since its producer may fill the same arrays again.
     """
 
+    fixed_shapes: Container[str] = ()  # the sparse fields whose shape is known not to vary
+
     def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
         super().__init__(data, name, batched)
         self.once, self.num_batches = isinstance(data, Iterator), self._count()
@@ -102,7 +105,7 @@ class IterableAdapter(Adapter):
         if not names:
             raise ValueError(f"{self.name} has no fields.")
         found = {name: [group.values(name, advice) for group in ahead] for name in names}
-        fields = {name: _guessed_field(each) for name, each in found.items()}
+        fields = {name: _guessed_field(found[name], name in self.fixed_shapes) for name in names}
         if declare:
             fields = {name: declared_field(described[name], fields[name]) for name in names}
         if not declare:
@@ -172,6 +175,8 @@ def _nbytes(leaf: Any) -> int:
         return _nbytes(np.asarray(leaf))
     if is_tf(leaf, "RaggedTensor") or is_tf(leaf, "SparseTensor"):
         return _nbytes(leaf.values)
+    if sparse.is_sparse(leaf):
+        return 16 * leaf.nnz
     return getattr(leaf, "nbytes", 8)
 
 
@@ -241,7 +246,7 @@ def _drained(ahead: list[_Group], rest: Iterator[_Group]) -> Iterator[_Group]:
     yield from rest
 
 
-def _guessed_field(found: list[Values]) -> StoredField:
+def _guessed_field(found: list[Values], fixed_shape: bool) -> StoredField:
     """A field for all these values. Where they disagree the first wins, and the rest fail later."""
     typed = [values for values in found if values.type] or found
     if not typed:
@@ -253,7 +258,18 @@ def _guessed_field(found: list[Values]) -> StoredField:
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*same_rank))
     optional = any(values.absent is not None for values in found)
     # The first axis of a record is the one that tends to vary.
-    return StoredField(type, (-1, *shape[1:]) if shape or optional else (), optional=optional)
+    shape = (-1, *shape[1:]) if shape or optional else ()
+    dense_shape = typed[0].dense_shape
+    if dense_shape and not fixed_shape and all(map(_is_parsed_lists, typed)):
+        dense_shape = (-1,)
+    return StoredField(type, shape, optional=optional, dense_shape=dense_shape)
+
+
+def _is_parsed_lists(values: Values) -> bool:
+    """Whether sparse values have no gaps, and are only as wide as their longest record."""
+    if not values.dense_shape or not sparse.is_lists(values.column):
+        return False
+    return values.dense_shape in ((-1,), (values.column.counts().max(initial=0),))
 
 
 def _wider(one: str, other: str) -> str:

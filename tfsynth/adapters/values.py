@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfsynth.adapters import sparse
 from tfsynth.adapters.structure import common_length, is_array, is_tf
 from tfsynth.formats.buffers import Spans, bounds
 from tfsynth.formats.columns import Column, objects
@@ -31,6 +32,7 @@ class Values:
     absent: np.ndarray | None = None  # for each record, whether it has None
     incidental_floats: bool = False  # float64 only because Python or pandas has no other float
     empty_is_absent: bool = False  # in an optional field, since a ragged tensor has no None
+    dense_shape: tuple[int, ...] | None = None  # of a record, if they are sparse; -1 if it varies
 
     def __len__(self) -> int:
         return len(self.column if self.absent is None else self.absent)
@@ -39,9 +41,10 @@ class Values:
     def field(self) -> StoredField:
         """The field that holds these values. An absent one is an empty row."""
         shape = (-1,) * len(self.column.splits) + self.column.values.shape[1:]
-        if self.absent is None:
-            return StoredField(self.type or "bytes", shape)
-        return StoredField(self.type or "bytes", (-1, *shape[1:]), optional=True)
+        optional = self.absent is not None
+        shape = (-1, *shape[1:]) if optional else shape
+        type = self.type or "bytes"
+        return StoredField(type, shape, optional=optional, dense_shape=self.dense_shape)
 
     def head(self, records: int) -> "Values":
         absent = None if self.absent is None else self.absent[:records]
@@ -80,8 +83,10 @@ def values_of(name: str, leaf: Any, first: int = 0, advice: str = "") -> Values:
         splits = tuple(np.asarray(edges, np.int64) for edges in leaf.nested_row_splits)
         flat = values_of(name, leaf.flat_values)
         return Values(Column(flat.column.values, splits), flat.type, empty_is_absent=True)
-    if is_tf(leaf, "SparseTensor") or hasattr(leaf, "tocsr"):
-        raise TypeError(f"Field {name!r} is sparse; make it dense, as tf.sparse.to_dense does.")
+    if sparse.is_sparse(leaf):
+        if len(leaf.shape) < 2:
+            common_length({name: None})
+        return _sparse_values(*sparse.batch_column(leaf))
     if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
         raise ValueError(f"Field {name!r} has masked values; fill them first, with .filled(value).")
     array = as_numpy(leaf)
@@ -97,6 +102,11 @@ def values_of(name: str, leaf: Any, first: int = 0, advice: str = "") -> Values:
     column = Column(array.astype(array.dtype.newbyteorder("="), copy=False))
     from_pandas = hasattr(leaf, "isna") and array.dtype == np.float64
     return Values(column, array.dtype.name, incidental_floats=from_pandas)
+
+
+def _sparse_values(column: Column, shape: tuple[int, ...]) -> Values:
+    type = "string" if column.values.dtype == object else column.values.dtype.name
+    return Values(column, type, incidental_floats=type == "float64", dense_shape=shape)
 
 
 def as_numpy(leaf: Any) -> np.ndarray:
@@ -137,6 +147,11 @@ def _from_objects(array: np.ndarray) -> Values:
     if all(issubclass(kind, int | float | complex | np.number | np.bool_) for kind in kinds):
         found = _numbers(items, kinds).reshape(array.shape)
         return Values(Column(found), found.dtype.name, incidental_floats=float in kinds)
+    if all(map(sparse.is_sparse, items)):
+        column, shapes = sparse.records_column(items)
+        if len(shapes) > 1 and not sparse.is_lists(column):
+            raise Misfit(f"is sparse, and its shape changes: {sorted(map(list, shapes))}.")
+        return _sparse_values(column, shapes.pop() if len(shapes) == 1 else (-1,))
     if array.ndim == 1 and all(isinstance(item, list | tuple) or is_array(item) for item in items):
         return _from_rows(items)
     if all(getattr(item, "shape", None) == () and hasattr(item, "__array__") for item in items):

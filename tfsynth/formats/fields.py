@@ -33,6 +33,11 @@ class StoredField:
     class_names: tuple[str, ...] | None = None  # what a label's numbers stand for
     origin: str | None = None  # "PAYLOAD:NAME", if `convert` took it out of another kind of payload
     filled: bool = False  # an absent string is stored as an empty one, with 0 in KEY_present
+    unit: str | None = None  # the NumPy type that integers of time count in: "datetime64[us]"
+    # A sparse field is a list of values, so its `shape` is (-1,). This is a record's real shape, or
+    # (-1,) if the values fill the first places and so need no indices.
+    dense_shape: tuple[int, ...] | None = None
+    index_keys: tuple[str, ...] | None = None  # if they are not KEY_index_0 and so on
 
     @property
     def ragged_rank(self) -> int:
@@ -44,8 +49,16 @@ class StoredField:
         return self.type in TEXT or -1 in self.shape or self.encoding in images.KINDS
 
     @property
+    def has_indices(self) -> bool:
+        """Whether it is sparse, and each value is stored with its place."""
+        return self.dense_shape not in (None, (-1,))
+
+    @property
     def length_keys(self) -> list[str]:
-        """The extra lists that hold row lengths, needed when several dimensions vary."""
+        """The extra lists of integers: row lengths if several dimensions vary, or indices."""
+        if self.has_indices:
+            axes = range(len(self.dense_shape or ()))
+            return list(self.index_keys or (f"{self.key}_index_{axis}" for axis in axes))
         if self.filled:
             return [f"{self.key}_present"]
         if self.shape.count(-1) < 2 or self.feature_list or self.encoding in images.KINDS:
@@ -98,6 +111,10 @@ def flatten(fields: Fields, block: Block) -> dict[str, Lists]:
             lists[field.key], lists[field.length_keys[0]] = _filled(name, column)
             continue
         lists[field.key] = _flatten(name, field, column)
+        if field.has_indices and column.indices is not None:
+            for key, places in zip(field.length_keys, column.indices.T):
+                lists[key] = Lists(np.ascontiguousarray(places), column.counts())
+            continue
         for level, key in enumerate(field.length_keys, start=1):
             lists[key] = Lists(np.diff(column.splits[level]), column.counts(0, level))
     return lists

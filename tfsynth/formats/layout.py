@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +60,7 @@ RAW_LAYOUT = Layout.flat({"payload": StoredField("bytes", (), "bytes", "payload"
 def _described(field: StoredField) -> Field:
     if field.feature_list:
         return Field(field.type, field.shape[1:], steps=(0, -1))
-    return Field(field.type, field.shape)
+    return Field(field.type, field.dense_shape or field.shape)
 
 
 def stored_field(name: str, field: Field) -> StoredField:
@@ -77,6 +78,26 @@ def stored_field(name: str, field: Field) -> StoredField:
         feature_list=bool(field.steps),
         default=field.default,
     )
+
+
+def sparse_fields(schema: Any) -> Fields:
+    """The fields that a ``schema=`` argument says are sparse, by the names that it gives them.
+
+    These are its ``tf.io.SparseFeature`` entries, which a ``Schema`` shows as lists of values and
+    of indices, and its ``tf.SparseTensorSpec`` entries of a known shape.
+    """
+    tf, fields = sys.modules.get("tensorflow"), {}
+    for name, spec in schema.items() if tf and isinstance(schema, Mapping) else ():
+        if tf and isinstance(spec, tf.io.SparseFeature):
+            key, index_keys = spec.value_key, tuple(tf.nest.flatten(spec.index_key))
+            shape = tuple(tf.nest.flatten(spec.size))
+        elif tf and isinstance(spec, tf.SparseTensorSpec) and spec.shape.is_fully_defined():
+            key, index_keys, shape = name, None, tuple(spec.shape)
+        else:
+            continue
+        type = type_name(spec.dtype)
+        fields[name] = StoredField(type, (-1,), "", key, dense_shape=shape, index_keys=index_keys)
+    return fields
 
 
 def _with_tuples(structure: Any) -> Any:

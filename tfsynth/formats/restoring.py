@@ -14,6 +14,7 @@ from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.errors import BadRecords, Mismatch, mismatch
 from tfsynth.formats.fields import NO_KIND, WITH_SHAPE, Fields, Lists, StoredField
 from tfsynth.formats.payloads import images, tensors
+from tfsynth.formats.payloads.base import LazyLists
 from tfsynth.schema.types import TEXT, numpy_type
 
 
@@ -23,6 +24,8 @@ def restore(fields: Fields, lists: Mapping[str, Lists], records: int) -> Block:
 
 
 def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Column:
+    if field.has_indices:
+        return _sparse(field, lists, records)
     stored = lists.get(field.key)
     if stored is None:
         none = np.zeros(records, np.int64)
@@ -45,6 +48,27 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
     if field.default is not None and not (present := stored.each_count(records) > 0).all():
         return _with_default(field, stored, present)
     return _restore_rows(field, stored, np.arange(records), lengths)
+
+
+def _sparse(field: StoredField, lists: Mapping[str, Lists], records: int) -> Column:
+    shape, keys = field.dense_shape or (), field.length_keys
+    sizes = shape
+    if isinstance(lists, LazyLists) and field.key in lists.sparse:  # one flat index for each value
+        keys, sizes = keys[:1], (math.prod(shape),)
+        lists = dict(zip((field.key, *keys), lists.sparse[field.key]()))
+    column = _restore(replace(field, dense_shape=None), lists, records)
+    owners, axes = np.repeat(np.arange(records), column.counts()), []
+    for key, size in zip(keys, sizes):
+        places = _restore(StoredField("int64", (-1,), "int64", key), lists, records)
+        problem = f"does not have one index in {key!r} for each value in {field.key!r}."
+        mismatch(None, places.counts() != column.counts(), problem)
+        problem = f"has an index for {field.key!r} that is outside the shape {list(shape)}."
+        mismatch(owners, (places.values < 0) | (places.values >= size), problem)
+        axes.append(places.values)
+    if len(axes) < len(shape):
+        axes = list(np.unravel_index(axes[0], shape))
+    order = np.lexsort((*axes[::-1], owners))  # TensorFlow's operations need row-major order.
+    return Column(column.values[order], column.splits, indices=np.stack(axes, axis=1)[order])
 
 
 def _with_default(field: StoredField, stored: Lists, present: np.ndarray) -> Column:

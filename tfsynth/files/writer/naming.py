@@ -1,5 +1,6 @@
 """Applies a sink's ``names``, ``schema``, ``floats`` and ``encoding`` to the data's fields."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from tfsynth.adapters.conversions import declared_field
 from tfsynth.adapters.structure import pruned
 from tfsynth.arguments import flag, one_of, suggestion
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
-from tfsynth.formats.layout import Layout
+from tfsynth.formats.layout import Layout, sparse_fields
 from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field, Schema
@@ -36,7 +37,7 @@ class FieldOptions:
         one_of((None, "float32", "exact"), floats=self.floats)
         if self.batched is not None:
             flag(batched=self.batched)
-        return replace(self, schema=None if self.schema is None else Schema(self.schema))
+        return self
 
     def given(self) -> list[str]:
         """Those that were passed, and that change fields."""
@@ -51,12 +52,26 @@ class Naming:
     options: FieldOptions
     hint: Mapping[str, Field]  # the data's own schema, if it is a source or comes straight from one
 
+    @functools.cached_property
+    def _schema(self) -> Schema | None:
+        return None if self.options.schema is None else Schema(self.options.schema)
+
+    @functools.cached_property
+    def _sparse(self) -> Fields:
+        return sparse_fields(self.options.schema)
+
     def declare(self, structure: Any, others: Iterable[str] = ()) -> dict[str, Field]:
         """The schema's fields under the data's names. A schema may use old names or new ones."""
         own, new = self._names(structure, others)
         old = {name: name for name in own}
         old |= {now: name for names in (own, new) for name, now in names.items()}
-        return {old.get(name, name): field for name, field in (self.options.schema or {}).items()}
+        fields = dict(self._schema or {})
+        for name, field in self._sparse.items():
+            if name in old:  # Otherwise the data has the lists of values and indices themselves.
+                for key in (field.key, *field.length_keys):
+                    fields.pop(key, None)
+                fields[name] = Field(field.type, field.dense_shape or ())
+        return {old.get(name, name): field for name, field in fields.items()}
 
     def apply(self, layout: Layout, declared: bool) -> tuple[Layout, dict[str, str]]:
         """The layout as it is to be stored, and the new name of each field that is in it."""
@@ -66,6 +81,12 @@ class Naming:
         else:
             fields = self._picked(layout, declared)
         new = {name: new.get(name, name) for name in fields}
+        for name, field in fields.items():
+            asked = self._sparse.get(new[name]) or self._sparse.get(name)
+            if asked and field.dense_shape:
+                new[name], fields[name] = asked.key, replace(field, index_keys=asked.index_keys)
+            elif asked:
+                raise ValueError(f"schema says that {name!r} is sparse, but the data is dense.")
         if repeated := [name for name, count in Counter(new.values()).items() if count > 1]:
             raise ValueError(
                 f"names gives several fields the name {repeated[0]!r}; each needs its own."
@@ -109,9 +130,10 @@ class Naming:
         if label := _unmatched(self.hint, own) if "y" in own else None:
             own["y"] = label
         new = own | _renames(structure, own, self.options.names)
+        lists = [key for field in self._sparse.values() for key in (field.key, *field.length_keys)]
         labelled = isinstance(structure, tuple) and structure[1:2] == ("y",)
-        if labelled and self.options.schema and len(self.options.schema) > 1 and new["y"] == "y":
-            new["y"] = _unmatched(self.options.schema, [*own, *new.values()]) or "y"
+        if labelled and self._schema and len(self._schema) > 1 and new["y"] == "y":
+            new["y"] = _unmatched(self._schema, [*own, *new.values(), *lists]) or "y"
         return own, new
 
 

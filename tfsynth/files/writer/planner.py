@@ -79,7 +79,7 @@ def _plan_fields(feed: Feed, format: Format, naming: Naming) -> Plan:
 
 def _values_change(old: StoredField, new: StoredField) -> bool:
     same_type = old.type == new.type or (old.type in TEXT and new.type in TEXT)
-    return not same_type or old.shape != new.shape
+    return not same_type or (old.shape, old.dense_shape) != (new.shape, new.dense_shape)
 
 
 def _check_keys(fields: Fields) -> None:

@@ -39,6 +39,8 @@ class LazyLists(Mapping[str, Lists]):
 
     def __init__(self, decoders: dict[str, Callable[[], Lists]]) -> None:
         self._decoders = decoders
+        #: If the payload has sparse tensors of its own: by key, the values and their flat indices.
+        self.sparse: dict[str, Callable[[], tuple[Lists, Lists]]] = {}
 
     def __getitem__(self, key: str) -> Lists:
         return self._decoders[key]()

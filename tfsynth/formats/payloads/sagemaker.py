@@ -13,7 +13,7 @@ from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import TooManyRecords, mismatch, refuse
 from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
 from tfsynth.formats.payloads.base import LazyLists, Payload, label_names, presence
-from tfsynth.formats.protobuf import packed
+from tfsynth.formats.protobuf import packed, varints
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT
@@ -42,18 +42,28 @@ class Protobuf(Payload):
             ):
                 key = name
             encoding = field.encoding or _encoding(field)
+            if field.has_indices and encoding not in ("float32", "float64", "int32"):
+                raise ValueError(
+                    f'payload="protobuf" holds only plain numbers in a sparse field, but {name!r} '
+                    'is not. Use payload="example".'
+                )
             planned[name] = replace(field, key=key, encoding=encoding, feature_list=False)
         return planned
 
     def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
         count, present, parts = len(numbers), presence(fields, block), []
-        for key, stored in sorted(flatten(fields, block).items()):
+        lists, extras = flatten(fields, block), {}
+        for field in fields.values():
+            if field.has_indices:
+                indices = [lists.pop(key) for key in field.length_keys]
+                extras[field.key] = [_keys_and_shape(indices, field.dense_shape or (), count)]
+        for key, stored in sorted(lists.items()):
             if key in _TEXTS:
                 parts.append(delimited(_TEXTS[key], count, stored.values))
                 continue
             group, _, name = key.partition("/")
             number = {kind: n for n, kind in _KINDS.items()}.get(stored.kind or "", 7)
-            value = delimited(number, count, packed.encode(stored, count))
+            value = delimited(number, count, packed.encode(stored, count), *extras.get(key, ()))
             entry = map_entry(_MAPS[group], name, value)
             parts.append(entry.only(present[key]) if key in present else entry)
         return Rows(count, *parts)
@@ -61,15 +71,17 @@ class Protobuf(Payload):
     def decode(self, payloads: Spans) -> LazyLists:
         count, top = len(payloads), Nodes.of(payloads).children()
         lists: dict[str, Callable[[], Lists]] = {}
+        found = LazyLists(lists)
         for group, number in _MAPS.items():
             for name, values in top.field(number).by_key():
+                found.sparse[f"{group}/{name}"] = partial(_sparse, f"{group}/{name}", values, count)
                 lists[f"{group}/{name}"] = partial(_tensors, f"{group}/{name}", values, count)
         for key, number in _TEXTS.items():
             if len(texts := top.field(number)):
                 lists[key] = partial(
                     Lists, texts.spans, np.bincount(texts.records, minlength=count)
                 )
-        return LazyLists(lists)
+        return found
 
     def recognises(self, payloads: Spans) -> bool:
         # An Example also parses as one, with an odd key and no tensor.
@@ -88,6 +100,23 @@ def _encoding(field: StoredField) -> str:
     return "raw" if "complex" in field.type else "int32"
 
 
+def _keys_and_shape(indices: list[Lists], shape: tuple[int, ...], count: int) -> Rows:
+    """What makes a tensor sparse: the flat place of each value, and the dense shape."""
+    flat = np.ravel_multi_index([axis.values for axis in indices], shape)
+    keys = delimited(_KEYS, count, varints.encode(flat, indices[0].counts, count))
+    sizes = delimited(_SHAPE, count, b"".join(map(varints.encode_one, shape)))
+    return Rows(count, keys.only(indices[0].each_count(count) > 0), sizes)
+
+
+def _sparse(key: str, values: Nodes, count: int) -> tuple[Lists, Lists]:
+    """The values, and their flat places."""
+    kind, tensors = packed.choose(key, values.children().last_choice(*_KINDS), _KINDS)
+    parts = tensors.children()
+    stored = Runs.among(parts, _VALUES, kind, tensors.records, count).lists()
+    keys = Runs.among(parts, _KEYS, "int64", tensors.records, count).lists()
+    return stored, Lists(_places(key, stored, keys, count), stored.counts)
+
+
 def _tensors(key: str, values: Nodes, count: int) -> Lists:
     kind, tensors = packed.choose(key, values.children().last_choice(*_KINDS), _KINDS)
     parts = tensors.children()
@@ -100,11 +129,20 @@ def _tensors(key: str, values: Nodes, count: int) -> Lists:
     return _dense(key, stored, keys, shapes, count)
 
 
+def _places(key: str, stored: Lists, keys: Lists, count: int) -> np.ndarray:
+    """The flat place of each value. A dense tensor has no keys, and fills every place."""
+    counts, listed = stored.each_count(count), keys.each_count(count)
+    refuse(None, (listed > 0) & (listed != counts), f"has not one key per value in {key!r}.")
+    places = np.arange(counts.sum()) - np.repeat(bounds(counts)[:-1], counts)
+    places[np.repeat(listed > 0, counts)] = keys.values
+    return places
+
+
 def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> Lists:
     """Sparse tensors, which list the positions of their values, with their zeros filled in."""
     counts, positions, ranks = (each.each_count(count) for each in (stored, keys, shapes))
     sparse = (positions > 0) | ((counts == 0) & (ranks > 0))
-    refuse(None, sparse & (positions != counts), f"has not one key per value in {key!r}.")
+    places = _places(key, stored, keys, count)
     refuse(None, sparse & (ranks == 0), f"has keys but no shape in {key!r}.")
     exact = np.ones(count)
     with np.errstate(all="ignore"):
@@ -113,8 +151,6 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
     fits = exact * stored.values.itemsize <= MAX_RECORD_BYTES
     mismatch(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
     sizes, owners = exact.astype(np.int64), np.repeat(np.arange(count), counts)
-    places = np.arange(len(owners)) - bounds(counts)[owners]
-    places[sparse[owners]] = keys.values
     refuse(
         owners, (places < 0) | (places >= sizes[owners]), f"has a key outside the shape of {key!r}."
     )
