@@ -33,7 +33,8 @@ def suggestion(wrong: object, known: Iterable[object]) -> str:
     if near:
         return f" Did you mean {names[near[0]]!r}?"
     listed = ", ".join(repr(name) for name in list(names.values())[:20])
-    return f" Choose from {listed}{', ...' * (len(names) > 20)}." if names else ""
+    more = ", ..." if len(names) > 20 else ""
+    return f" Choose from {listed}{more}." if names else ""
 
 
 def integer(low: int | None = None, high: int | None = None, /, **subject: Any) -> int:
@@ -62,6 +63,23 @@ def real(low: float | None = None, high: float | None = None, /, **subject: Any)
         raise ValueError(f"{name} must be a finite number, got {value!r}.")
     _check_range(name, float(value), low, high)
     return float(value)
+
+
+def weights(count: int | None, /, **subject: Any) -> tuple[float, ...]:
+    """Relative frequencies, as many as ``count`` if that is given."""
+    ((name, value),) = subject.items()
+    try:
+        listed = np.asarray(value, object).tolist()
+    except NotImplementedError:  # a tensor in a graph
+        listed = None
+    if not isinstance(listed, list):
+        raise TypeError(f"{name} must be a list of plain numbers, such as [9, 1]; got {value!r}.")
+    if count is not None and len(listed) != count:
+        raise ValueError(f"{name} must have {count:,} numbers, got {len(listed):,}.")
+    checked = tuple(real(0, **{f"each of {name}": number}) for number in listed)
+    if not any(checked):
+        raise ValueError(f"At least one of {name} must be above 0, got {value!r}.")
+    return checked
 
 
 def flag(**subject: Any) -> bool:

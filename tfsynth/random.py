@@ -6,9 +6,11 @@ because ``tf.random.stateless_*`` gives other numbers when it is compiled.
 
 import functools
 import hashlib
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -165,6 +167,43 @@ class Random:
             offset = _below(words, _u64(high) - _u64(low))
         values = offset + _u64(low)
         return tf.cast(values if dtype.is_unsigned else tf.bitcast(values, tf.int64), dtype)
+
+    def choice(
+        self,
+        name: str,
+        shape: Sequence[int] = (),
+        *,
+        weights: Sequence[float],
+        dtype: Any = tf.int64,
+    ) -> tf.Tensor:
+        """Draw integers from 0 to `len(weights) - 1`, each as often as its weight says.
+
+        Args:
+            name: The name of the draw.
+            shape: The shape for one record.
+            weights: Plain numbers that are not negative. They need not add up to 1.
+            dtype: Any integer type.
+
+        Returns:
+            A tensor `[records, *shape]`.
+
+        Example:
+            >>> Random.for_records([0, 1]).choice("class", weights=[0, 0, 5]).numpy().tolist()
+            [2, 2]
+        """
+        sums = list(itertools.accumulate(map(Fraction, arguments.weights(None, weights=weights))))
+        if not tf.as_dtype(dtype).is_integer or len(sums) - 1 > tf.as_dtype(dtype).max:
+            raise ValueError(f"dtype must be an integer type that holds {len(sums) - 1:,}.")
+        # A binary search among exact integer bounds, which are the same on every machine.
+        bits = (len(sums) - 1).bit_length()
+        bounds = [0, *(2**62 * total // sums[-1] for total in sums[:-1])]
+        table = tf.constant(bounds + [2**62] * (2**bits - len(bounds)), tf.int64)
+        value = tf.bitcast(_right(self.words(name, shape), 2), tf.int64)
+        place = tf.zeros_like(value)
+        for bit in reversed(range(bits)):
+            further = place + 2**bit
+            place = tf.where(tf.gather(table, further) <= value, further, place)
+        return tf.cast(place, dtype)
 
     def bits(self, name: str, shape: Sequence[int] = (), *, dtype: Any = tf.bool) -> tf.Tensor:
         """Draw fair bits.

@@ -6,7 +6,7 @@ from typing import Any
 import tfsynth
 from tfsynth import arguments
 from tfsynth.random import STREAM_VERSION
-from tfsynth.sources import Source
+from tfsynth.sources import Joint, Mixture, Source
 from tfsynth.sources.construction import defined_classes
 
 
@@ -42,7 +42,19 @@ def from_config(config: Mapping[str, Any]) -> Source:
             f"This recipe needs version {config['stream']!r} of the random stream, and this "
             f"release has version {STREAM_VERSION}; upgrade tfsynth."
         )
-    return _source_class(name).from_recipe(**own, **options)
+    cls = _source_class(name)
+    if issubclass(cls, Mixture | Joint) and "sources" in own:
+        own = {**own, "sources": _parts(own["sources"])}
+    return cls.from_recipe(**own, **options)
+
+
+def _parts(recipes: Any) -> Any:
+    """The sources for recipes in nested lists and dicts."""
+    if isinstance(recipes, list | tuple):
+        return [_parts(part) for part in recipes]
+    if isinstance(recipes, Mapping) and not isinstance(recipes.get("source"), str):
+        return {name: _parts(part) for name, part in recipes.items()}
+    return from_config(recipes)
 
 
 def _source_class(name: str) -> type[Source]:

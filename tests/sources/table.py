@@ -28,6 +28,13 @@ ALL_SOURCES = {
     "adding": partial(tfsynth.Adding, 7),
     "copying": partial(tfsynth.Copying, 4, symbols=3),
     "recall": partial(tfsynth.Recall, 32, 16, 3),
+    "blobs": partial(
+        tfsynth.Blobs, 5, 3, weights=[3, 1, 2], label_noise=0.2, shift=1.0, task_seed=1
+    ),
+    "moons": partial(tfsynth.Moons, noise=0.2),
+    "timeseries": partial(tfsynth.TimeSeries, 9, 2, horizon=2, task_seed=1),
+    "mixture": partial(tfsynth.Mixture, [tfsynth.OneHot(3), tfsynth.Bits(3)], [2, 1]),
+    "joint": partial(tfsynth.Joint, {"b": tfsynth.OneHot(3), "a": tfsynth.Bits(3)}),
     "from_schema": partial(tfsynth.FromSchema, SCHEMA, seq_length=6),
     "like": partial(tfsynth.Like, ARRAYS),
     "sample": partial(tfsynth.Sample, TABLE, holdout=0.2),

@@ -63,7 +63,7 @@ MODELS = {
     "a schedule, clipping and averaged weights": (scheduled, regression, {"jit_compile": True}),
     "mixed precision": (mixed_precision, regression, {"tolerance": 5e-3}),
     "sample weights": (weighted, partial(tfsynth.Recall, 32, 16, 3, **SMALL), {}),
-    "class weights": (classifier, classes, {"class_weight": {0: 3.0, 1: 0.5}}),
+    "class weights": (classifier, classes, {"class_weight": {0: 3.0, 2: 0.5}}),
     "recurrent": (
         lambda: stack(layers.LSTM(3), layers.Dense(1), shape=(7, 2), optimizer="sgd"),
         partial(tfsynth.Adding, 7, **SMALL),

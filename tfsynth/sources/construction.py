@@ -90,12 +90,22 @@ def check_keywords(cls: type, given: Mapping[str, Any]) -> None:
     arguments.known_keywords(cls.__name__, unknown, [*inspect.signature(cls).parameters, *DEFAULTS])
 
 
+def with_paths(structure: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
+    """The leaves of nested dicts, tuples and lists, each after the keys that lead to it."""
+    if not isinstance(structure, dict | tuple | list):
+        return [(path, structure)]
+    children = structure.items() if isinstance(structure, dict) else enumerate(structure)
+    return [leaf for key, child in children for leaf in with_paths(child, (*path, key))]
+
+
 def as_json(name: str, value: Any) -> Any:
     """An argument as a recipe holds it."""
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if recipe_name(type(value)) in defined_classes:
+        return value.get_config()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple | tf.TensorShape):

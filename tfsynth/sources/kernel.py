@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,15 +30,13 @@ class Kernel:
     def __init__(self, source: "Source") -> None:
         self._source = source
         self._lock = threading.Lock()
-        self._compiled: Any = None
         self.key = records_key(source.seed, source.split)
-        trace = tracing.for_one_record(source)
-        self._specs, self._places = trace.specs, trace.places
+        self._trace = tracing.for_one_record(source)
+        self._traces: dict[int, tracing.Trace] = {}
+        self._one_record = self._trace
         fetched = [] if source.fetch_example is None else tf.nest.flatten(source.fetch_example)
-        self.record_bytes = sum(map(_bytes, [*self._specs, *map(_spec, fetched)]))
-        fitting = max(1, min(BLOCK_BYTES // max(1, self.record_bytes), MAX_BLOCK_RECORDS))
-        # A power of two, since most batch sizes then divide it.
-        self.block = source.block_records or 2 ** (fitting.bit_length() - 1)
+        self.record_bytes = sum(map(field_bytes, [*self._trace.specs, *map(_spec, fetched)]))
+        self.block = source.block_records or block_for(self.record_bytes)
 
     def in_graph(self, key: Any, epoch: tf.Tensor, index: tf.Tensor, count: Any) -> Any:
         """The records at the first ``count`` of ``index``, whose length is some whole blocks."""
@@ -50,24 +49,41 @@ class Kernel:
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
-        fields = [_viewed(field, spec, index.shape[0]) for field, spec in zip(fields, self._specs)]
-        records = self._source.finish(self._pack(rebatch.head(fields, count)))
+        specs, length = self._trace.specs, index.shape[0]
+        fields = [tracing.viewed(field, spec, length) for field, spec in zip(fields, specs)]
+        records = self.finish_in_graph(rebatch.head(fields, count))
         return self._fetch_in_graph(records) if self._source.fetches else records
+
+    def fields_in_graph(self, key: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
+        """The distinct fields from ``generate``, for a key that has its epoch folded in."""
+        length = index.shape[0]
+        trace = self._one_record if length == 1 < self.block else self._for_block(length)
+        stored = trace.function(key, tf.constant(tracing.KEY_HAS_EPOCH, tf.int64), index)
+        return [tracing.viewed(field, spec, length) for field, spec in zip(stored, trace.specs)]
+
+    def finish_in_graph(self, fields: Sequence[tf.Tensor]) -> Any:
+        """The records for these distinct fields, before any ``fetch``."""
+        return self._source.finish(self._pack(fields))
 
     def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
         """The records at ``index``. Unless they are ``to_keep``, they may be read-only views."""
+        return self.complete(
+            self._generated(epoch, index, to_keep or self._source.fetches), to_keep
+        )
+
+    def complete(self, fields: list[np.ndarray], to_keep: bool = True) -> Any:
+        """The records for these distinct fields, after ``finish`` and ``fetch``."""
         source = self._source
-        fields = self._generated(epoch, index, to_keep or source.fetches)
         if source.finishes:
             with tf.device("/CPU:0"):
-                records = tf.nest.map_structure(_numpy, self._finish(*map(tf.constant, fields)))
+                records = as_arrays(self._finish(*map(tf.constant, fields)))
         else:
-            places = tf.nest.flatten(self._places)
+            places = tf.nest.flatten(self._trace.places)
             separate = [
                 fields[place].copy() if to_keep and place in places[:at] else fields[place]
                 for at, place in enumerate(places)
             ]
-            records = tf.nest.pack_sequence_as(self._places, separate)
+            records = tf.nest.pack_sequence_as(self._trace.places, separate)
         return source.fetch(records) if source.fetches else records
 
     @cached_property
@@ -75,7 +91,7 @@ class Kernel:
         """The specs of a batch of any length."""
         if not self._source.fetches:
             finishes = self._source.finishes
-            example = self._finish.structured_outputs if finishes else self._pack(self._specs)
+            example = self._finish.structured_outputs if finishes else self._pack(self._trace.specs)
         elif (example := self._source.fetch_example) is None:
             with tf.init_scope():
                 example = self.as_numpy(0, np.zeros(1, np.int64))
@@ -83,33 +99,31 @@ class Kernel:
 
     def function(self) -> Any:
         """``generate`` for one block, compiled if that can be done."""
-        with self._lock:
-            if self._compiled is None:
-                trace = tracing.for_block(self._source, self.block)
-                self._compiled, self._specs, self._places = (
-                    trace.function,
-                    trace.specs,
-                    trace.places,
-                )
-            return self._compiled
+        self._trace = self._for_block(self.block)
+        return self._trace.function
 
-    def _pack(self, fields: list[Any]) -> Any:
-        return tf.nest.map_structure(fields.__getitem__, self._places)
+    def _for_block(self, records: int) -> tracing.Trace:
+        with self._lock:
+            if records not in self._traces:
+                self._traces[records] = tracing.for_block(self._source, records)
+            return self._traces[records]
+
+    def _pack(self, fields: Sequence[Any]) -> Any:
+        return tf.nest.map_structure(fields.__getitem__, self._trace.places)
 
     @cached_property
     def _finish(self) -> Any:
-        specs = rebatch.with_length(self._specs, None)
-        finish = tf.function(
-            lambda *fields: self._source.finish(self._pack([*fields])), autograph=False
-        )
+        finish = tf.function(lambda *fields: self.finish_in_graph(fields), autograph=False)
         with tf.init_scope():
-            return finish.get_concrete_function(*specs)
+            return finish.get_concrete_function(*rebatch.with_length(self._trace.specs, None))
 
     def _generated(self, epoch: int, index: np.ndarray, to_keep: bool) -> list[np.ndarray]:
         count, block = len(index), self.block
         if count <= block and not to_keep:
             return self._one_block(epoch, index)
-        fields = [np.empty((count, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in self._specs]
+        fields = [
+            np.empty((count, *s.shape[1:]), s.dtype.as_numpy_dtype) for s in self._trace.specs
+        ]
         for first in range(0, count, block):
             for field, rows in zip(fields, self._one_block(epoch, index[first : first + block])):
                 field[first : first + block] = rows
@@ -121,10 +135,8 @@ class Kernel:
         with tf.device("/CPU:0"):
             made = self.function()(*map(tf.constant, (self.key, np.int64(epoch), padded)))
         return [
-            np.asarray(field)
-            .view(spec.dtype.as_numpy_dtype)
-            .reshape(self.block, *spec.shape[1:])[: len(index)]
-            for field, spec in zip(made, self._specs)
+            tracing.viewed(np.asarray(field), spec, self.block)[: len(index)]
+            for field, spec in zip(made, self._trace.specs)
         ]
 
     def _fetch_in_graph(self, drawn: Any) -> Any:
@@ -148,22 +160,34 @@ def _components(structure: Any) -> list[Any]:
     return tf.nest.flatten(structure, expand_composites=True)
 
 
-def _viewed(stored: tf.Tensor, spec: tf.TensorSpec, records: int) -> tf.Tensor:
-    field = stored if stored.dtype == spec.dtype else tf.bitcast(stored, spec.dtype)
-    shape = [records, *spec.shape[1:]]
-    return field if field.shape == shape else tf.reshape(field, shape)
-
-
 def _spec(field: Any) -> Any:
     if isinstance(field, np.ndarray):
         return tf.TensorSpec(field.shape, tf.string if field.dtype.kind in "OSU" else field.dtype)
     return field if isinstance(field, tf.TypeSpec) else tf.type_spec_from_value(field)
 
 
-def _numpy(field: Any) -> Any:
-    return field if isinstance(field, tf.RaggedTensor) else field.numpy()
+def block_for(record_bytes: int) -> int:
+    """The records in a block: a power of two, since most batch sizes then divide it."""
+    fitting = max(1, min(BLOCK_BYTES // max(1, record_bytes), MAX_BLOCK_RECORDS))
+    return 2 ** (fitting.bit_length() - 1)
 
 
-def _bytes(field: tf.TensorSpec) -> int:
+def is_dense(specs: Any) -> bool:
+    """Whether all fields are dense numbers of a fixed shape, which is what XLA can hold."""
+    return all(
+        isinstance(spec, tf.TensorSpec)
+        and spec.dtype != tf.string
+        and spec.shape[1:].is_fully_defined()
+        for spec in tf.nest.flatten(specs)
+    )
+
+
+def as_arrays(records: Any) -> Any:
+    """The records with NumPy arrays for their dense tensors."""
+    return tf.nest.map_structure(lambda f: f.numpy() if isinstance(f, tf.Tensor) else f, records)
+
+
+def field_bytes(field: Any) -> int:
+    """About how many bytes a tensor of this shape and type takes."""
     values = math.prod(1 if axis is None else axis for axis in field.shape)
     return values * (32 if field.dtype == tf.string else field.dtype.size)

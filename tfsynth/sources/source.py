@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import operator
 import reprlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self, TypeAlias, Unpack
 
@@ -324,6 +325,27 @@ class Source(keras.utils.Sequence):
         """
         return type(self)(**self.own_arguments() | self._settable_options() | changes)
 
+    def map(self, function: Callable[..., Batch]) -> "Source":
+        """Make a source whose records are those of this one, changed by a function.
+
+        Args:
+            function: `function(rng, *record)` returns the new record. It is traced like `generate`,
+                and gets a block of records as tensors. A tuple is unpacked into its fields. Take
+                all randomness from `rng`, and let no row depend on another.
+
+        Returns:
+            A `Source` with the same options, and no `baseline`. It pickles if the function does.
+
+        Example:
+            >>> import tfsynth
+            >>> noisy = tfsynth.OneHot(4).map(lambda rng, x, y: (x + rng.normal("noise", [4]), y))
+            >>> noisy[0][0].shape
+            (32, 4)
+        """
+        from tfsynth.sources.combinators import Mapped  # It is a subclass of this class.
+
+        return Mapped(self, function, epoch=self.epoch)
+
     def get_config(self) -> dict[str, Any]:
         """Describe the source as a recipe for `tfsynth.from_config`.
 
@@ -359,7 +381,7 @@ class Source(keras.utils.Sequence):
     def _repr_html_(self) -> str:
         extent = "endless" if self.size is None else f"{self._count:,}"
         rows = [("batches", extent), ("split", self.split), ("epoch", str(self.epoch))]
-        for name, spec in keras.tree.flatten_with_path(self.element_spec):
+        for name, spec in construction.with_paths(self.element_spec):
             place = "".join(f"[{step!r}]" for step in name)
             rows.append((f"batch{place}", f"{spec.dtype.name} {spec.shape.as_list()}"))
         baseline = self.baseline

@@ -5,6 +5,7 @@ and a new seed, split or size needs no new one.
 """
 
 import hashlib
+import math
 import pickle
 import threading
 import warnings
@@ -13,6 +14,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth.random import Random
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from tfsynth.sources.source import Source
 
 T = TypeVar("T")
+
+# Stands for the epoch if the key has had its epoch folded in already.
+KEY_HAS_EPOCH = -1
 
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
 _BOOKKEEPING = {*DEFAULTS, "_batching", "_cache", "_epochs", "_given", "_kernel", "_options"}
@@ -97,17 +102,8 @@ def for_block(source: "Source", records: int) -> Trace:
 def _compile(source: "Source", records: int) -> Trace:
     if source.compiled:
         function, trace = _trace(source, records, compiled=True)
-
-        def checked() -> Any:
-            # This stops short of machine code, which the first call makes.
-            example = [tf.zeros(spec.shape, spec.dtype) for spec in function.input_signature]
-            function.experimental_get_compiler_ir(*example)("hlo")
-            return trace.function
-
         try:
-            with tf.init_scope(), tf.device("/CPU:0"):
-                shared = _shared.get(_graph_digest(trace.function), checked)
-            return Trace(shared, trace.specs, trace.places)
+            return Trace(checked(function), trace.specs, trace.places)
         except (ValueError, tf.errors.OpError) as error:
             warnings.warn(
                 f"XLA cannot compile {type(source).__name__}.generate, so it runs uncompiled, "
@@ -116,6 +112,26 @@ def _compile(source: "Source", records: int) -> Trace:
                 stacklevel=2,
             )
     return _trace(source, records, compiled=False)[1]
+
+
+def checked(function: Any) -> Any:
+    """The concrete form of a function for XLA, or an equal one from before. Raises if XLA fails."""
+
+    def check() -> Any:
+        # This stops short of machine code, which the first call makes.
+        example = [tf.zeros(spec.shape, spec.dtype) for spec in function.input_signature]
+        function.experimental_get_compiler_ir(*example)("hlo")
+        return concrete
+
+    with tf.init_scope(), tf.device("/CPU:0"):
+        concrete = function.get_concrete_function()
+        return _shared.get(_graph_digest(concrete), check)
+
+
+def nodes(function: Any) -> list[Any]:
+    """The operations of a concrete function and of those that it calls, with their shapes."""
+    graph = function.graph.as_graph_def(add_shapes=True)
+    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
 
 
 def _graph_digest(function: Any) -> bytes | None:
@@ -140,9 +156,10 @@ def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
     found: dict[str, Any] = {}
 
     def generate(key: tf.Tensor, epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
-        result = source.generate(Random(key, index).at(index).fold(epoch), index)
+        key = tf.where(epoch == KEY_HAS_EPOCH, key, Random(key, index).fold(epoch).key)
+        result = source.generate(Random(key, index).at(index), index)
         fields = tf.nest.flatten(result)
-        check_fields(f"{type(source).__name__}.generate", fields, records)
+        _check_fields(f"{type(source).__name__}.generate", fields, records)
         # A field that stands twice, as in (x, x), is computed and stored once.
         distinct = {id(field): field for field in fields}
         places = [list(distinct).index(id(field)) for field in fields]
@@ -159,20 +176,36 @@ def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
 
 
 def _as_stored(field: tf.Tensor) -> tf.Tensor:
-    """The words that a field merely views, as normal draws do, or else the field.
+    """The tensor that a field merely views, as normal draws and images do, or else the field.
 
-    Outside XLA such a view is free. Inside, it costs more than the normal values themselves.
+    Outside XLA such a view is free. Inside, it costs more than the values themselves.
     """
-    if (
-        tf.is_symbolic_tensor(field)
-        and field.op.type == "Reshape"
-        and field.op.inputs[0].op.type == "Bitcast"
-    ):
-        return field.op.inputs[0].op.inputs[0]
-    return field
+    if not tf.is_symbolic_tensor(field) or field.op.type != "Reshape":
+        return field
+    stored, rows = field.op.inputs[0], field.shape[0]
+    if stored.op.type == "Bitcast":
+        stored = stored.op.inputs[0]
+    elif stored.op.type == "Slice" and stored.shape[:-1] == [rows]:
+        whole, begin = stored.op.inputs[0], tf.get_static_value(stored.op.inputs[1])
+        if whole.shape[0] == rows and begin is not None and not begin.any():
+            stored = whole.op.inputs[0] if whole.op.type == "Reshape" else whole
+    return stored if stored.shape.is_fully_defined() and stored.shape.rank else field
 
 
-def check_fields(name: str, fields: list[Any], records: int) -> None:
+def viewed(stored: Any, spec: tf.TensorSpec, records: int) -> Any:
+    """The field that a stored tensor or array stands for."""
+    is_tensor, values = tf.is_tensor(stored), math.prod(spec.shape[1:])
+    if spec.dtype != stored.dtype:
+        dtype = spec.dtype
+        stored = tf.bitcast(stored, dtype) if is_tensor else stored.view(dtype.as_numpy_dtype)
+    reshape = tf.reshape if is_tensor else np.reshape
+    if math.prod(stored.shape) > records * values:
+        stored = reshape(stored, [records, -1])[:, :values]
+    shape = (records, *spec.shape[1:])
+    return stored if tuple(stored.shape) == shape else reshape(stored, shape)
+
+
+def _check_fields(name: str, fields: list[Any], records: int) -> None:
     """Refuse fields that are not dense tensors with one row for each record."""
     for field in fields or [None]:
         if not isinstance(field, tf.Tensor):

@@ -18,8 +18,9 @@ Logs: TypeAlias = Any
 
 _INTEGER = tf.TensorSpec([], tf.int64)
 
-# The functions traced for each model. The key is the model's own `train_function`, which `compile`
-# replaces, so ours go out of date exactly when those of Keras do.
+# The functions traced for each model. The key is the model's `predict_function`, which `compile`
+# replaces, so ours go out of date when those of Keras do. (A `train_function` that has never run
+# would break the TensorBoard callback of Keras 3.5.)
 _traced: "weakref.WeakKeyDictionary[Any, tracing.RecentlyUsed]" = weakref.WeakKeyDictionary()
 
 
@@ -49,13 +50,15 @@ class Steps:
             logs = self._run(full_length, epoch, first, full_stop)
         if ends_short:
             logs = self._run(batching.last_length, epoch, full_stop, stop)
-        return logs
+        return as_floats(logs)
 
     def _run(self, length: int, *numbers: int) -> Logs:
-        self._model.make_train_function()
-        cache = _traced.setdefault(self._model.train_function, tracing.RecentlyUsed(16))
-        purpose = self._mode, self._weights
-        step = cache.get(purpose, lambda: _Step(self._model, *purpose))
+        self._model.make_predict_function()
+        cache = _traced.setdefault(self._model.predict_function, tracing.RecentlyUsed(16))
+        # `make_train_function(force=True)` is the other way to ask Keras for a new trace.
+        own = self._model.train_function
+        purpose = self._mode, self._weights, own and weakref.ref(own)
+        step = cache.get(purpose, lambda: _Step(self._model, self._mode, self._weights))
         key = (*purpose, self._jit_compile, self._definition, self._source._batching, length)
         loop = cache.get(
             key, lambda: _Loop(self._model, step, self._source, length, self._jit_compile)
@@ -162,6 +165,16 @@ def _repeat(
         # The next stack can be generated while this one trains. More would only take memory.
         parallel_iterations=2,
     )[1]
+
+
+def as_floats(logs: Logs) -> Logs:
+    """The logs with Python floats for their scalars, as callbacks get them from Keras."""
+
+    def plain(value: Any) -> Any:
+        is_number = tf.is_tensor(value) and value.shape == () and value.dtype != tf.string
+        return float(value) if is_number else value
+
+    return tf.nest.map_structure(plain, logs)
 
 
 def _tensors(logs: Logs) -> list[tf.Tensor]:

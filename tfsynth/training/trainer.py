@@ -8,9 +8,10 @@ import keras
 
 from tfsynth import arguments
 from tfsynth.sources import Source
-from tfsynth.training import fallback, xla
+from tfsynth.sources.kernel import is_dense
+from tfsynth.training import fallback
 from tfsynth.training.passes import Position, Rounds, steps_per_call
-from tfsynth.training.steps import Logs, Steps
+from tfsynth.training.steps import Logs, Steps, as_floats
 
 
 def fit(
@@ -93,7 +94,7 @@ def fit(
             callbacks=callbacks,
             verbose=verbose,
         )
-    if jit_compile is True and not xla.can_hold(source.element_spec):
+    if jit_compile is True and not is_dense(source.element_spec):
         raise ValueError(
             f"jit_compile=True needs dense numbers, but this {type(source).__name__} has text or "
             "ragged fields, which XLA cannot compile. Leave jit_compile out, or pass False."
@@ -203,7 +204,7 @@ class _Validation:
 
 def _results(model: keras.Model, logs: Logs) -> dict[str, Any]:
     """The model's metrics, or the last step's logs if a custom step reports other values."""
-    metrics = model.get_metrics_result()
+    metrics = as_floats(model.get_metrics_result())
     return dict(metrics if not logs or set(logs) == set(metrics) else logs)
 
 

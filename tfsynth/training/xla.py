@@ -7,6 +7,9 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
+from tfsynth.sources import tracing
+from tfsynth.sources.kernel import is_dense
+
 # On a CPU, XLA's code for these is several times slower than TensorFlow's own.
 _SLOW = re.compile(r"Conv|Pool|Resize|ImageProjective|FFT|^TopK|^Cum|Cholesky|Svd|^Qr|Solve")
 # XLA refuses these, or leaves them out in silence.
@@ -19,27 +22,20 @@ _MOST_RANDOM_NUMBERS = 1_500
 _MOST_RANDOM_NUMBERS_IF_RECURRENT = 30_000
 
 
-def can_hold(spec: Any) -> bool:
-    """Whether XLA can take batches of this spec: dense numbers of a fixed shape."""
-    return all(
-        isinstance(field, tf.TensorSpec)
-        and field.dtype != tf.string
-        and field.shape[1:].is_fully_defined()
-        for field in tf.nest.flatten(spec)
-    )
-
-
 def should_compile(
     jit_compile: bool | Literal["auto"], model: keras.Model, step: Any, spec: Any
 ) -> bool:
     """Resolve ``jit_compile`` for a traced step on batches of ``spec``."""
     if jit_compile != "auto":
         return jit_compile
-    if not can_hold(spec):
+    if not is_dense(spec):
         return False
     if not all("CPU" in variable.device for variable in step.variables):
         return bool(model.jit_compile)
-    nodes = _nodes(step)
+    # XLA computes float16 in a wider type, so loss scaling would skip other steps than in Keras.
+    if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
+        return False
+    nodes = tracing.nodes(step)
     if any(_SLOW.search(node.op) or _SIDE_EFFECT.search(node.op) for node in nodes):
         return False
     is_recurrent = any(node.op.endswith("While") for node in nodes)
@@ -49,12 +45,7 @@ def should_compile(
 
 def skips_checks(step: Any) -> bool:
     """Whether the step looks up ids or labels, whose range XLA does not check."""
-    return any(_LOOKUP.search(node.op) for node in _nodes(step))
-
-
-def _nodes(step: Any) -> list[Any]:
-    graph = step.graph.as_graph_def(add_shapes=True)
-    return [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return any(_LOOKUP.search(node.op) for node in tracing.nodes(step))
 
 
 def _output_size(node: Any) -> float:

@@ -93,12 +93,8 @@ class Images(Source, self_contained=True):
         if self.dtype != "uint8":
             wide = tf.float64 if self.dtype == "float64" else tf.float32
             image = tf.cast(tf.cast(image, wide) / 255, self.dtype)
-        return image, label
-
-    def finish(self, block: Batch) -> Batch:
-        # Here a reshape is free. Compiled, it would have each pixel compute its word again.
-        image, label = block
-        flat = tf.reshape(image, [-1, 8 * image.shape[1]])[:, : math.prod(self.shape)]
+        # The source applies this last view outside XLA, where it is free.
+        flat = tf.slice(tf.reshape(image, [-1, 8 * words]), [0, 0], [index.shape[0], pixels])
         return tf.reshape(flat, [-1, *self.shape]), label
 
     @cached_property
