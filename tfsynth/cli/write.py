@@ -12,7 +12,8 @@ from tfsynth.cli import sink_options, source_options, table_options
 def _sources() -> dict[str, str]:
     """By command, the name of its class: any public class that has a function of its name."""
     classes = {name.lower(): name for name in tfsynth.__all__ if name[0].isupper()}
-    functions = (name for name in tfsynth.__all__ if name.islower())
+    # Flags cannot describe the parts of a source that is made of others.
+    functions = {name for name in tfsynth.__all__ if name.islower()} - {"mixture", "joint"}
     return {
         name.replace("_", "-"): classes[name.replace("_", "")]
         for name in functions
