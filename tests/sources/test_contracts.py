@@ -13,7 +13,10 @@ from tests.sources.table import ALL_SOURCES
 def test_every_source_is_in_the_table():
     public = [getattr(tfsynth, name) for name in tfsynth.__all__]
     sources = {cls for cls in public if inspect.isclass(cls) and issubclass(cls, tfsynth.Source)}
-    assert sources - {tfsynth.Source} == {make.func for make in ALL_SOURCES.values()}
+    # Records needs files, so the readers' tests check its contracts.
+    assert sources - {tfsynth.Source, tfsynth.Records} == {
+        make.func for make in ALL_SOURCES.values()
+    }
 
 
 @pytest.mark.parametrize("name", ALL_SOURCES)

@@ -23,8 +23,9 @@ class Mapped(Composite):
         if not callable(function):
             raise TypeError(f"map takes a function(rng, *record), got {function!r}.")
         check_keywords(type(self), options)
-        source = _with_options(source, dict(options))
-        super().__init__(**source._options | options)
+        given: dict[str, Any] = dict(options)
+        source = _with_options(source, given)
+        super().__init__(**source._options | given)
         self.function = function
         # Each map of a chain has its own stream.
         self._depth: int = source._depth + 1 if isinstance(source, Mapped) else 0

@@ -109,7 +109,8 @@ class Blobs(Source, self_contained=True):
     def _bayes_accuracy(self, shares: np.ndarray) -> float:
         """The mean probability of the likeliest label, over a fixed sample of points."""
         # Only the space that the means span matters, which has at most `classes` dimensions.
-        means = np.linalg.qr((self.means - self.means.mean(0, dtype=float)).T, mode="r").T
+        centred = self.means - self.means.mean(0, dtype=float)
+        means = np.transpose(np.linalg.qr(centred.T, mode="r"))
         with np.errstate(divide="ignore"):
             offsets = np.log(shares) - (means**2).sum(1) / 2
         generator = np.random.RandomState(0)
