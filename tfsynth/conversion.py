@@ -11,11 +11,10 @@ from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
 from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
-from tfsynth.files.writer.sinks import SINKS, format_for, write
+from tfsynth.files.writer.sinks import format_for, options_of, write
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
-from tfsynth.formats.payloads import images
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema
 from tfsynth.storage.pipes import is_stream
@@ -30,6 +29,7 @@ def convert(
     format: str | None = None,
     source_dialect: str | None = None,
     on_error: str = "raise",
+    split: str | None = None,
     shuffle: bool = False,
     seed: int = 0,
     **options: Any,
@@ -46,6 +46,7 @@ def convert(
         format: "tfrecord", "recordio" or "mindrecord". By default the suffix of ``path`` says.
         source_dialect: "sagemaker" or "dmlc", for RecordIO files whose bytes do not tell.
         on_error: "raise", or "skip" to leave out damaged records and images with a warning.
+        split: For the folder of a TFDS dataset, the split to convert.
         shuffle: Whether to write the records in a random order.
         seed: Picks that order.
         **options: The options of ``write``, such as ``shards``, ``names`` and ``schema``.
@@ -63,7 +64,7 @@ def convert(
     10
     """
     format = format_for(path, format)
-    arguments.known_keywords("convert", options, SINKS[format].__kwdefaults__)
+    arguments.known_keywords("convert", options, options_of(format))
     skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
     shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
     if is_image_folder(source):
@@ -73,7 +74,9 @@ def convert(
         feed = StreamFeed(folder.layout, folder.blocks())
         feed.records = None if skip else len(folder.files)
         return write(feed, path, format=format, **options)
-    files = FileReader(source, source_dialect, on_error, dialect_option="source_dialect")
+    files = FileReader(
+        source, source_dialect, on_error, dialect_option="source_dialect", split=split
+    )
     feed, options = _from_records(files, format, options)
     if shuffle:
         feed = _shuffled(feed, seed, _scratch_folder(path))
@@ -109,7 +112,8 @@ def _from_records(
             "fields, or convert to TFRecord or RecordIO, which copies the records as they are."
         )
     else:
-        stored = {name: _undecoded(field) for name, field in layout.fields.items()}
+        # Images stay files, since JPEG would lose more if it were encoded again.
+        stored = {name: field.undecoded() for name, field in layout.fields.items()}
         fields = {name: _unplanned(field, payload) for name, field in stored.items()}
         if goes_back:
             names = {name: (f.origin or "").partition(":")[2] for name, f in fields.items()}
@@ -135,13 +139,6 @@ def _origin(layout: Layout) -> str | None:
     """The kind of payload that an earlier conversion took all of these fields from."""
     origins = {(field.origin or "").partition(":")[0] for field in layout.fields.values()}
     return origins.pop() if len(origins) == 1 else None
-
-
-def _undecoded(field: StoredField) -> StoredField:
-    """An image as the bytes of its file, since JPEG would lose more if it were encoded again."""
-    if field.encoding in images.KINDS:
-        return replace(field, type="bytes", shape=(), encoding="bytes")
-    return field
 
 
 def _unplanned(field: StoredField, payload: str | None) -> StoredField:

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 import tfsynth
-from tfsynth.cli import sink_options
-from tfsynth.cli.reader_options import one_or_list
+from tfsynth.cli import reader_options, sink_options
 
 
 @click.command()
@@ -19,6 +18,7 @@ from tfsynth.cli.reader_options import one_or_list
     default="raise",
     help="skip leaves out damaged records and images, with a warning.",
 )
+@reader_options.split
 @click.option("--shuffle", is_flag=True, help="Write the records in a random order.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Picks that order.")
 def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values: Any) -> None:
@@ -29,7 +29,9 @@ def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values
     if target != "recordio":  # then a dialect can only be that of the source
         source_dialect, values["dialect"] = source_dialect or values["dialect"], None
     options = sink_options.take(values, dst) | values
-    files = tfsynth.convert(one_or_list(src), dst, source_dialect=source_dialect, **options)
+    files = tfsynth.convert(
+        reader_options.one_or_list(src), dst, source_dialect=source_dialect, **options
+    )
     sink_options.report(files, dst)
 
 

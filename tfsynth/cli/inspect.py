@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,8 +12,12 @@ import tfsynth
 from tfsynth.cli import reader_options
 from tfsynth.display import text_table
 
-_RANGE_BYTES = 256 << 20
+if TYPE_CHECKING:
+    from tfsynth.files.reader.file_reader import FileReader
+
+_SAMPLE_BYTES = 256 << 20
 _LINE = 100
+_CLASSES_SHOWN = 12
 
 
 @click.command()
@@ -21,71 +26,154 @@ _LINE = 100
     "--head", type=click.IntRange(0), default=0, is_flag=False, flag_value=5, help="Show N records."
 )
 @click.option("--schema", is_flag=True, help="Print only a schema from which to write a mock.")
+@reader_options.split
 @reader_options.dialect
 @reader_options.as_json
 def command(
-    paths: tuple[str, ...], head: int, schema: bool, dialect: str | None, as_json: bool
+    paths: tuple[str, ...],
+    head: int,
+    schema: bool,
+    split: str | None,
+    dialect: str | None,
+    as_json: bool,
 ) -> None:
-    """Show the counts, fields and value ranges of record files."""
-    from tfsynth.files.fileset import summary
+    """Show the counts, fields and values of record files, or of each set in a folder."""
     from tfsynth.files.reader.file_reader import FileReader
+    from tfsynth.files.reader.validation import sets_at
 
     path = reader_options.one_or_list(paths)
     if schema:
         given: dict[str, Any] = {"dialect": dialect} if dialect else {}
         return click.echo(tfsynth.infer_schema(path, **given).to_json())
-    reader = FileReader(path, dialect).surveyed(whole=True)
-    reader.check_sizes()
-    files = reader.described(reader.records or 0)
-    ranges, seen, first = _look(reader, head)
+    if split or len(sets := sets_at(path)) < 2:
+        report = _Report.of(FileReader(path, dialect, split=split), head)
+        return click.echo(json.dumps(report.to_json()) if as_json else report.to_text())
+    found: dict[str, Any] = {}
+    for name, (own_path, own_split) in sets.items():
+        try:
+            report = _Report.of(FileReader(own_path, dialect, split=own_split), head)
+            found[name], text = report.to_json(), report.to_text()
+        except (ValueError, OSError) as error:  # One bad set must not hide the others.
+            found[name], text = {"error": str(error)}, f"Error: {error}"
+        if not as_json:
+            click.echo(f"{text_table([[f'== {name} ==']])}\n{text}\n")
     if as_json:
-        extra = {"ranges": ranges, "ranges_from_records": seen, "head": first}
-        content = reader_options.description(files) | extra | {"feature_spec": _feature_spec(files)}
-        return click.echo(json.dumps(_finite(content)))
-    rows = [
-        (
-            name,
-            field.type,
-            [-1] * bool(field.steps) + list(field.shape),
-            _range_text(ranges.get(name)),
-        )
-        for name, field in files.schema.items()
-    ]
-    values = "values" if seen == files.records else f"values in the first {seen:,} records"
-    parts = [text_table(summary(files)), text_table(rows, ("field", "type", "shape", values))]
-    for number, record in enumerate(first):
-        lines = [(f"  {name}", _shortened(repr(value))) for name, value in record.items()]
-        parts.append(f"record {number}\n{text_table(lines)}")
-    click.echo("\n\n".join(filter(None, [*parts, _feature_spec(files)])))
+        click.echo(json.dumps({"sets": found}))
+    if failed := [name for name, each in found.items() if "error" in each]:
+        raise ValueError(f"These sets cannot be read: {', '.join(failed)}.")
 
 
-def _look(files: Any, head: int) -> tuple[dict[str, dict[str, Any]], int, list[dict[str, Any]]]:
-    """The fields' ranges, the number of records they come from, and the first records."""
-    import numpy as np
+@dataclass(frozen=True)
+class _Report:
+    files: Any  # the FileSet
+    fields: dict[str, Any]  # as they are stored
+    ranges: dict[str, dict[str, Any]]
+    facts: dict[str, dict[str, Any]]
+    seen: int  # the records that ranges and facts come from
+    head: list[dict[str, Any]]
 
-    ranges: dict[str, dict[str, Any]] = {}
-    first: list[dict[str, Any]] = []
-    seen = size = 0
-    for records, block in files.decoded(files.runs(), files.block):
-        for row in range(min(head - len(first), len(records))):
-            first.append(
-                {name: _plain(column.cut(row, row + 1))[0] for name, column in block.items()}
+    @classmethod
+    def of(cls, reader: "FileReader", head: int) -> "_Report":
+        from tfsynth.files.reader.statistics import FieldStatistics
+        from tfsynth.formats.columns import block_bytes
+        from tfsynth.formats.payloads import images
+
+        reader.check_sizes()
+        reader = reader.surveyed(whole=True, omit_conflicts=True)
+        fields, seen, size = reader.layout.fields, 0, 0
+        statistics = {name: FieldStatistics() for name in fields}
+        first: list[dict[str, Any]] = []
+
+        def decode(format: Any, records: Any) -> Any:
+            return reader.block(format, records), format.decode(records)
+
+        for records, (block, lists) in reader.decoded(reader.runs(), decode):
+            for row in range(min(head - len(first), len(records))):
+                first.append({name: _plain(block[name].cut(row, row + 1))[0] for name in block})
+            for name, field in fields.items():
+                if field.encoding in images.KINDS and field.key in lists:
+                    statistics[name].add_images(lists[field.key].values)
+                varies = -1 in field.undecoded().shape
+                statistics[name].add(block[name], field.shape.index(-1) if varies else None)
+            seen, size = seen + len(records), size + block_bytes(block)
+            if size > _SAMPLE_BYTES and len(first) >= head:
+                break
+        ranges = {
+            name: {"of": "bytes" if each.is_text else "value", **vars(each.values)}
+            for name, each in statistics.items()
+            if each.values
+        }
+        facts = {name: each.to_json() for name, each in statistics.items()}
+        return cls(reader.described(reader.records or 0), fields, ranges, facts, seen, first)
+
+    def _code(self) -> str | None:
+        from tfsynth.cli.parsing_code import parsing_code
+
+        return parsing_code(self.files, self.fields, self.facts)
+
+    def to_json(self) -> dict[str, Any]:
+        more = {"ranges": self.ranges, "statistics": self.facts, "ranges_from_records": self.seen}
+        more |= {"head": self.head, "feature_spec": self._code()}
+        return _finite(reader_options.description(self.files) | more)
+
+    def to_text(self) -> str:
+        from tfsynth.files.fileset import summary
+
+        rows: list[tuple[object, ...]] = []
+        for name, field in self.fields.items():
+            lines = (
+                [_span(known) + (" bytes" if known["of"] == "bytes" else "")]
+                if (known := self.ranges.get(name))
+                else []
             )
-        for name, column in block.items():
-            values, unit = column.values.ravel(), "value"
-            size += column.nbytes
-            if values.dtype == object:
-                values, unit = np.fromiter(map(len, values), int), "bytes"
-            elif values.dtype.kind in "fV":
-                values = values.astype(float)[~np.isnan(values)]
-            if values.size and values.dtype.kind != "c":
-                low, high = values.min().item(), values.max().item()
-                known = ranges.setdefault(name, {"of": unit, "min": low, "max": high})
-                known.update(min=min(low, known["min"]), max=max(high, known["max"]))
-        seen += len(records)
-        if size > _RANGE_BYTES and len(first) >= head:
-            break
-    return ranges, seen, first
+            first, *others = [*lines, *_sentences(self.facts[name], field.class_names)] or [""]
+            rows += [(name, field.type, list(field.shape), first)]
+            rows += [("", "", "", line) for line in others]
+        whole = self.seen == self.files.records
+        values = "values" if whole else f"values in the first {self.seen:,} records"
+        parts = [
+            text_table(summary(self.files)),
+            text_table(rows, ("field", "type", "shape", values)),
+        ]
+        for number, record in enumerate(self.head):
+            shown = [(f"  {name}", _shortened(repr(value))) for name, value in record.items()]
+            parts.append(f"record {number}\n{text_table(shown)}")
+        return "\n\n".join(filter(None, [*parts, self._code()]))
+
+
+def _sentences(facts: dict[str, Any], class_names: tuple[str, ...] | None) -> list[str]:
+    lines = []
+    if "lengths" in facts:
+        lines.append(f"length {_span(facts['lengths'])}")
+    if facts.get("absent"):
+        lines.append(f"absent or empty in {facts['absent']:,} of the records")
+    if "nan" in facts:
+        lines.append(f"{facts['nan']:,} NaN")
+    if "classes" in facts:
+        lines.append(_classes(facts["classes"], dict(enumerate(class_names or ()))))
+    if images := facts.get("images"):
+        lines.append(
+            "images: " + ", ".join(f"{n:,} {kind}" for kind, n in images["formats"].items())
+        )
+        sides = [f"{side} {_span(known)}" for side, known in images.items() if side != "formats"]
+        lines += [", ".join(sides)] if sides else []
+    if tensor := facts.get("tensor"):
+        lines.append(f"serialized tensors, which read by the schema {json.dumps(tensor)}")
+    return lines
+
+
+def _classes(counts: dict[Any, int], names: dict[int, str]) -> str:
+    shown = list(counts)
+    if len(shown) > _CLASSES_SHOWN:
+        shown = sorted(shown, key=lambda value: -counts[value])[:5]
+    listed = ", ".join(f"{names.get(value, value)!r}: {counts[value]:,}" for value in shown)
+    rest = f", ... (the rarest: {min(counts.values()):,})" if len(shown) < len(counts) else ""
+    return f"{len(counts):,} {'class' if len(counts) == 1 else 'classes'}: {listed}{rest}"
+
+
+def _span(known: dict[str, Any]) -> str:
+    ends = dict.fromkeys((known["min"], known["max"]))
+    return " to ".join(f"{end:.6g}" if isinstance(end, float) else str(end) for end in ends)
 
 
 def _plain(column: Any) -> list[Any]:
@@ -115,32 +203,3 @@ def _finite(value: Any) -> Any:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LINE else f"{text[: _LINE - 4]} ..."
-
-
-def _range_text(known: dict[str, Any] | None) -> str:
-    if known is None:
-        return ""
-    ends = (
-        f"{end:.6g}" if isinstance(end, float) else str(end) for end in (known["min"], known["max"])
-    )
-    return " to ".join(ends) + " bytes" * (known["of"] == "bytes")
-
-
-def _feature_spec(files: Any) -> str | None:
-    """Python to paste, for files of Examples."""
-    from tfsynth.files.fileset import features
-
-    if files.payload not in ("example", "sequence_example"):
-        return None
-    kinds = [
-        ("feature_spec", "FixedLenFeature"),
-        ("sequence_feature_spec", "FixedLenSequenceFeature"),
-    ]
-    lines = []
-    for feature_lists, (variable, fixed) in enumerate(kinds[: 1 + (files.payload != "example")]):
-        lines.append(f"{variable} = {{")
-        for key, (shape, type) in features(files, bool(feature_lists)).items():
-            call = "RaggedFeature(" if shape is None else f"{fixed}({list(shape)}, "
-            lines.append(f"    {key!r}: tf.io.{call}tf.{type}),")
-        lines.append("}")
-    return "\n".join(lines)

@@ -55,7 +55,7 @@ def _message(error: Exception) -> str:
     text = re.sub(
         r"(?m)^  (names|schema)=(\{.*\})$", lambda m: f"  --{m[1]} {shlex.quote(m[2])}", text
     )
-    return re.sub(r'\b(on_error|(?:source_)?dialect|payload)="(\w+)"', _as_flag, text)
+    return re.sub(r'\b(on_error|(?:source_)?dialect|payload|split)="(\w+)"', _as_flag, text)
 
 
 def _as_flag(match: re.Match[str]) -> str:

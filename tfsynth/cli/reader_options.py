@@ -8,6 +8,7 @@ from tfsynth.cli.sink_options import DIALECT
 
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 dialect = click.option("--dialect", type=DIALECT, help="RecordIO: how a record's parts join.")
+split = click.option("--split", metavar="NAME", help="The split of a TFDS dataset.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -20,5 +21,5 @@ def one_or_list(paths: tuple[str, ...]) -> str | list[str]:
 
 def description(files: Any) -> dict[str, Any]:
     """A ``FileSet`` as JSON values."""
-    keys = ("paths", "format", "payload", "compression", "records", "bytes")
+    keys = ("paths", "format", "payload", "compression", "records", "bytes", "conflicts")
     return {key: getattr(files, key) for key in keys} | {"schema": files.schema.to_dict()}

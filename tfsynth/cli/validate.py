@@ -11,12 +11,21 @@ from tfsynth.cli import reader_options
 @click.command()
 @reader_options.paths
 @click.option("--schema", metavar="FILE", help="A JSON schema that each record must keep to.")
+@reader_options.split
 @reader_options.dialect
 @reader_options.as_json
-def command(paths: tuple[str, ...], schema: str | None, dialect: str | None, as_json: bool) -> None:
+def command(
+    paths: tuple[str, ...],
+    schema: str | None,
+    split: str | None,
+    dialect: str | None,
+    as_json: bool,
+) -> None:
     """Check every record. Exits 1 at the first fault."""
     try:
-        files = tfsynth.validate(reader_options.one_or_list(paths), schema=schema, dialect=dialect)
+        files = tfsynth.validate(
+            reader_options.one_or_list(paths), schema=schema, dialect=dialect, split=split
+        )
     except (ValueError, OSError) as error:
         if as_json:
             where = {key: getattr(error, key, None) for key in ("path", "record", "offset")}

@@ -1,10 +1,12 @@
 """The description of a set of files that sinks, ``inspect`` and ``validate`` return."""
 
 import dataclasses
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from tfsynth.display import html_table
+from tfsynth.errors import warn
 from tfsynth.formats.base import Format
 from tfsynth.formats.fields import ENCODINGS
 from tfsynth.formats.layout import Layout
@@ -37,6 +39,9 @@ class FileSet:
     compression: str | None
     _layout: Layout = dataclasses.field(repr=False, compare=False)
     conflicts: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    _cwd: str = dataclasses.field(default_factory=os.getcwd, repr=False, compare=False)
+    # The folder and the split, for a TFDS dataset.
+    _split: tuple[str, str] | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
     def feature_spec(self) -> dict[str, Any]:
@@ -123,18 +128,24 @@ def describe_conflicts(conflicts: dict[str, tuple[str, ...]]) -> str:
     )
 
 
+def warn_of_conflicts(conflicts: dict[str, tuple[str, ...]]) -> None:
+    if conflicts:
+        warn(f"{describe_conflicts(conflicts)} Such a feature is left out of the schema.")
+
+
 def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, ...] | None, str]]:
     """By key, each feature's shape, or None if it varies, and the name of its TensorFlow type."""
-    fields = {
-        name: dataclasses.replace(field, encoding=field.encoding * (field.encoding in ENCODINGS))
-        for name, field in files._layout.fields.items()
-        if field.feature_list == feature_lists
-    }
     found: dict[str, tuple[tuple[int, ...] | None, str]] = {}
-    for key, field in Example().plan(fields, None).items():
-        shape = () if field.encoding in ENCODINGS else field.shape[feature_lists:]
+    for name, field in files._layout.fields.items():
+        if field.feature_list != feature_lists:
+            continue
+        if files.payload not in ("example", "sequence_example") or not field.encoding:
+            chosen = field.encoding if field.encoding in ENCODINGS else ""
+            field = Example().plan({name: dataclasses.replace(field, encoding=chosen)}, None)[name]
+        is_blob = field.encoding.startswith(("raw", "zlib"))
+        shape = () if is_blob else field.undecoded().shape[feature_lists:]
         varies = -1 in shape or (field.optional and not feature_lists)
-        found[key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
+        found[field.key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
         found |= dict.fromkeys(field.length_keys, (None, "int64"))
     return found
 

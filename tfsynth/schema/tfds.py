@@ -1,5 +1,6 @@
 """Reads ``features.json``, in which TensorFlow Datasets describes the records of a dataset."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 from tfsynth import storage
 from tfsynth.schema.field import Field
-from tfsynth.schema.types import type_name
+from tfsynth.schema.types import TEXT, limits, type_name
 
 FEATURES = "features.json"
 _ANY_LENGTH = (1, -1)
@@ -54,12 +55,23 @@ class Feature:
         lengths = [length for _, length in self.sequences]
         return (*(lengths if len(lengths) < 2 else [-1] * len(lengths)), *self.shape)
 
+    @property
+    def default(self) -> Any:
+        """What TFDS gives where an optional feature is absent."""
+        if not self.optional or -1 in self.full_shape:
+            return None
+        if self.type in (*TEXT, "bool"):
+            return "" if self.type in TEXT else False
+        return limits(self.type)[0]
+
 
 def is_dataset(path: Any) -> bool:
     """Whether it is the folder of a TFDS dataset, and not one with some other ``features.json``."""
-    if not isinstance(path, str | os.PathLike) or not storage.is_folder(storage.as_text(path)):
-        return False
-    text = storage.read_bytes(storage.join(storage.as_text(path), FEATURES))
+    text = None
+    # Storage that refuses these questions may still let us read the files that the path names.
+    with contextlib.suppress(PermissionError):
+        if isinstance(path, str | os.PathLike) and storage.is_folder(storage.as_text(path)):
+            text = storage.read_bytes(storage.join(storage.as_text(path), FEATURES))
     return b"tensorflow_datasets" in (text or b"")
 
 
@@ -178,7 +190,7 @@ def fields_of(features: list[Feature]) -> dict[str, Field]:
             keys["length_of"] = leader
         elif shape[:1] == (-1,) and (feature.sequences or shape.count(-1) == 1):
             keys["length"] = _ANY_LENGTH
-        fields[feature.name] = Field(feature.type, shape, **keys)
+        fields[feature.name] = Field(feature.type, shape, default=feature.default, **keys)
     return fields
 
 

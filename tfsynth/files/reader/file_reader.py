@@ -14,9 +14,10 @@ from tfsynth import arguments, storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.fileset import FileSet, describe_conflicts, file_set
 from tfsynth.files.reader import scan
-from tfsynth.files.reader.discovery import Finder
+from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.infer import Survey
 from tfsynth.files.reader.scan import Shard
+from tfsynth.files.tfds.folder import Split
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
@@ -24,6 +25,7 @@ from tfsynth.formats.fields import Lists
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.formats.restoring import restore
+from tfsynth.formats.tfrecord import TFRecord
 from tfsynth.schema import Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.pipes import is_stream, local_file
@@ -46,11 +48,14 @@ class FileReader:
         on_error: str | None = None,
         once: bool = False,
         dialect_option: str = "dialect",
+        split: str | None = None,
+        default_split: str | None = None,
     ) -> None:
         """``once`` promises a single pass, which lets a pipe be read as it flows.
 
         For messages, ``on_error`` is None if the user's call has no such option, and
-        ``dialect_option`` is that call's name for ``dialect``.
+        ``dialect_option`` is that call's name for ``dialect``. ``split`` needs a TFDS dataset,
+        while ``default_split`` applies only if the path is one.
         """
         self.dialect = arguments.one_of((None, *DIALECTS), dialect=dialect)
         self.skip = None
@@ -65,6 +70,10 @@ class FileReader:
         self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
         self._home = os.getcwd()
+        self.split = Split.at(path, split, default_split)  # None unless it is a TFDS dataset
+        if self.split:
+            self._open_tfds(self.split)
+            return
         if is_stream(path):
             self.shards = [self._piped(path, once)]
             self.paths = [self.shards[0].path]
@@ -97,6 +106,18 @@ class FileReader:
         other._layout = layout
         vars(other)["_origin"] = self  # A pipe and its copy last as long as the first reader.
         return other
+
+    def _open_tfds(self, split: Split) -> None:
+        """Its own metadata describes the records. A manifest of ours adds only its checksums."""
+        counts, finder, self.shards = split.shards(), Finder(), []
+        for path, count in counts.items():
+            folder, name = storage.split(path)
+            listed = finder.shard_info(path)
+            if not finder.folder(folder).has(name):
+                raise MissingShardError(f"is missing from the split {split.name!r}.", path)
+            self.shards.append(Shard(path, TFRecord(), listed[1] if listed else None, count=count))
+        self.paths, self.records = list(counts), sum(counts.values())
+        self._layout, self._listed = split.layout(), True
 
     def _adopt(self, layouts: list[Layout | None]) -> None:
         first = layouts[0]
@@ -134,7 +155,9 @@ class FileReader:
 
     def decoding(self, format: Format) -> Format:
         """A file's format, with the kind of payload that the set holds."""
-        return format if self._listed else format.with_payload(getattr(self.format, "payload", ""))
+        if self._listed:
+            return format
+        return format.with_payload(self._payload or getattr(self.format, "payload", ""))
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
@@ -205,6 +228,7 @@ class FileReader:
         other.conflicts = survey.conflicts
         if other.layout is RAW_LAYOUT and (survey.opaque or survey.conflicts):
             other._payload = "raw"
+            vars(other).pop("format", None)
         if other.conflicts and not omit_conflicts:
             raise ValueError(
                 f"{self.paths[0]}: {describe_conflicts(other.conflicts)} Pass a schema of the "
@@ -232,7 +256,11 @@ class FileReader:
                     )
                 reshaped = known.type in TEXT and not known.shape and field.shape
                 encoding = known.encoding if same and not reshaped else fields[name].encoding
-                fields[name] = dataclasses.replace(fields[name], key=known.key, encoding=encoding)
+                fields[name] = dataclasses.replace(
+                    fields[name], key=known.key, encoding=encoding, optional=known.optional
+                )
+                if known.length_keys and field.steps:  # Nested lists need not be a feature list.
+                    fields[name] = dataclasses.replace(fields[name], feature_list=False)
             elif stored:
                 raise ValueError(
                     f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
@@ -282,8 +310,9 @@ class FileReader:
         )
         format = self.shards[0].format if self._listed else self.format
         assert format
+        split = (self.split.absolute_folder, self.split.name) if self.split else None
         files = file_set(self.paths, format, self.layout, records, size)
-        return dataclasses.replace(files, conflicts=self.conflicts)
+        return dataclasses.replace(files, conflicts=self.conflicts, _split=split)
 
 
 def _merged(first: Layout, other: Layout, paths: list[str]) -> Layout:

@@ -101,7 +101,7 @@ def _file_table(files: FileReader) -> tuple[np.ndarray, ...]:
                 f"TensorFlow cannot open {scheme}://. Leave out native=True, or download the files."
             )
         compression = (getattr(format, "compression", None) or "").upper()
-        records = shard.info.records if shard.info else -1
+        records = -1 if shard.records is None else shard.records
         rows.append((storage.absolute(shard.path), compression, records))
     return tuple(np.array(column, type) for column, type in zip(zip(*rows), (object, object, int)))
 

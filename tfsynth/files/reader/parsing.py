@@ -4,6 +4,7 @@ This restores what ``formats.restoring.restore`` restores with NumPy.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.fields import WITH_SHAPE, Fields, StoredField
 from tfsynth.schema.types import TEXT, numpy_type
 from tfsynth.threads import usable_cores
 
@@ -36,10 +37,10 @@ def _features(fields: Fields, serialized: tf.Tensor) -> dict[str, Any]:
         if field.feature_list:
             keys = (field.key, field.key.removeprefix(_SHADOWED))
             lists |= dict.fromkeys(keys, _ragged_feature(dtype))
-        elif field.ragged_rank or 0 in field.shape or field.default is not None:
+        elif field.ragged_rank or 0 in field.shape or field.optional or field.default is not None:
             context[field.key] = _ragged_feature(dtype)
         else:
-            shape = () if field.encoding in ("raw", TENSOR) else field.shape
+            shape = () if field.encoding in ("raw", "zlib", TENSOR) else field.shape
             context[field.key] = tf.io.FixedLenFeature(shape, dtype)
         context |= dict.fromkeys(field.length_keys, _ragged_feature(tf.int64))
     if not lists:
@@ -59,6 +60,12 @@ def _ragged_feature(dtype: tf.DType) -> tf.io.RaggedFeature:
 
 def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
     stored = found[field.key]
+    if field.encoding.startswith("zlib"):
+        decompress = functools.partial(tf.io.decode_compressed, compression_type="ZLIB")
+        stored = tf.ragged.map_flat_values(decompress, stored)
+        field = dataclasses.replace(field, encoding=field.encoding.replace("zlib", "raw"))
+    if field.encoding.endswith(WITH_SHAPE):
+        return _with_shapes(field, stored, found[field.length_keys[0]])
     if field.feature_list:
         rows = _from_rows(dataclasses.replace(field, shape=field.shape[1:]), stored.values, [])
         return tf.RaggedTensor.from_row_splits(rows, stored.row_splits, validate=False)
@@ -72,6 +79,15 @@ def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
     if values.shape[1:] == field.shape:
         return values
     return tf.reshape(values, [tf.shape(stored)[0], *field.shape])
+
+
+def _with_shapes(field: StoredField, stored: tf.RaggedTensor, sizes: tf.RaggedTensor) -> Any:
+    rank, flat = field.ragged_rank, StoredField(field.type, (-1,), "raw", field.key)
+    rows, shapes = _from_rows(flat, stored, []), tf.reshape(sizes.values, [-1, len(field.shape)])
+    values = _checked(
+        rows.values, rows.row_lengths() == tf.reduce_prod(shapes, 1), field, "a wrong shape"
+    )
+    return _ragged(values, tf.unstack(shapes, axis=1)[:rank], field.shape[rank:])
 
 
 def _with_default(field: StoredField, rows: tf.RaggedTensor) -> tf.RaggedTensor:
@@ -157,6 +173,8 @@ def _typed(field: StoredField, values: tf.Tensor) -> tf.Tensor:
         if dtype.is_bool:
             return tf.io.decode_raw(values, tf.uint8) != 0
         return tf.bitcast(tf.io.decode_raw(values, _SIGNED.get(field.type, dtype)), dtype)
+    if (values.dtype, dtype) == (tf.int64, tf.uint64):  # as TFDS stores them
+        return tf.bitcast(values, dtype)
     typed = tf.cast(values, dtype)
     if values.dtype == dtype or dtype.is_floating:
         return typed

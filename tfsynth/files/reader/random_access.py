@@ -168,7 +168,7 @@ class RandomAccess:
 
                 seekable = SeekableFile(stream, self._gatherer.sizes[file], read_header, read_index)
                 format, runs = format.locate(seekable, files.damage(shard.path), guess)
-        if shard.info and shard.info.records != sum(run[0].count for run in runs):
+        if shard.records not in (None, sum(run[0].count for run in runs)):
             if _is_guessed(runs):
                 return self._locate(file, guess=False)
             for _ in files.runs([shard]):  # This raises, and names the record.

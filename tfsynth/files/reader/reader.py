@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import arguments, storage
-from tfsynth.files.fileset import FileSet
+from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
+from tfsynth.files.tfds.folder import ALL
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.restoring import restore
 from tfsynth.schema import Schema
@@ -32,6 +33,7 @@ def read(
     on_error: str = "raise",
     drop_remainder: bool = False,
     epoch: int = 0,
+    split: str | None = None,
     pad: int | bool | None = None,
     decode_images: bool | tuple[int, ...] = False,
     buffer: str | int = "64MB",
@@ -57,6 +59,7 @@ def read(
         on_error: `"raise"`, or `"skip"` to leave out damaged records and warn of them.
         drop_remainder: Whether to give only full batches, and equally many to each shard.
         epoch: The first epoch. An epoch ends when its last batch has been delivered.
+        split: For the folder of a TFDS dataset: a split's name, `"train+test"` or `"all"`.
         pad: A length to which ragged fields are padded with zeros; a longer row is an error. True
             pads to the longest row of each batch.
         decode_images: True to decode the fields that hold JPEG or PNG files. `(height, width)`
@@ -99,7 +102,7 @@ def read(
     schema = None if schema is None else Schema(schema)
     if native and is_stream(path):
         raise ValueError("native=True needs files, not a pipe. Leave it out, or save the records.")
-    files = FileReader(path, dialect, on_error)
+    files = FileReader(path, dialect, on_error, split=split)
     files.check_sizes()
     records: int | None
     located = _located(files, shard[1] > 1) if (shuffle or shard[1] > 1) and not native else None
@@ -120,6 +123,7 @@ def read(
         dataset = native_dataset(passes, options["epoch"])
     elif located and batching.count:
         options |= {"size": records, "fresh": shuffle}
+        options |= {"split": files.split.name} if files.split else {}
         dataset = Records(
             located,
             label=label,
@@ -153,13 +157,16 @@ def _located(files: FileReader, partly: bool) -> "OpenFiles | None":
     return None
 
 
-def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") -> Iterator[bytes]:
+def payloads(
+    path: Any, *, dialect: str | None = None, on_error: str = "raise", split: str | None = None
+) -> Iterator[bytes]:
     """The bytes of each record in TFRecord or RecordIO files, without decoding them.
 
     Args:
         path: What `read` takes. A pipe or a binary file object is read as it flows.
         dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
         on_error: `"raise"`, or `"skip"` to leave out damaged records and warn of them.
+        split: For the folder of a TFDS dataset, the split.
 
     Returns:
         An iterator of `bytes`, in the order of the files.
@@ -173,7 +180,7 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
         >>> list(tfsynth.payloads("raw.rec"))
         [b'ab', b'']
     """
-    files = FileReader(path, dialect, on_error, once=True)
+    files = FileReader(path, dialect, on_error, once=True, split=split)
 
     def each() -> Iterator[bytes]:
         for format, records, _ in files.runs():
@@ -189,7 +196,9 @@ def payloads(path: Any, *, dialect: str | None = None, on_error: str = "raise") 
 
 def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[FileReader, Any]:
     """The files, and up to ``records`` of their first records as one block."""
-    files = FileReader(path, dialect).surveyed(records=records, omit_conflicts=True)
+    files = FileReader(path, dialect, default_split=ALL)
+    files = files.surveyed(records=records, omit_conflicts=True)
+    warn_of_conflicts(files.conflicts)
     return files, first_records(files, records)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments, storage
+from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.dataset import as_batch, called_by_tensorflow
 from tfsynth.files.reader.decoder import Decoder, take_block
 from tfsynth.files.reader.file_reader import FileReader
@@ -35,6 +36,7 @@ class Records(Source):
 
     Args:
         path: What the sink was given, or a file, a list of files, a folder, a glob or a `FileSet`.
+            In the folder of a TFDS dataset, the option `split` picks the split.
         label: A field's name, to get `(features, label)` batches.
         schema: The fields to read, with their types and shapes. By default they come from the
             manifest, or are inferred from the first records.
@@ -79,7 +81,7 @@ class Records(Source):
         check_keywords(type(self), options)
         settings = checked(options)
         self.shuffle = arguments.flag(shuffle=shuffle)
-        self.holdout = checked_holdout(holdout, settings["split"])
+        self.holdout = arguments.real(0, 1, holdout=holdout)
         self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
         if pad is True:
             raise ValueError(
@@ -87,13 +89,19 @@ class Records(Source):
                 "on its batch. read() takes pad=True."
             )
         self._schema = None if schema is None else Schema(schema)
-        self._files = OpenFiles.of(path, dialect, partly=bool(settings["shard"]))
+        if isinstance(path, FileSet) and path._split:
+            path, own = path._split
+            settings["split"] = options.setdefault("split", own)
+        split = settings["split"]
+        self._files = OpenFiles.of(path, dialect, bool(settings["shard"]), split, self.holdout)
         self._access, files = self._files.access, self._files.reader(self._schema)
         total = len(self._access)
         if not total:
             raise ValueError(f"{files.paths[0]} holds no records.")
         self._decoder = Decoder(files, label, pad, decode_images)
-        self._order = Order.of_split(total, self.holdout, settings["split"], False, self.task_seed)
+        self._order = Order.of_split(
+            total, self.holdout, "train" if files.split else split, False, self.task_seed
+        )
         options.setdefault("size", self._order.count)
         super().__init__(**options)
 
@@ -133,10 +141,25 @@ class Records(Source):
         """The arguments for a copy, which shares the open files."""
         return super().own_arguments() | {"path": self._files, "schema": self._schema}
 
+    def _settable_options(self) -> dict[str, Any]:
+        # The split may have come with a FileSet, which a copy is not given.
+        split = {"split": self.split} if self._decoder.files.split else {}
+        return super()._settable_options() | split
+
     def recipe_arguments(self) -> dict[str, Any]:
         """The arguments as JSON holds them."""
         schema = None if self._schema is None else self._schema.to_dict()
         return self.own_arguments() | {"path": self._files.given, "schema": schema}
+
+
+def _check_holdout(files: FileReader, split: str, holdout: float) -> None:
+    if not files.split:
+        checked_holdout(holdout, split)
+    elif holdout:
+        raise ValueError(
+            f"{files.split.folder} is a TFDS dataset, which has splits of its own. Leave holdout "
+            "out, and pick one with split."
+        )
 
 
 class OpenFiles:
@@ -151,18 +174,23 @@ class OpenFiles:
         self._absolute = storage.absolute(given) if is_one else self.access.absolute_paths
 
     @classmethod
-    def of(cls, path: Any, dialect: str | None, partly: bool) -> "OpenFiles":
+    def of(
+        cls, path: Any, dialect: str | None, partly: bool, split: str, holdout: float
+    ) -> "OpenFiles":
         """Open a user's path, unless it is open already."""
         if isinstance(path, cls):
-            return (
-                path if path._files.dialect == dialect else cls.of(path._absolute, dialect, partly)
-            )
+            files = path._files
+            _check_holdout(files, split, holdout)
+            if files.dialect == dialect and (not files.split or files.split.name == split):
+                return path
+            return cls.of(path._absolute, dialect, partly, split, holdout)
         if is_stream(path):
             raise NotSeekableError(
                 "Records needs random access, which a pipe does not give. Use read(), or save the "
                 "records first: tfsynth convert - saved.tfrecord"
             )
-        files = FileReader(path, dialect)
+        files = FileReader(path, dialect, default_split=split)
+        _check_holdout(files, split, holdout)
         files.check_sizes()
         is_one = isinstance(path, str | os.PathLike)
         return cls(storage.as_text(path) if is_one else files.paths, files, partly)

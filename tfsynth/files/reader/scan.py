@@ -29,6 +29,12 @@ class Shard:
     info: ShardInfo | None = None
     pipe: Any = None  # an open stream, to be read in place of the path
     piece_bytes: int = PIECE_BYTES  # how much of it to read at a time
+    count: int | None = None  # its records, by the metadata of a TFDS dataset
+
+    @property
+    def records(self) -> int | None:
+        """How many records it should have, if anything says so."""
+        return self.info.records if self.info and self.count is None else self.count
 
 
 class _Checked:
@@ -136,6 +142,8 @@ def scan(
                 damage.report(
                     f"is not in the manifest. {_STALE}", extra.numbers[0], extra.offsets[0]
                 )
+            if shard.count is not None and count > shard.count and not damage.count:
+                damage.report(f"has more than the {shard.count:,} records in dataset_info.json.")
             # A consumer that knows the length never asks for what follows the last record.
             if unchecked and count == unchecked.records:
                 _check_total(unchecked, stream, damage)
@@ -147,6 +155,8 @@ def scan(
             damage.report(f"{problem} {_STALE}", count, end if compressed else stream.total()[0])
         elif unchecked:
             _check_total(unchecked, stream, damage)
+        if shard.count not in (None, count) and not damage.count:
+            damage.report(f"has {count:,} records, but dataset_info.json lists {shard.count:,}.")
 
 
 def _check_total(info: ShardInfo, stream: _Checked, damage: Damage) -> None:

@@ -2,56 +2,93 @@
 
 import contextlib
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.fileset import FileSet, describe_conflicts
-from tfsynth.files.reader.discovery import MissingShardError
+from tfsynth.files.fileset import FileSet, warn_of_conflicts
+from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
+from tfsynth.files.tfds.folder import ALL, Split, split_names
 from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, Mismatch, refuse
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.checksums import measure
-from tfsynth.storage.pipes import local_file
+from tfsynth.storage.pipes import is_stream, local_file
 
 
-def inspect(path: Any, *, dialect: str | None = None) -> FileSet:
-    """Describe files: from their manifest at once, or else by reading all their records.
+def inspect(path: Any, *, dialect: str | None = None, split: str | None = None) -> FileSet:
+    """Describe record files: at once from their manifest, or else by reading all their records.
 
-    >>> import tfsynth
-    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
-    >>> tfsynth.inspect("train.tfrecord").feature_spec["x"].shape
-    [4]
+    The command `tfsynth inspect` also shows what the values are like.
+
+    Args:
+        path: What the sink was given, or a file, a list of files, a folder, a glob or a pipe.
+        dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
+        split: For the folder of a TFDS dataset, the split. By default all are described together.
+
+    Returns:
+        The files with their counts and their schema. A key whose type differs between records is
+        in `conflicts`, not in the schema, and a warning names it.
+
+    Raises:
+        FileNotFoundError: If there are no such files, or a shard is missing.
+        CorruptRecordError: If a file is damaged.
+        ValueError: If it is another kind of file, or a folder that holds several sets.
+
+    Example:
+        >>> import tfsynth
+        >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.tfrecord")
+        >>> tfsynth.inspect("train.tfrecord").feature_spec["x"].shape
+        [4]
     """
-    files = FileReader(path, dialect)
+    files = FileReader(path, dialect, split=split, default_split=ALL)
     files.check_sizes()
     files = files.surveyed(whole=True, omit_conflicts=True)
-    if files.conflicts:
-        warnings.warn(
-            f"{describe_conflicts(files.conflicts)} The schema leaves it out.", stacklevel=2
-        )
+    warn_of_conflicts(files.conflicts)
     return files.described(files.records or 0)
 
 
-def validate(path: Any, *, schema: Any = None, dialect: str | None = None) -> FileSet:
-    """Check every record and index, and raise ``CorruptRecordError`` at the first fault.
+def sets_at(path: Any) -> dict[str, tuple[Any, str | None]]:
+    """If the path is a folder, the path and the split of each set in it, by name."""
+    if dataset := Split.at(path, None, ALL):
+        return {name: (path, name) for name in split_names(dataset.folder)}
+    if is_stream(path) or not isinstance(path, str) or not storage.is_folder(path):
+        return {}
+    return {name: (files, None) for name, files in Finder().sets_in(path).items()}
 
-    With a manifest, any changed bit is found. With ``schema``, each record must have its types and
-    shapes, and keep to the ranges, choices and lengths that it states.
 
-    >>> import tfsynth
-    >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.rec")
-    >>> tfsynth.validate("train.rec").records
-    10
+def validate(
+    path: Any, *, schema: Any = None, dialect: str | None = None, split: str | None = None
+) -> FileSet:
+    """Check every record and index of record files. With a manifest, any changed bit is found.
+
+    Args:
+        path: What the sink was given, or a file, a list of files, a folder, a glob or a pipe.
+        schema: Fields that each record must have, with their types and shapes, and within the
+            ranges, choices and lengths that they state.
+        dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
+        split: For the folder of a TFDS dataset, the split. By default all are checked.
+
+    Returns:
+        The files, as `inspect` describes them.
+
+    Raises:
+        CorruptRecordError: At the first record that is damaged, or that does not keep to `schema`.
+        FileNotFoundError: If there are no such files, or a shard is missing.
+
+    Example:
+        >>> import tfsynth
+        >>> _ = tfsynth.write(tfsynth.Gaussian(4, size=10), "train.rec")
+        >>> tfsynth.validate("train.rec").records
+        10
     """
-    files = FileReader(path, dialect)
+    files = FileReader(path, dialect, split=split, default_split=ALL)
     wanted = Schema({} if schema is None else schema)
     if schema is not None:
         files = files.with_schema(wanted)

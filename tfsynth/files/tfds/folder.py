@@ -1,18 +1,22 @@
 """The splits of a TFDS dataset: their files, their counts, and how their fields are stored."""
 
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
+from tfsynth.files.fileset import FileSet
 from tfsynth.files.manifest import plain_name
+from tfsynth.formats import registry
+from tfsynth.formats.base import numbered
 from tfsynth.formats.fields import FLAT_VALUES, WITH_SHAPE, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads import images
 from tfsynth.schema import tfds
-from tfsynth.schema.types import FLOATS, TEXT, limits
+from tfsynth.schema.types import FLOATS, TEXT
 
 INFO = "dataset_info.json"
 ALL = "all"
@@ -25,21 +29,31 @@ class Split:
 
     folder: str
     name: str
+    absolute_folder: str
 
     @classmethod
-    def of(cls, folder: Any, name: str | None) -> "Split":
-        """``name`` may be None for a dataset that has one split."""
-        folder = storage.as_text(folder)
-        if name is None:
+    def at(cls, path: Any, name: str | None, default: str | None) -> "Split | None":
+        """The split that a reader was asked for, or None if the path is no TFDS dataset."""
+        if not isinstance(name, str | None):
+            raise TypeError(f"split must be a name such as 'train', got {name!r}.")
+        if isinstance(path, FileSet) and path._split:
+            path, default = path._split
+        elif not _could_be_folder(path) or not tfds.is_dataset(path):
+            if name is not None:
+                raise ValueError(
+                    f"split picks a part of a TFDS dataset, but {path} is not a folder with TFDS's "
+                    f"{tfds.FEATURES}. Leave split out, and name the files that you want."
+                )
+            return None
+        folder = storage.as_text(path)
+        if (name := default if name is None else name) is None:
             name, *others = names = split_names(folder)
             if others:
                 raise ValueError(
                     f"The TFDS dataset {folder} has the splits {', '.join(map(repr, names))}. "
                     f'Choose one, as in split="{name}".'
                 )
-        if not isinstance(name, str):
-            raise TypeError(f"split must be a name such as 'train', got {name!r}.")
-        return cls(folder, name)
+        return cls(folder, name, storage.absolute(folder))
 
     def shards(self) -> dict[str, int]:
         """The number of records in each file, by path."""
@@ -73,6 +87,15 @@ class Split:
 def labels_file(path: tuple[str, ...]) -> str:
     """The name of the file that lists a ClassLabel's names."""
     return "-".join(key.replace("/", ".") for key in path) + ".labels.txt"
+
+
+def _could_be_folder(path: Any) -> bool:
+    """Judged by its name, which spares remote storage a request."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    name = storage.split(text := storage.as_text(path))[1]
+    is_file = storage.is_pattern(text) or registry.by_name(name) or numbered(name)
+    return storage.is_local(text) or not is_file
 
 
 def split_names(folder: str) -> list[str]:
@@ -126,20 +149,14 @@ def _stored(feature: tfds.Feature, class_names: tuple[str, ...] | None) -> Store
         key, encoding = f"{key}/value", encoding + WITH_SHAPE
     if len(feature.sequences) > 1:
         key += FLAT_VALUES
+    # A Sequence holds an encoded tensor for each element, so parsers must expect any number.
+    optional = bool(feature.sequences) and encoding in ("raw", "zlib")
     return StoredField(
         feature.type,
         feature.full_shape,
         encoding,
         key,
-        default=_default(feature),
+        optional,
+        default=feature.default,
         class_names=class_names,
     )
-
-
-def _default(feature: tfds.Feature) -> Any:
-    """What TFDS gives where an optional feature is absent."""
-    if not feature.optional or -1 in feature.full_shape:
-        return None
-    if feature.type in (*TEXT, "bool"):
-        return "" if feature.type in TEXT else False
-    return limits(feature.type)[0]

@@ -1,0 +1,235 @@
+"""Against the real tensorflow-datasets: we read what it writes, and it reads what we write."""
+
+import io
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import tfsynth
+from tests.files.records import rows
+
+COUNTS = {"train": 12, "test": 3}
+pytestmark = pytest.mark.xdist_group("tfds")
+
+
+@pytest.fixture(scope="module")
+def tfds():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NO_GCE_CHECK", "true")
+        import tensorflow_datasets
+        from tensorflow_datasets.core.utils import gcs_utils
+
+        # Otherwise it asks Google Cloud Storage about every dataset. Its loggers are local.
+        patch.setattr(gcs_utils, "_is_gcs_disabled", True)
+        tensorflow_datasets.disable_progress_bar()
+        yield tensorflow_datasets
+
+
+def features(kinds):
+    def tensor(shape, dtype, **options):
+        return kinds.Tensor(shape=shape, dtype=dtype, **options)
+
+    label = kinds.ClassLabel(names=["cat", "dog", "owl"])
+    return {
+        "id": np.int64,
+        "flag": np.bool_,
+        "huge": np.uint64,
+        "double": kinds.Scalar(np.float64),
+        "half": tensor((2,), np.float16),
+        "matrix": tensor((2, 3), np.int16),
+        "rows": tensor((None, 2), np.float32),
+        "raw": tensor((None, 2), np.float64, encoding="bytes"),
+        "zipped": tensor((3,), np.int32, encoding="zlib"),
+        "free": tensor((None, None), np.uint8, encoding="zlib"),
+        "maybe": tensor((), np.int32, optional=True),
+        "text": kinds.Text(),
+        "a/slash": kinds.Text(),
+        "label": label,
+        "digit": kinds.Image(shape=(4, 5, 1)),
+        "depth": kinds.Image(shape=(2, 2, 1), dtype=np.uint16),
+        "photo": kinds.Image(encoding_format="jpeg"),
+        "frames": kinds.Sequence(kinds.Image(shape=(2, 3, 3))),
+        "pair": kinds.Sequence(tensor((2,), np.int32, encoding="bytes"), length=2),
+        "objects": kinds.Sequence(
+            {"bbox": kinds.BBoxFeature(), "label": kinds.ClassLabel(num_classes=5)}
+        ),
+        "words": kinds.Sequence(kinds.Sequence(kinds.Text())),
+        "cube": kinds.Sequence(kinds.Sequence(kinds.Sequence(tensor((2,), np.int64)))),
+        "outer": {"inner": {"value": np.float32}},
+        "languages": kinds.Translation(["de", "en"]),
+        "sound": kinds.Audio(),
+    }
+
+
+def record(kinds, n):
+    random = np.random.default_rng(n)
+    photo = io.BytesIO()  # Some are grey, as in ImageNet.
+    pixels = random.integers(0, 256, (3 + n % 3, 4 + n % 2, 3), "uint8")
+    Image.fromarray(pixels).convert("RGB" if n % 2 else "L").save(photo, "jpeg")
+    return {
+        "id": n,
+        "flag": bool(n % 2),
+        "huge": np.uint64(2**64 - 1 - n),
+        "double": n / 3,
+        "half": np.float16([n, 0.1]),
+        "matrix": random.integers(-9, 9, (2, 3), "int16"),
+        "rows": random.random((n % 3, 2), "float32"),
+        "raw": random.random((n % 3 + 1, 2)),
+        "zipped": np.int32([n, -1, 7]),
+        "free": random.integers(0, 256, (n % 2 + 1, n % 3 + 1), "uint8"),
+        "maybe": n if n % 2 else None,
+        "text": f"récord {n}",
+        "a/slash": "",
+        "label": n % 3,
+        "digit": random.integers(0, 256, (4, 5, 1), "uint8"),
+        "depth": random.integers(0, 2**16, (2, 2, 1), "uint16"),
+        "photo": photo.getvalue(),
+        "frames": list(random.integers(0, 256, (n % 3, 2, 3, 3), "uint8")),
+        "pair": [np.int32([n, 1]), np.int32([2, 3])],
+        "objects": [{"bbox": kinds.BBox(0.0, 0.1, 0.5, 1.0), "label": k} for k in range(n % 3)],
+        "words": [["w"] * k for k in range(n % 4)],
+        "cube": [[[[n, j]] * j for j in range(k)] for k in range(n % 4)],
+        "outer": {"inner": {"value": n / 2}},
+        "languages": {"de": "ja", "en": "yes"},
+        "sound": np.arange(n + 1),
+    }
+
+
+def prepare(tfds, parent, described, make, **options):
+    class Zoo(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION = tfds.core.Version("1.2.0")
+
+        def _info(self):
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(described)
+            )
+
+        def _split_generators(self, manager):
+            return {split: self._generate_examples(split) for split in COUNTS}
+
+        def _generate_examples(self, split):
+            first = 100 * (split == "test")
+            return ((n, make(n)) for n in range(first, first + COUNTS[split]))
+
+    builder = Zoo(data_dir=parent, **options)
+    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=2)
+    builder.download_and_prepare(download_config=config)
+    return builder.data_dir
+
+
+@pytest.fixture(scope="module")
+def folder(tfds, tmp_path_factory):
+    kinds = tfds.features
+    return prepare(
+        tfds, tmp_path_factory.mktemp("tfds"), features(kinds), lambda n: record(kinds, n)
+    )
+
+
+def by_tfds(tfds, folder, split):
+    """Each field's values in the order of the files, as nested lists."""
+    config = tfds.ReadConfig(interleave_cycle_length=1)
+    dataset = tfds.builder_from_directory(folder).as_dataset(split, read_config=config)
+
+    def plain(value):
+        return value.to_list() if hasattr(value, "to_list") else np.asarray(value).tolist()
+
+    return tf.nest.map_structure(lambda *values: list(map(plain, values)), *dataset)
+
+
+READERS = {
+    "read": lambda folder, split: tfsynth.read(folder, split=split, batch_size=5),
+    "native": lambda folder, split: tfsynth.read(folder, split=split, batch_size=5, native=True),
+    "Records": lambda folder, split: tfsynth.Records(folder).replace(split=split).dataset(),
+    "FileSet": lambda folder, split: tfsynth.read(tfsynth.inspect(folder, split=split)),
+    "schema": lambda folder, split: tfsynth.read(
+        folder, split=split, schema=tfsynth.Schema(folder)
+    ),
+    "copy": lambda folder, split: tfsynth.read(
+        tfsynth.convert(folder, f"{split}.rec", split=split)
+    ),
+    "pickle": lambda folder, split: pickle.loads(
+        pickle.dumps(tfsynth.Records(tfsynth.inspect(folder, split=split)))
+    ).dataset(),
+}
+
+
+def flat(nest, prefix=""):
+    found = {}
+    for key, value in nest.items():
+        found |= (
+            flat(value, f"{prefix}{key}/") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return found
+
+
+@pytest.fixture(scope="module")
+def expected(tfds, folder):
+    return {split: by_tfds(tfds, folder, split) for split in COUNTS}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_we_read_what_tfds_reads(folder, expected, reader):
+    split = "train" if reader in ("read", "native", "schema") else "test"
+    found, theirs = rows(READERS[reader](folder, split)), flat(expected[split])
+    assert reader == "schema" or found.keys() == expected[split].keys()
+    # TFDS rounds a float64 to float32 when it writes, and both sides widen it again.
+    assert {name: values for name, values in flat(found).items() if values != theirs[name]} == {}
+
+
+def test_types_are_those_of_tfds(tfds, folder):
+    theirs = tfds.builder_from_directory(folder).as_dataset("test").element_spec
+    ours = tfsynth.read(folder, split="test").element_spec
+    assert {n: s.dtype for n, s in flat(ours).items()} == {
+        n: s.dtype for n, s in flat(theirs).items()
+    }
+
+
+def test_validate_and_the_feature_spec_cover_all_splits(folder):
+    files = tfsynth.validate(folder, schema=tfsynth.Schema(folder))
+    assert (files.records, len(files.paths)) == (15, 4)
+    files, payloads = tfsynth.inspect(folder), list(tfsynth.payloads(folder, split="test"))
+    keys = tf.train.Example.FromString(payloads[0]).features.feature.keys() | {"maybe"}
+    spec = files.feature_spec
+    assert set(spec) == keys
+    tf.io.parse_example(payloads, spec)
+
+
+def test_like_needs_only_the_metadata(folder):
+    os.mkdir("bare")
+    shutil.copy(Path(folder, "features.json"), "bare")
+    batch = next(iter(tfsynth.like("bare", size=8, batch_size=8, seq_length=6)))
+    real = tfsynth.read(folder, split="test").element_spec
+    assert {n: v.dtype for n, v in flat(batch).items()} == {
+        n: s.dtype for n, s in flat(real).items()
+    }
+    assert batch.keys() == real.keys()
+    assert (batch["digit"].shape, batch["photo"].shape[-1]) == ((8, 4, 5, 1), 3)
+    assert set(batch["label"].numpy()) <= {0, 1, 2}
+    boxes, labels = batch["objects"]["bbox"], batch["objects"]["label"]
+    np.testing.assert_array_equal(boxes.row_lengths(), labels.row_lengths())
+    corners = boxes.flat_values.numpy()
+    assert ((corners[:, :2] >= 0) & (corners[:, :2] < corners[:, 2:]) & (corners[:, 2:] <= 1)).all()
+
+
+def test_the_older_forms_of_features_json_mean_the_same(tfds, folder):
+    os.mkdir("old")
+    older = tfds.features.FeaturesDict(features(tfds.features)).to_json()
+    Path("old/features.json").write_text(json.dumps(older))
+    assert tfsynth.Schema("old") == tfsynth.Schema(folder)
+
+
+def test_array_record_is_named(tfds):
+    folder = prepare(
+        tfds, "data", {"id": np.int64}, lambda n: {"id": n}, file_format="array_record"
+    )
+    with pytest.raises(ValueError, match="stored as array_record"):
+        tfsynth.read(folder, split="train")
+    with pytest.raises(ValueError, match="It is an ArrayRecord"):
+        tfsynth.inspect(next(Path(folder).glob("*array_record-00000*")))
