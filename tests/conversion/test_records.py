@@ -1,4 +1,5 @@
 import ast
+import json
 import re
 import shlex
 import struct
@@ -29,14 +30,14 @@ DETECTION = [
     {"image/id": [1], "image_id": [5], "it's": [0], "object/text": [b"cat"]},
     {"image/id": [2], "image_id": [6], "it's": [0], "object/text": [b"cat", b"dog"]},
 ]
-KEPT = {"image_id_": [1, 2], "image_id": [5, 6], "it_s": [0, 0]}
+KEPT = {"image/id": [1, 2], "image_id": [5, 6], "it's": [0, 0]}
 
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_a_refusal_for_mindrecord_gives_the_options_that_get_past_it(listed):
     save_examples("a.tfrecord", DETECTION)
     source = tfsynth.convert("a.tfrecord", "b.tfrecord") if listed else "a.tfrecord"
-    with pytest.raises(ValueError, match=r"'image/id'.*list of strings.*'object/text'") as error:
+    with pytest.raises(ValueError, match=r"'image/id'.*'object/text', which is a list") as error:
         tfsynth.convert(source, "a.mindrecord")
     advice = re.findall(r"^  (\w+)=(.*)", str(error.value), re.M)
     tfsynth.convert(source, "a.mindrecord", **{k: ast.literal_eval(v) for k, v in advice})
@@ -52,6 +53,18 @@ def test_the_command_gives_those_options_as_flags(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(command + flags)
     assert rows(tfsynth.read("a.mindrecord")) == KEPT
+
+
+def test_write_and_convert_describe_their_files_as_json(capsys):
+    for command, paths, finished in [
+        ("write bits --size 6 --shards 2 --only 1 a.rec", ["a-00001-of-00002.rec"], False),
+        ("write bits --size 3 b.rec", ["b.rec"], True),
+        ("convert b.rec c.tfrecord", ["c.tfrecord"], True),
+    ]:
+        with pytest.raises(SystemExit, match="0"):
+            main([*command.split(), "--json"])
+        found = json.loads(capsys.readouterr().out)
+        assert (found["paths"], found["records"], found["finished"]) == (paths, 3, finished)
 
 
 def test_a_string_that_some_records_lack_passes_through_mindrecord():

@@ -1,6 +1,8 @@
 """The command group: subcommands, exit codes and quiet start-up."""
 
+import ast
 import importlib
+import json
 import os
 import re
 import shlex
@@ -52,10 +54,13 @@ def _message(error: Exception) -> str:
     if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
         text = inside[1]  # It came through a Dataset, which adds a traceback.
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
-    text = re.sub(
-        r"(?m)^  (names|schema)=(\{.*\})$", lambda m: f"  --{m[1]} {shlex.quote(m[2])}", text
-    )
+    text = re.sub(r"(?m)^  (names|schema)=(\{.*\})$", _as_json_flag, text)
     return re.sub(r'\b(on_error|(?:source_)?dialect|payload|split)="(\w+)"', _as_flag, text)
+
+
+def _as_json_flag(match: re.Match[str]) -> str:
+    value = json.dumps(ast.literal_eval(match[2]), ensure_ascii=False)
+    return f"  --{match[1]} {shlex.quote(value)}"
 
 
 def _as_flag(match: re.Match[str]) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from tfsynth.cli.sink_options import DIALECT
+DIALECT = click.Choice(["sagemaker", "dmlc"])
 
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 dialect = click.option("--dialect", type=DIALECT, help="RecordIO: how a record's parts join.")

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from tfsynth.cli.reader_options import DIALECT, description
 from tfsynth.extras import require
 
 FORMATS = ("tfrecord", "recordio", "mindrecord")
-DIALECT = click.Choice(["sagemaker", "dmlc"])
 
 
 def _pairs(texts: tuple[str, ...]) -> Any:
@@ -42,6 +42,10 @@ def _only(context: click.Context, option: click.Parameter, texts: tuple[str, ...
             raise click.BadParameter(f"{item!r} is not a shard's number or a range such as 0-3.")
         numbers += range(int(first), int(last or first) + 1)
     return numbers or None
+
+
+def _note_json(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    context.meta["json"] = wanted
 
 
 def _flag(name: str, help: str) -> click.Option:
@@ -95,6 +99,13 @@ OPTIONS = [
     _option("--index-fields", "MindRecord: the fields to index.", callback=_names, **_LIST),
     _option("--version", "MindRecord: the format's version.", type=click.Choice(["3.0", "2.0"])),
     _option("--page-size", "MindRecord: by default it is chosen from the data.", metavar="SIZE"),
+    click.Option(
+        ["--json"],
+        is_flag=True,
+        callback=_note_json,
+        expose_value=False,
+        help="Describe what was written as JSON.",
+    ),
 ]
 PARALLEL_OPTIONS = [
     _option("--workers", "The number of threads that write shards.", type=_COUNT),
@@ -151,9 +162,13 @@ def spark_session(master: str | None) -> Iterator[Any]:
 
 def report(files: Any, path: str, partial: bool = False) -> None:
     """Say what was written; on stderr if the records themselves went to stdout."""
+    if click.get_current_context().meta["json"]:
+        click.echo(json.dumps(description(files) | {"finished": not partial}), err=path == "-")
+        return
     count = len(files.paths)
     where = f"{count:,} shards of {path}" if count > 1 else "".join(files.paths) or path
-    rest = " Run again with --resume in place of --only to finish the set." * partial
-    message = f"Wrote {files.records:,} records ({files.bytes:,} bytes) to {where}.{rest}"
+    message = f"Wrote {files.records:,} records ({files.bytes:,} bytes) to {where}."
+    if partial:
+        message += " Run again with --resume in place of --only to finish the set."
     if files.paths or sys.stderr.isatty():
         click.echo(message, err=not files.paths)

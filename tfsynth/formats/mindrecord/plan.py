@@ -1,6 +1,5 @@
 """Which of MindSpore's few types holds each field, and which names it accepts."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -59,15 +58,12 @@ def _refuse_what_does_not_fit(planned: Fields, string_lists: list[str], fields: 
         problems.append(
             f"the field name {next(iter(names))!r}: it allows only ASCII letters, digits and _"
         )
-        options.append(f"names={json.dumps(names, ensure_ascii=False)}")
+        options.append(f"names={names}")
     if string_lists:
-        problems.append(
-            f"a list of strings, as in {', '.join(map(repr, string_lists))}: it allows one string "
-            "per field"
-        )
+        problems.append(f"{string_lists[0]!r}, which is a list of strings: it allows only one")
     if string_lists and planned:
         others = Layout.flat({name: fields[name] for name in planned}).schema
-        options.append(f"schema={json.dumps(others.to_dict(), ensure_ascii=False)}")
+        options.append(f"schema={others.to_dict()}")
     if problems:
         fix = "To write what it can hold, pass:" if options else "Use another format."
         lines = [f"MindRecord cannot hold {'; nor '.join(problems)}. {fix}", *options]
