@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import layers as L
 
 import tfsynth
-from tests.onnx.comparison import FEATURES, assert_matches_keras, chain, session
+from tests.onnx.comparison import FEATURES, assert_matches_keras, chain, operators, session
 from tfsynth.onnx import VerificationError, export, register_converter
 
 
@@ -136,6 +136,45 @@ def test_verification_notices_an_ignored_mask(tokens):
     first = L.Embedding(5000, 2, mask_zero=True) if tokens else L.Masking(-7.0)
     with pytest.raises(VerificationError, match="differs"):
         export(chain(first, FillPadding(), shape=(None,) if tokens else (None, 2)))
+
+
+def test_verification_skips_what_is_nan_in_keras():
+    layers = [L.Embedding(9, 2, mask_zero=True), L.GlobalAveragePooling1D(), L.RepeatVector(2)]
+    assert export(chain(*layers, L.GRU(2), shape=(None,), dtype="int32"), verify=True).graph.node
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: keras.ops.log(x) + keras.ops.sum(keras.ops.log(x)),  # NaN unless all are positive
+        lambda x: x + keras.ops.sum(1 / keras.ops.sum(x * x, (1, 2))) * 0,  # NaN with an empty row
+    ],
+)
+def test_a_wrong_graph_cannot_hide_behind_nan(function):
+    class Partial(keras.Layer):
+        def call(self, x):
+            return function(x)
+
+    model = chain(Partial())
+    export(model, verify=True)
+    register_converter(Partial)(lambda graph, layer, x: graph.op("Neg", x))
+    with pytest.raises(VerificationError, match="differs from Keras"):
+        export(model)
+    with pytest.raises(VerificationError, match="only NaN"):
+        export(model, example=np.full((1, 2, FEATURES), np.nan))
+
+
+def test_verification_runs_keras_without_cudnn():
+    model = chain(L.LSTM(2))
+    model.layers[1].use_cudnn = True  # which makes Keras raise on a machine without a GPU
+    export(model, verify=True)
+    assert model.layers[1].use_cudnn is True
+
+
+def test_a_simple_rnn_can_be_a_scan_beside_a_fused_gru():
+    model = chain(L.SimpleRNN(2, return_sequences=True), L.GRU(2))
+    found = set(operators(assert_matches_keras(model, fuse_simple_rnn=False)))
+    assert found & {"RNN", "GRU", "Scan"} == {"GRU", "Scan"}
 
 
 def test_verification_uses_the_example():

@@ -7,6 +7,7 @@ from keras import ops
 import tfsynth
 from tests.onnx.comparison import FEATURES, assert_matches_keras, chain, is_fused, operators
 from tfsynth.onnx import UnsupportedLayerError, register_converter
+from tfsynth.onnx.fallback import ONLY_IN_TF2ONNX
 
 
 class DoubledDense(L.Dense):
@@ -59,15 +60,26 @@ AROUND_FUSED = {
     "makes_a_mask": lambda: [MaskPositive(), L.GRU(2)],
     "shared_lambda": lambda: [*[L.Lambda(lambda x: tf.sin(x))] * 2, L.GRU(2)],
     "within_time_distributed": lambda: [L.TimeDistributed(DoubledDense(2)), L.GRU(2)],
-    "attention": lambda: [L.Masking(), lambda x: L.MultiHeadAttention(1, 2)(x, x), L.GRU(2)],
     "keras_operation": lambda: [lambda x: ops.cumsum(x, axis=1), L.GRU(2)],
     "own_activation": lambda: [L.Dense(2, lambda x: x * x), L.GRU(2)],
 }
 
 
+@pytest.mark.usefixtures("without_tf2onnx")
 @pytest.mark.parametrize("name", AROUND_FUSED)
-def test_other_layers_go_through_tf2onnx_and_the_rest_stays_fused(name):
+def test_other_layers_are_traced_and_the_rest_stays_fused(name):
     assert is_fused(assert_matches_keras(chain(*AROUND_FUSED[name]())))
+
+
+def test_what_only_tf2onnx_translates_goes_through_it_and_the_rest_stays_fused():
+    product = L.Lambda(lambda x: ops.gelu(ops.cumprod(x, 2)), mask=lambda x, mask: mask)
+    assert "GRU" in operators(assert_matches_keras(chain(L.Masking(), product, L.GRU(2))))
+
+
+def test_tf2onnx_has_every_operation_for_which_it_is_advised():
+    from tf2onnx.handler import tf_op
+
+    assert set().union(*tf_op.get_opsets()[""]) >= ONLY_IN_TF2ONNX
 
 
 @pytest.mark.parametrize("opset", [17, 19])
@@ -76,8 +88,10 @@ def test_a_custom_cell_becomes_a_loop(opset):
     assert {"Loop", "GRU"} <= set(operators(assert_matches_keras(model, opset=opset)))
 
 
-@pytest.mark.parametrize(("finish", "fused"), [(lambda y: y * 2, True), (tf.sin, False)])
-def test_a_subclassed_model_stays_fused_if_it_calls_only_keras(finish, fused):
+@pytest.mark.parametrize(
+    ("finish", "fused"), [(lambda y: y * 2, True), (lambda y: ops.cumprod(y, 1), False)]
+)
+def test_a_subclassed_model_stays_fused_unless_it_needs_tf2onnx(finish, fused):
     model, ids = Tagger(finish), keras.Input((None,), dtype="int32")
     model(ops.ones((1, 2), "int32"))
     assert is_fused(assert_matches_keras(model, inputs=ids, input_signature=ids)) == fused
@@ -85,8 +99,8 @@ def test_a_subclassed_model_stays_fused_if_it_calls_only_keras(finish, fused):
 
 @pytest.mark.usefixtures("without_tf2onnx")
 def test_without_tf2onnx_the_error_names_the_layer_and_the_ways_out():
-    model = chain(L.TimeDistributed(DoubledDense(2, name="twice")))
-    wanted = r"'twice' \(DoubledDense\): it overrides Dense.call.*register_converter.*\[tf2onnx\]"
+    model = chain(keras.Sequential([L.RNN(DoubledCell(2), name="twice")]))
+    wanted = r"twice' \(RNN\): its cell DoubledCell.*register_converter.*\[tf2onnx\]"
     with pytest.raises(UnsupportedLayerError, match=wanted):
         tfsynth.onnx.export(model)
 
@@ -94,7 +108,7 @@ def test_without_tf2onnx_the_error_names_the_layer_and_the_ways_out():
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: Wrapper(L.SimpleRNN(2, stateful=True)), "changes a variable"),
+        (lambda: L.RNN(DoubledCell(2), stateful=True), "changes a variable"),
         (lambda: lambda x: L.Dropout(0.5)(x, training=True), "training=True"),
         (lambda: lambda x: chain(L.GRU(2, dropout=0.5))(x, training=True), "training=True"),
         (lambda: L.Lambda(lambda x: tf.math.lgamma(x)), "tf2onnx cannot convert it.*Lgamma"),

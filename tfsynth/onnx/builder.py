@@ -14,7 +14,7 @@ Shape = tuple[int | None, ...]
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf")
 _RESULT_TYPES = dict.fromkeys(_COMPARISONS, "bool") | dict.fromkeys(("Shape", "ArgMax"), "int64")
-_LAST = np.iinfo(np.int64).max
+LAST = np.iinfo(np.int64).max
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +24,15 @@ class Value:
     A converter's inputs have a ``shape``, with None on dynamic axes. Results of ``graph.op`` have
     none; Keras supplies the shapes of those that the converter returns.
 
-    >>> Value("x", "float32", (None, 8, 3)).rank
-    3
+    Args:
+        name: The tensor's name in the graph.
+        dtype: Its type as Keras names it, such as "float32".
+        shape: The length of each axis, or None if the shape is not known.
+        mask: The boolean tensor that says which steps are real, if there is one.
+
+    Example:
+        >>> Value("x", "float32", (None, 8, 3)).rank
+        3
     """
 
     name: str
@@ -39,11 +46,19 @@ class Value:
         return len(self.shape)
 
     def with_shape(self, shape: Iterable[int | None]) -> "Value":
-        """The same tensor, known to have ``shape``."""
+        """The same tensor, known to have a shape.
+
+        Args:
+            shape: The length of each axis, with None on dynamic axes.
+        """
         return dataclasses.replace(self, shape=tuple(shape))
 
     def with_mask(self, mask: "Value | None") -> "Value":
-        """The same tensor, carrying the boolean ``mask`` to later layers."""
+        """The same tensor, carrying a mask to later layers.
+
+        Args:
+            mask: A boolean value, or None for no mask.
+        """
         return dataclasses.replace(self, mask=mask)
 
 
@@ -92,7 +107,11 @@ class Builder:
         self._constants: dict[tuple[str, Shape, bytes], Value] = {}
 
     def unique_name(self, wanted: str) -> str:
-        """``wanted``, with a number after it if it is taken."""
+        """``wanted``, with a number after it if it is taken.
+
+        Args:
+            wanted: A name for a tensor or a subgraph.
+        """
         name = wanted
         while name in self._names:
             self._names[wanted] += 1
@@ -101,31 +120,60 @@ class Builder:
         return name
 
     def new_value(self, role: str, dtype: str) -> Value:
-        """A tensor that nothing produces yet, named after the layer in hand."""
+        """A tensor that nothing produces yet, named after the present layer.
+
+        Args:
+            role: The last part of its name.
+            dtype: Its type.
+        """
         return Value(self.unique_name(f"{self.scope}/{role}"), dtype)
 
     def constant(self, array: Any, dtype: str | None = None) -> Value:
-        """A number, array or Keras variable as a tensor. Equal constants are stored once."""
-        array = np.asarray(np.asarray(array), dtype, order="C")
-        key = (array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).digest())
+        """A constant tensor. Equal constants are stored once.
+
+        Args:
+            array: A number, a text, an array or a Keras variable.
+            dtype: The type to cast numbers to, if any.
+        """
+        array = np.asarray(array)
+        if array.dtype.kind in "OSU":
+            array, dtype = array.astype(object), "string"
+            content = repr(array.tolist()).encode()
+        else:
+            array = np.asarray(array, dtype, order="C")
+            dtype, content = array.dtype.name, array.tobytes()
+        key = (dtype, array.shape, hashlib.sha256(content).digest())
         if key not in self._constants:
-            value = self.new_value("constant", array.dtype.name).with_shape(array.shape)
+            value = self.new_value("constant", dtype).with_shape(array.shape)
             self.initializers.append(numpy_helper.from_array(array, value.name))
             self._constants[key] = value
         return self._constants[key]
 
     def op(self, op_type: str, *inputs: Any, dtype: str | None = None, **attributes: Any) -> Value:
-        """Add a node with one output, whose type is its first input's unless ``dtype`` is given.
+        """Add a node with one output, and return that.
 
-        An input is a ``Value``, None (left out), or anything that ``constant`` takes. Constant
-        floats take the type of the float ``Value`` beside them; Python integers are int64.
+        Args:
+            op_type: The ONNX operator, such as "MatMul".
+            *inputs: Each is a ``Value``, None (left out), or anything that ``constant`` takes.
+                Constant floats take the type of the float ``Value`` beside them. Python integers
+                are int64.
+            dtype: The output's type, if it is not the first input's.
+            **attributes: The node's attributes.
         """
         return self.multiple(op_type, 1, *inputs, dtype=dtype, **attributes)[0]
 
     def multiple(
         self, op_type: str, count: int, *inputs: Any, dtype: str | None = None, **attributes: Any
     ) -> list[Value]:
-        """Like ``op``, for a node with ``count`` outputs."""
+        """Add a node with several outputs, and return them.
+
+        Args:
+            op_type: The ONNX operator, such as "Split".
+            count: The number of outputs.
+            *inputs: As for ``op``.
+            dtype: The outputs' type, if it is not the first input's.
+            **attributes: The node's attributes.
+        """
         floats = [x.dtype for x in inputs if isinstance(x, Value) and is_float(x.dtype)]
         operands = [self._operand(x, floats[0] if floats else "float32") for x in inputs]
         while operands and operands[-1] is None:
@@ -137,15 +185,41 @@ class Builder:
         return outputs
 
     def cast(self, x: Value, dtype: str) -> Value:
-        """``x`` as ``dtype``, with its shape and mask."""
+        """A value in another type, with its shape and mask.
+
+        Args:
+            x: The value.
+            dtype: The new type.
+        """
         if x.dtype == dtype:
             return x
         return dataclasses.replace(
             x, name=self.op("Cast", x, to=element_type(dtype)).name, dtype=dtype
         )
 
+    def compare(self, op_type: str, x: Value, y: Value, negate: bool = False) -> Value:
+        """Compare two values of one type.
+
+        Args:
+            op_type: The ONNX operator, such as "Less".
+            x: The left side.
+            y: The right side.
+            negate: Give the opposite result.
+        """
+        if not is_float(x.dtype) and x.dtype != "int32":  # backends compare few other types
+            x, y = self.cast(x, "int64"), self.cast(y, "int64")
+        result = self.op(op_type, x, y)
+        return self.op("Not", result) if negate else result
+
     def reduce(self, kind: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-        """The "Sum", "Mean", "Max", "Min" or "Any" over ``axes``, as the opset spells it."""
+        """A reduction, written as the opset needs it.
+
+        Args:
+            kind: "Sum", "Prod", "Mean", "Max", "Min" or "Any".
+            x: The value to reduce.
+            axes: The axes to reduce over.
+            keepdims: Keep those axes, with length 1.
+        """
         if kind == "Any":
             return self.cast(self.reduce("Max", self.cast(x, "int32"), axes, keepdims), "bool")
         if kind == "Sum" or self.opset >= 18:
@@ -153,15 +227,26 @@ class Builder:
         return self.op(f"Reduce{kind}", x, axes=list(axes), keepdims=int(keepdims))
 
     def slice(self, x: Value, axis: int, part: slice) -> Value:
-        """``x[part]`` along ``axis``."""
+        """``x[part]`` along one axis.
+
+        Args:
+            x: The value to slice.
+            axis: The axis.
+            part: A slice of Python integers.
+        """
         step = part.step or 1
-        first, last = (0, _LAST) if step > 0 else (-1, -_LAST)
+        first, last = (0, LAST) if step > 0 else (-1, -LAST)
         start = first if part.start is None else part.start
         stop = last if part.stop is None else part.stop
         return self.op("Slice", x, [start], [stop], [axis], [step])
 
     def sizes(self, x: Value, axes: Iterable[int]) -> Value:
-        """The lengths of some axes of ``x``, as an int64 vector."""
+        """The lengths of some axes, as an int64 vector.
+
+        Args:
+            x: The value to measure.
+            axes: The axes.
+        """
         axes = list(axes)
         if x.shape is not None and all(x.shape[axis] is not None for axis in axes):
             return self.constant([x.shape[axis] for axis in axes], "int64")

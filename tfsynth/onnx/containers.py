@@ -1,7 +1,5 @@
 """Walks Sequential and Functional models, layer by layer."""
 
-import inspect
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -50,25 +48,41 @@ def convert(graph: "Graph", model: Any, inputs: Any, training: Any = None, mask:
     return _only(_walk(graph, model, inputs, context))
 
 
-def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A Functional twin of a subclassed model whose ``call`` uses only Keras, or else None."""
-    if not isinstance(model, keras.Model) or len(args) != 1:
-        return None
-    if any(x is not None and x is not False for x in kwargs.values()):
-        return None
-    if any(x.mask for x in tree.flatten(args)) or not all(
-        map(is_built_in, (type(model).compute_mask, type(model).__call__))
-    ):
-        return None
-    inputs = tree.map_structure(lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype), args[0])
-    options = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
-    try:
-        with warnings.catch_warnings(action="ignore"), keras.StatelessScope() as scope:
-            outputs = model.call(inputs, **options)
-        # The twin would lack any update of a variable.
-        return None if scope.state_mapping else keras.Model(inputs, outputs)
-    except Exception:  # `call` is the user's code, and may need real tensors in any way
-        return None
+def inner_layers(layer: Any) -> list[Any]:
+    """The layers that ``layer`` holds at any depth. Keras lists them only for a model."""
+    found, seen, pending = [], {id(layer)}, list(vars(layer).values())
+    while pending:
+        part = pending.pop()
+        if id(part) in seen or not isinstance(part, keras.Layer | dict | list | tuple):
+            continue
+        seen.add(id(part))
+        if isinstance(part, keras.Layer):
+            found.append(part)
+            part = vars(part)
+        pending += part.values() if isinstance(part, dict) else part
+    return found
+
+
+def how_to_split(model: Any, layer: Any) -> str:
+    """A sentence with the code for the parts of ``model`` before and after ``layer``."""
+    if not is_container(model) or declared_inputs(model) is None or layer not in model.layers:
+        return "Make one model of the layers before it, and one of the layers after it."
+    if isinstance(model, keras.Sequential):
+        index = model.layers.index(layer)
+        before = f"keras.Sequential([{_input_code(model.inputs[0])}, *model.layers[:{index}]])"
+        after = f"keras.Sequential([{_input_code(layer.output)}, *model.layers[{index + 1}:]])"
+        is_first = index == 0
+    else:
+        before = f"keras.Model(model.input, model.get_layer({layer.name!r}).input)"
+        after = f"keras.Model(model.get_layer({layer.name!r}).output, model.output)"
+        is_first = any(layer.input is x for x in model.inputs)
+    parts = [] if is_first else [f"the part before it is {before}"]
+    parts += [] if layer is model.layers[-1] else [f"the part after it is {after}"]
+    return f"In this model, {', and '.join(parts) or 'there is no other layer'}."
+
+
+def _input_code(tensor: Any) -> str:
+    return f"keras.Input({tensor.shape[1:]}, dtype={tensor.dtype!r})"
 
 
 class _Placeholder(keras.Operation):

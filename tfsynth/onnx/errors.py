@@ -5,24 +5,32 @@ from typing import Any
 
 
 class UnsupportedLayerError(ValueError):
-    """A layer cannot be written as ONNX. ``layer`` is its name.
+    """One or more layers cannot be written as ONNX. The message lists them all.
 
-    A converter raises it with a reason alone to decline a layer, which then goes to tf2onnx.
+    A converter raises it with a reason alone to decline a layer. The exporter then translates the
+    operations in the layer's ``call`` instead.
 
-    >>> UnsupportedLayerError("its axis is not the last").layer is None
-    True
+    Args:
+        message: What is wrong.
+        layer: The name of the first such layer. The attribute ``layers`` has the names of all.
+
+    Example:
+        >>> UnsupportedLayerError("its axis is not the last").layer is None
+        True
     """
 
     def __init__(self, message: str, layer: str | None = None) -> None:
         super().__init__(message)
         self.layer = layer
+        self.layers = [] if layer is None else [layer]
 
 
 class VerificationError(ValueError):
     """An exported graph could not be shown to give the same outputs as the Keras model.
 
-    >>> issubclass(VerificationError, ValueError)
-    True
+    Example:
+        >>> issubclass(VerificationError, ValueError)
+        True
     """
 
 
@@ -35,6 +43,19 @@ def refusal(layer: Any, reason: str, advice: str = "") -> UnsupportedLayerError:
     )
     message = f"Cannot export layer {layer.name!r} ({kind}): {reason}. {advice}"
     return UnsupportedLayerError(message, layer.name)
+
+
+def combined(errors: list[UnsupportedLayerError]) -> UnsupportedLayerError:
+    """One error that says all that ``errors`` say."""
+    distinct = list({str(error): error for error in errors}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    lines = "".join(f"\n- {error}" for error in distinct)
+    result = UnsupportedLayerError(
+        f"{len(distinct)} layers are unsupported:{lines}", errors[0].layer
+    )
+    result.layers = [name for error in distinct for name in error.layers]
+    return result
 
 
 def summary(error: Exception) -> str:

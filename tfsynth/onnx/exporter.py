@@ -26,44 +26,72 @@ def export(
     opset: int = 17,
     verify: bool | None = None,
     fuse_masks: bool = True,
+    fuse_simple_rnn: bool = True,
     input_signature: Any = None,
     example: Any = None,
 ) -> onnx.ModelProto:
     """Convert a Keras model to ONNX, with its recurrent layers as native nodes.
 
-    The graph computes what ``model.predict`` does. It is saved to ``path``, if one is given, and
-    a failed export leaves an existing file as it was. ``verify`` compares the graph's outputs in
-    onnxruntime with those of Keras; None does so if onnxruntime is installed. The comparison
-    uses random inputs, or the batch ``example``. ``fuse_masks=False`` writes masked layers as
-    ``Scan``, for backends that ignore ``sequence_lens``. ``input_signature`` (a ``keras.Input``
-    or ``tf.TensorSpec`` for each input) fixes or frees axes, and describes a subclassed model.
+    The graph computes what ``model.predict`` does.
 
-    >>> model = keras.Sequential([keras.Input((None, 3), name="x"), keras.layers.GRU(4)])
-    >>> [node.op_type for node in export(model, "model.onnx").graph.node]
-    ['Transpose', 'GRU', 'Squeeze', 'Identity']
+    Args:
+        model: A Sequential, Functional or subclassed Keras model that has its weights.
+        path: The path or URL to save to, if any. A failed export leaves an old file as it was.
+        opset: The ONNX opset, from 15 up. A ``TextVectorization`` that splits text needs 20.
+        verify: Compare the graph's outputs in onnxruntime with those of Keras on the CPU. None
+            does so if onnxruntime is installed.
+        fuse_masks: False writes masked recurrent layers as ``Scan``, for backends that ignore
+            ``sequence_lens``.
+        fuse_simple_rnn: False writes ``SimpleRNN`` as ``Scan``, which onnxruntime runs faster on
+            large batches.
+        input_signature: A ``keras.Input`` or ``tf.TensorSpec`` for each input. It fixes or frees
+            axes, and describes a subclassed model.
+        example: A batch of inputs to verify with, in place of random ones.
+
+    Returns:
+        The ONNX model.
+
+    Raises:
+        UnsupportedLayerError: Some layers have no ONNX form. The message lists them all.
+        VerificationError: The graph differs from Keras, or could not be compared with it.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((None, 3), name="x"), keras.layers.GRU(4)])
+        >>> [node.op_type for node in export(model, "model.onnx").graph.node]
+        ['Transpose', 'GRU', 'Squeeze', 'Identity']
     """
-    if not isinstance(model, keras.Model):
-        raise TypeError(
-            f"model must be a Keras 3 model, got {type(model).__name__}. Load a file with "
-            "keras.saving.load_model, and put a single layer in a keras.Sequential."
-        )
     target = None if path is None else atomic.file_path(path)
-    opset = integer(_LOWEST_OPSET, onnx.defs.onnx_opset_version(), opset=opset)
     runtime = verification.runtime(None if verify is None else flag(verify=verify))
-    graph = Graph(opset, flag(fuse_masks=fuse_masks))
-    inputs = signature.graph_inputs(graph, model, input_signature, example)
-    if not model.built and not isinstance(model, keras.Function):
-        raise ValueError(
-            f"Model {model.name!r} has no weights yet. Build it, train it or call it once first."
-        )
-    outputs = graph.convert(model, inputs)
-    proto = _assemble(graph, model, inputs, outputs)
-    content = _checked_bytes(proto)
+    graph = new_graph(opset, fuse_masks, fuse_simple_rnn)
+    proto, inputs = convert_model(graph, model, input_signature, example)
+    content = checked_bytes(proto)
     if runtime is not None:
         verification.verify(runtime, content, model, graph, inputs, example)
     if target is not None:
         atomic.save(target, content)
     return proto
+
+
+def new_graph(opset: int, fuse_masks: bool, fuse_simple_rnn: bool) -> Graph:
+    opset = integer(_LOWEST_OPSET, onnx.defs.onnx_opset_version(), opset=opset)
+    return Graph(opset, flag(fuse_masks=fuse_masks), flag(fuse_simple_rnn=fuse_simple_rnn))
+
+
+def convert_model(
+    graph: Graph, model: Any, input_signature: Any, example: Any
+) -> tuple[onnx.ModelProto, Any]:
+    """The ONNX model, and the values of its inputs in the structure that ``model`` takes."""
+    if not isinstance(model, keras.Model):
+        raise TypeError(
+            f"model must be a Keras 3 model, got {type(model).__name__}. Load a file with "
+            "keras.saving.load_model, and put a single layer in a keras.Sequential."
+        )
+    inputs = signature.graph_inputs(graph, model, input_signature, example)
+    if not model.built and not isinstance(model, keras.Function):
+        raise ValueError(
+            f"Model {model.name!r} has no weights yet. Build it, train it or call it once first."
+        )
+    return _assemble(graph, model, inputs, graph.convert(model, inputs)), inputs
 
 
 def _assemble(graph: Graph, model: Any, inputs: Any, outputs: Any) -> onnx.ModelProto:
@@ -114,7 +142,7 @@ def _with_named_axes(x: Value) -> Value:
     return x.with_shape(shape)
 
 
-def _checked_bytes(proto: onnx.ModelProto) -> bytes:
+def checked_bytes(proto: onnx.ModelProto) -> bytes:
     if sum(len(tensor.raw_data) for tensor in proto.graph.initializer) >= 2**31 - 2**20:
         raise ValueError("The model's weights exceed 2 GiB, the most that one ONNX file can hold.")
     content = proto.SerializeToString()

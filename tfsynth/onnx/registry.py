@@ -23,12 +23,19 @@ def register_converter(*classes: type) -> Callable[[Converter], Converter]:
     with ``mask`` only when there is one. It returns ``Value`` objects as ``call`` returns tensors.
     It replaces any earlier converter, and serves subclasses that do not change the computation.
 
-    >>> class Double(keras.layers.Layer):
-    ...     def call(self, x):
-    ...         return 2 * x
-    >>> @register_converter(Double)
-    ... def convert_double(graph, layer, x):
-    ...     return graph.op("Mul", x, 2.0)
+    Args:
+        *classes: The Keras layer classes that the function converts.
+
+    Returns:
+        The decorator.
+
+    Example:
+        >>> class Double(keras.layers.Layer):
+        ...     def call(self, x):
+        ...         return 2 * x
+        >>> @register_converter(Double)
+        ... def convert_double(graph, layer, x):
+        ...     return graph.op("Mul", x, 2.0)
     """
     if not classes or not all(
         isinstance(each, type) and issubclass(each, keras.Operation) for each in classes

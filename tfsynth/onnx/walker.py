@@ -9,8 +9,10 @@ from keras import tree
 
 from tfsynth.onnx import containers, fallback
 from tfsynth.onnx.builder import Builder, Value, is_float, needed
-from tfsynth.onnx.errors import UnsupportedLayerError, refusal
+from tfsynth.onnx.errors import UnsupportedLayerError, combined, refusal, summary
 from tfsynth.onnx.registry import converter_for, is_built_in
+from tfsynth.onnx.tracing.trace import Trace
+from tfsynth.onnx.tracing.translation import Translation
 
 
 @dataclasses.dataclass
@@ -25,45 +27,74 @@ class State:
 class Graph(Builder):
     """What a converter writes to: ``op`` adds a node, and ``convert`` a whole inner layer.
 
-    >>> graph = Graph(opset=17)
-    >>> graph.convert(keras.layers.Flatten(), Value("x", "float32", (None, 2, 3))).shape
-    (None, 6)
+    Args:
+        opset: The ONNX opset to write.
+        fuse_masks: Whether a recurrent layer under a mask becomes a native node, or a ``Scan``.
+        fuse_simple_rnn: Whether a ``SimpleRNN`` becomes a native node, or a ``Scan``.
+
+    Example:
+        >>> graph = Graph(opset=17)
+        >>> graph.convert(keras.layers.Flatten(), Value("x", "float32", (None, 2, 3))).shape
+        (None, 6)
     """
 
-    def __init__(self, opset: int, fuse_masks: bool = True) -> None:
+    def __init__(self, opset: int, fuse_masks: bool = True, fuse_simple_rnn: bool = True) -> None:
         super().__init__(opset)
         self.fuse_masks = fuse_masks
+        self.fuse_simple_rnn = fuse_simple_rnn
         self.states: dict[int, State] = {}
-        # What verification must know of the inputs: how many ids there are, and what pads them.
+        # What verification must know of the inputs: how many ids there are, what pads them, and
+        # which tokens a lookup layer takes.
         self.vocabularies: dict[str, int] = {}
         self.paddings: dict[str, float] = {}
+        self.tokens: dict[str, list[Any]] = {}
+        self._outermost: Any = None
+        self._refusals: list[UnsupportedLayerError] = []
+        self._unmasked: set[tuple[str, str]] = set()
 
     def convert(self, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Write ``layer(*args, **kwargs)``, with ``Value`` objects in place of tensors."""
-        outer, self.scope = self.scope, f"{self.scope}/{layer.name}".lstrip("/")
+        """Write ``layer(*args, **kwargs)``, with ``Value`` objects in place of tensors.
+
+        Args:
+            layer: A Keras layer or model.
+            *args: The arguments of its call. Each ``Value`` among them must have a shape.
+            **kwargs: The keyword arguments of its call.
+
+        Returns:
+            The layer's outputs, as ``Value`` objects with shapes.
+
+        Raises:
+            UnsupportedLayerError: From the outermost call, with every layer that has no ONNX form.
+        """
+        if self._outermost is not None:
+            return self._convert_or_note(layer, args, kwargs)
+        self._outermost = layer
         try:
-            if containers.is_container(layer):
-                call = _bind(layer, args, kwargs)
-                return containers.convert(self, layer, *call.args, **call.kwargs)
-            try:
-                return self._convert_natively(layer, args, kwargs)
-            except UnsupportedLayerError as error:
-                if error.layer is not None:
-                    raise
-                reason = str(error)
-            traced = containers.trace(layer, args, kwargs)
-            if traced is not None:
-                return containers.convert(self, traced, *args)
-            return fallback.convert(self, layer, args, kwargs, reason)
+            return self._convert_or_note(layer, args, kwargs)
         finally:
-            self.scope = outer
+            refusals, self._refusals, self._outermost = self._refusals, [], None
+            if refusals:  # they come first: any later error may be only their consequence
+                raise combined(refusals)
 
     def float_type(self, layer: Any) -> str:
-        """The type that ``layer`` computes in here: that of its weights, or else float32."""
+        """The type that a layer computes in here: that of its weights, or else float32.
+
+        Args:
+            layer: A Keras layer.
+        """
         return "float32" if layer.variable_dtype == "bfloat16" else layer.variable_dtype
 
     def state(self, layer: Any, variable: Any, role: str) -> State:
-        """The graph's input and output for a variable that ``layer`` keeps between calls."""
+        """The graph's input and output for a variable that a layer keeps between calls.
+
+        Args:
+            layer: The stateful layer.
+            variable: Its Keras variable.
+            role: The end of the input's name, such as "h".
+
+        Returns:
+            An object whose ``latest`` is the state's present value. Assign the next one to it.
+        """
         if id(variable) not in self.states:
             name = self.unique_name(f"{layer.name}_{role}")
             first = Value(name, self.float_type(layer), tuple(variable.shape))
@@ -71,8 +102,100 @@ class Graph(Builder):
         return self.states[id(variable)]
 
     def sources(self, x: Value) -> set[str]:
-        """The names of all tensors that ``x`` is computed from."""
+        """The names of all tensors that a value is computed from.
+
+        Args:
+            x: Any value of this graph.
+        """
         return needed(self.nodes, [x.name])[1]
+
+    def note_tokens(self, x: Value, tokens: list[Any]) -> None:
+        """Have verification draw the inputs behind a value from a list, unless they have one.
+
+        Args:
+            x: The input of a layer that takes only certain values.
+            tokens: Some of those values.
+        """
+        self.tokens = dict.fromkeys(self.sources(x), tokens) | self.tokens
+
+    def how_to_split(self, layer: Any) -> str:
+        """Advice for an error message: the code for the model's parts before and after a layer.
+
+        Args:
+            layer: The layer that cannot be exported.
+        """
+        return containers.how_to_split(self._outermost, layer)
+
+    def _convert_or_note(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """After a refusal the walk goes on with made-up outputs, to find the other refusals."""
+        args, kwargs = tree.map_structure(self._with_present_mask, (args, kwargs))
+        outer, self.scope = self.scope, f"{self.scope}/{layer.name}".lstrip("/")
+        try:
+            return self._convert(layer, args, kwargs)
+        except UnsupportedLayerError as error:
+            self._refusals.append(error)
+            try:
+                return self._made_up_outputs(layer, args, kwargs)
+            except Exception:  # the layer's own code may raise anything
+                raise error from error.__cause__
+        finally:
+            self.scope = outer
+
+    def _convert(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if containers.is_container(layer):
+            call = _bind(layer, args, kwargs)
+            return containers.convert(self, layer, *call.args, **call.kwargs)
+        try:
+            return self._convert_natively(layer, args, kwargs)
+        except UnsupportedLayerError as error:
+            reason = _reason_for_declining(error)
+        if getattr(layer, "simulates_channel", False):
+            advice = (
+                f"Export the transmitter and the receiver as two models. {self.how_to_split(layer)}"
+            )
+            raise refusal(layer, "it simulates the channel between two devices", advice)
+        return self._convert_traced(layer, args, kwargs, reason)
+
+    def _convert_traced(
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
+    ) -> Any:
+        try:
+            trace = Trace(layer, args, kwargs)
+        except Exception as error:  # the layer's own code may raise anything
+            reason = f"{reason}, and TensorFlow cannot trace its call: {summary(error)}"
+            raise refusal(layer, reason) from error
+        translation = Translation(self, trace)
+        obstacle = f"its call uses TensorFlow's {', '.join(translation.unknown)}"
+        outputs = None
+        if not translation.unknown:
+            try:
+                outputs = translation.write()
+            except UnsupportedLayerError as error:
+                obstacle = _reason_for_declining(error)
+        if outputs is None:
+            fallback.refuse_state(trace)
+            outputs = fallback.convert(
+                self, trace, f"{reason}, and {obstacle}", translation.unknown
+            )
+        self._unmasked |= {(x.name, x.mask.name) for x in trace.unmasked if x.mask}
+        return outputs
+
+    def _with_present_mask(self, x: Any) -> Any:
+        """A layer can take the mask off its input, and then later readers see none either."""
+        if isinstance(x, Value) and x.mask and (x.name, x.mask.name) in self._unmasked:
+            return x.with_mask(None)
+        return x
+
+    def _made_up_outputs(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def made_up(y: Any) -> Value:
+            return self.new_value("missing", keras.backend.standardize_dtype(y.dtype)).with_shape(
+                y.shape
+            )
+
+        try:
+            return Trace(layer, args, kwargs).results(made_up)
+        except Exception:  # a layer that cannot be traced may still declare its shapes
+            return tree.map_structure(made_up, _output_spec(layer, args, kwargs))
 
     def _convert_natively(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         converter = converter_for(layer)
@@ -130,12 +253,23 @@ def _bind(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.
     return call
 
 
-def _with_shapes(flat: list[Value], layer: Any, call: inspect.BoundArguments) -> list[Value]:
+def _reason_for_declining(error: UnsupportedLayerError) -> str:
+    """The text of an error that names no layer. One that does is final, and is raised again."""
+    if error.layer is not None:
+        raise error
+    return str(error)
+
+
+def _output_spec(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def symbolic(x: Any) -> Any:
         return keras.KerasTensor(x.shape, x.dtype) if isinstance(x, Value) else x
 
-    args, kwargs = tree.map_structure(symbolic, (call.args, call.kwargs))
-    specs = tree.flatten(layer.compute_output_spec(*args, **kwargs))
+    args, kwargs = tree.map_structure(symbolic, (args, kwargs))
+    return layer.compute_output_spec(*args, **kwargs)
+
+
+def _with_shapes(flat: list[Value], layer: Any, call: inspect.BoundArguments) -> list[Value]:
+    specs = tree.flatten(_output_spec(layer, call.args, call.kwargs))
     if len(specs) != len(flat):
         raise TypeError(
             f"The converter of {type(layer).__name__} returned {len(flat)} values, but the layer "

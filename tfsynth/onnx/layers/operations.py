@@ -63,11 +63,8 @@ def _arithmetic(graph: Graph, operation: Any, *inputs: Any) -> Value:
 
 @_converts(*_COMPARISONS)
 def _comparison(graph: Graph, operation: Any, *inputs: Any) -> Value:
-    name, operands = type(operation).__name__, _operands(graph, inputs)
-    if not is_float(operands[0].dtype) and operands[0].dtype != "int32":
-        operands = [graph.cast(x, "int64") for x in operands]  # backends compare few other types
-    y = graph.op(_COMPARISONS[name], *operands)
-    return graph.op("Not", y) if name == "NotEqual" else y
+    name, (x, y) = type(operation).__name__, _operands(graph, inputs)
+    return graph.compare(_COMPARISONS[name], x, y, negate=name == "NotEqual")
 
 
 @_converts(*_LOGIC)

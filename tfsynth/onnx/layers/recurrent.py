@@ -104,7 +104,8 @@ def _run(
 ) -> tuple[Value, list[Value]]:
     """The cell's output after each step, which a masked step repeats, and its last states."""
     # The native operators are defined for float64, but backends do not implement that.
-    if cell.fusable and x.dtype != "float64":
+    wanted = graph.fuse_simple_rnn or cell.operator != "RNN"
+    if wanted and cell.fusable and x.dtype != "float64":
         if mask is None:
             return fused(graph, cell, x, states)
         if graph.fuse_masks:

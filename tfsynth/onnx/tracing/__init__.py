@@ -1,0 +1,1 @@
+"""Converts a layer that has no converter, from the TensorFlow operations that its call runs."""
