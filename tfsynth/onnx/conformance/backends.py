@@ -72,8 +72,13 @@ def difference(outputs: Any, expected: dict[str, np.ndarray], tolerance: float) 
         return f"gives {len(outputs)} outputs, not {len(expected)}"
     for output, (name, wanted) in zip(outputs, expected.items()):
         got = np.asarray(output)
+        if got.dtype.kind == "U":
+            got = got.astype(object)
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             return f"{name} is {got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"
-        if not np.allclose(got, wanted, rtol=tolerance, atol=tolerance):
+        if wanted.dtype.kind != "f":
+            if not np.array_equal(got, wanted):
+                return f"{name} differs in {np.count_nonzero(got != wanted)} places"
+        elif not np.allclose(got, wanted, rtol=tolerance, atol=tolerance):
             return f"{name} is off by {np.abs(got - wanted).max():.2g}"
     return None

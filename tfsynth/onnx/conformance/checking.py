@@ -9,15 +9,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfsynth.arguments import real, suggestion
 from tfsynth.display import progress_bar
 from tfsynth.extras import missing
-from tfsynth.onnx.conformance.catalog import cases
-from tfsynth.onnx.conformance.deviations import known_deviation
+from tfsynth.onnx.conformance.case import Case
+from tfsynth.onnx.conformance.catalog import deviation, selected
 from tfsynth.onnx.conformance.layout import files
 from tfsynth.onnx.conformance.naming import NAMED, backend_name
 from tfsynth.onnx.conformance.report import BackendReport, CaseResult
@@ -29,38 +29,55 @@ _START_SECONDS = 120.0
 def check_backend(
     backend: Any = "onnxruntime",
     *,
+    cases: Iterable[Case] | None = None,
     only: str | None = None,
     timeout: float = 60.0,
     python: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> BackendReport:
-    """Run the cases, or those that match ``only``, and report a verdict for each.
+    """Run the conformance cases on a backend, in a child process, and give a verdict for each.
 
-    ``backend`` is "onnxruntime", "openvino", "reference", or a module or class (or its name) that
-    follows ``onnx.backend.base``. It runs in a child process, under the interpreter ``python`` if
-    it is installed elsewhere. A case that kills the process or takes over ``timeout`` seconds is a
-    "crash", and the others still run.
+    Args:
+        backend: "onnxruntime", "openvino", "reference", or a module or class (or its name) that
+            follows ``onnx.backend.base``.
+        cases: The cases to use in place of the built-in ones. To add one of your own to those,
+            pass ``[*tfsynth.onnx.cases(), Case.from_keras(...)]``.
+        only: A pattern such as "gru_*" for the names of the cases to run.
+        timeout: Seconds allowed for each case. A case that takes longer, or kills the process,
+            is a "crash", and the others still run.
+        python: The interpreter that has the backend, if it is not this one.
+        progress: Show a progress bar. None shows one in a terminal or a notebook.
 
-    >>> check_backend("reference", only="gru_clip")["gru_clip"].verdict
-    'differ'
+    Returns:
+        The verdicts by the cases' names. It prints as a table of the failures.
+
+    Raises:
+        ImportError: The backend cannot be loaded.
+
+    Example:
+        >>> check_backend("reference", only="gru_clip")["gru_clip"].verdict
+        'differ'
     """
     name, timeout = backend_name(backend), real(0.001, 1e6, timeout=timeout)
     results: dict[str, CaseResult] = {}
     with tempfile.TemporaryDirectory() as folder:
-        if only is None:  # making all the cases takes seconds, so first see that the backend loads
+        if (
+            only is None and cases is None
+        ):  # making them all takes seconds, so try the backend first
             with _worker(name, python, folder, []):
                 pass
-        chosen = cases(only)
+        chosen = selected(cases, only)
         for case in chosen:
             for path, content in files(case):
                 atomic.save(Path(folder, path), content, sync=False)
         with progress_bar(progress, len(chosen), name, "cases") as bar:
-            while remaining := [case.name for case in chosen[len(results) :]]:
-                with _worker(name, python, folder, remaining) as (version, receive):
-                    for each in remaining:
+            while remaining := chosen[len(results) :]:
+                names = [case.name for case in remaining]
+                with _worker(name, python, folder, names) as (version, receive):
+                    for case in remaining:
                         verdict, detail = receive(timeout)
-                        known = known_deviation(name, each, verdict)
-                        results[each] = CaseResult(each, verdict, detail, known)
+                        known = deviation(name, case, verdict)
+                        results[case.name] = CaseResult(case.name, verdict, detail, known)
                         bar.update()
                         if verdict == "crash":
                             break

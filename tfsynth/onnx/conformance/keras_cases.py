@@ -7,13 +7,52 @@ from typing import Any
 
 import keras
 import numpy as np
+import onnx
 from keras import layers
 
+from tfsynth.arguments import real
+from tfsynth.onnx import verification
 from tfsynth.onnx.conformance.case import Case, Draws
-from tfsynth.onnx.exporter import export
+from tfsynth.onnx.exporter import checked_bytes, convert_model, export
+from tfsynth.onnx.walker import Graph
 
 # The rows are padded on the right, on the left, and in between.
 _PADDING = np.array([[0, 0, 1, 1], [1, 0, 0, 0], [0, 1, 0, 1]], bool)
+
+
+def case_from_model(
+    name: str, text: str | None, graph: Graph, model: Any, batch: Any, tolerance: float | None
+) -> Case:
+    proto, inputs = convert_model(graph, model, None, batch)
+    checked_bytes(proto)
+    flat = keras.tree.flatten(inputs)
+    arrays = verification.example_arrays(batch, flat)
+    with verification.as_reference(model, graph) as states:
+        outputs = verification.predict(model, keras.tree.pack_sequence_as(inputs, arrays))
+        outputs += [state.variable.numpy() for state in graph.states.values()]
+    if any(verification.undefined(y).any() for y in outputs):
+        raise ValueError(f"Keras gives NaN for the inputs of case {name!r}. Use other inputs.")
+    if tolerance is None:
+        half = verification.uses_half_precision(model)
+        tolerance = verification.HALF_PRECISION_TOLERANCE if half else Case.tolerance
+    return Case(
+        name,
+        text or f"The Keras model {model.name}.",
+        proto,
+        {x.name: _as_declared(a, info) for x, a, info in zip(flat, arrays, proto.graph.input)}
+        | states,
+        [_as_declared(y, info) for y, info in zip(outputs, proto.graph.output, strict=True)],
+        real(0, tolerance=tolerance),
+    )
+
+
+def _as_declared(array: np.ndarray, info: onnx.ValueInfoProto) -> np.ndarray:
+    """``array`` in the type that the graph declares. TensorFlow's bytes become text."""
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+    if dtype.kind != "O":
+        return array.astype(dtype)
+    texts = [x.decode() if isinstance(x, bytes) else str(x) for x in array.flat]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def keras_cases() -> Iterator[Case]:
@@ -57,7 +96,8 @@ def _case(
         model = keras.Model(start, layer(x), name="keras")
         while True:  # relu gates often shut every unit, and an output of zeros tests nothing
             model.set_weights([draw(tuple(weight.shape), 0.7) for weight in model.weights])
-            expected = [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(model(array))]
+            with verification.as_reference(model, Graph(opset=17)):
+                expected = verification.predict(model, array)
             if np.mean(np.abs(expected[0]) > 0.01) >= 0.75:
                 break
     proto = export(model, verify=False)

@@ -18,8 +18,8 @@ import tfsynth
 from tfsynth.arguments import flag
 from tfsynth.onnx.conformance import backends
 from tfsynth.onnx.conformance.case import Case
-from tfsynth.onnx.conformance.catalog import cases
-from tfsynth.onnx.conformance.deviations import MEASURED_ON, known_deviation
+from tfsynth.onnx.conformance.catalog import deviation, selected
+from tfsynth.onnx.conformance.deviations import MEASURED_ON
 from tfsynth.onnx.conformance.naming import backend_name
 from tfsynth.storage import atomic
 
@@ -27,8 +27,8 @@ _WIDTH, _INDENT = 100, "    "
 _PREAMBLE = '''\
 """Conformance tests of ONNX's LSTM, GRU and RNN operators, for the backend {backend}.
 
-They need only numpy, onnx, pytest and the backend. The expected values of test_keras_* come from
-Keras, and the others from a float64 implementation of the specification.{deviations}
+They need only numpy, onnx, pytest and the backend. The expected values of single nodes come from
+a float64 implementation of the specification, and those of exported models from Keras.{deviations}
 """
 
 # Written by {versions}.
@@ -43,6 +43,7 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
+from numpy import inf, nan  # noqa: F401 (arrays may hold them)
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
 
@@ -58,9 +59,9 @@ def backend():
 
 @pytest.fixture(params=optimization_settings(BACKEND), ids="optimize={{}}".format)
 def check(request, backend):
-    def run_and_compare(graph, inputs, expected, tolerance):
-        opsets = [helper.make_opsetid("", 17)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    def run_and_compare(graph, inputs, expected, tolerance, opsets=(("", 17),), ir_version=8):
+        imports = [helper.make_opsetid(*pair) for pair in opsets]
+        model = helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
         problem = difference(backend(model, inputs, request.param), expected, tolerance)
         assert problem is None, problem
 
@@ -90,19 +91,35 @@ def lstm_activations(graph):
 
 
 def write_pytest(
-    path: str | os.PathLike[str], *, backend: Any = "onnxruntime", overwrite: bool = False
+    path: str | os.PathLike[str],
+    *,
+    backend: Any = "onnxruntime",
+    cases: Iterable[Case] | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write one pytest file that runs every case on ``backend``, and can be copied anywhere.
 
-    ``backend`` is as for ``check_backend``. Known deviations of a named backend are strict
-    expected failures, so the file passes until the backend changes, for better or worse.
+    Known deviations of a named backend are strict expected failures, so the file passes until
+    the backend changes, for better or worse.
 
-    >>> "def test_gru_clip(check):" in write_pytest("test_rnn.py").read_text()
-    True
+    Args:
+        path: The local file to write.
+        backend: "onnxruntime", "openvino", "reference", or a module or class (or its name) that
+            follows ``onnx.backend.base``.
+        cases: The cases to use in place of the built-in ones. To add one of your own to those,
+            pass ``[*tfsynth.onnx.cases(), Case.from_keras(...)]``.
+        overwrite: Replace a file that holds something else.
+
+    Returns:
+        The file's path.
+
+    Example:
+        >>> "def test_gru_clip(check):" in write_pytest("test_rnn.py").read_text()
+        True
     """
     target, name = atomic.local_path(path=atomic.file_path(path)), backend_name(backend)
     overwrite = flag(overwrite=overwrite)
-    tests = [_test(case, known_deviation(name, case.name)) for case in cases()]
+    tests = [_test(case, deviation(name, case)) for case in selected(cases)]
     content = "\n\n".join([_preamble(name, target.name), *tests]).encode()
     atomic.refuse_to_change(target, content, overwrite)
     atomic.save(target, content)
@@ -125,10 +142,10 @@ def _preamble(backend: str, file_name: str) -> str:
     )
 
 
-def _test(case: Case, deviation: str | None) -> str:
+def _test(case: Case, known: str | None) -> str:
     outputs = zip((output.name for output in case.model.graph.output), case.expected)
     lines = [
-        f'"""{case.description}"""',
+        f'""{_text(case.description)}""',
         f"graph = {_graph(case.model.graph)}",
         f"inputs = {_arrays(case.inputs.items())}",
         f"expected = {_arrays(outputs)}",
@@ -137,10 +154,20 @@ def _test(case: Case, deviation: str | None) -> str:
         lines.append(f"assert lstm_activations(graph) == {json.dumps([case.activations])}")
     elif case.activations is not None:
         lines.append('assert [each.op_type for each in graph.node].count("Scan") == 1')
-    lines.append(f"check(graph, inputs, expected, tolerance={case.tolerance})")
-    mark = f"@pytest.mark.xfail(strict=True, reason={json.dumps(deviation)})\n" if deviation else ""
+    options = f"tolerance={float(case.tolerance)}"
+    opsets = [(each.domain, each.version) for each in case.model.opset_import]
+    if (opsets, case.model.ir_version) != ([("", 17)], 8):
+        options += f", opsets={opsets!r}, ir_version={case.model.ir_version}"
+    lines.append(f"check(graph, inputs, expected, {options})")
+    mark = f"@pytest.mark.xfail(strict=True, reason={json.dumps(known)})\n" if known else ""
     body = textwrap.indent("\n".join(lines), _INDENT)
     return f"{mark}def test_{case.name}(check):\n{body}\n"
+
+
+def _text(text: str) -> str:
+    """A Python string literal in double quotes and in ASCII."""
+    escaped = text.encode("unicode_escape").decode().replace('"', '\\"')
+    return f'"{escaped}"'
 
 
 def _bracketed(opening: str, items: Iterable[str], closing: str) -> str:
@@ -166,7 +193,8 @@ def _graph(graph: onnx.GraphProto) -> str:
 
 
 def _node(node: onnx.NodeProto) -> str:
-    parts = [json.dumps(part) for part in (node.op_type, list(node.input), list(node.output))]
+    parts = [_literal(part) for part in (node.op_type, list(node.input), list(node.output))]
+    parts += [f"domain={_text(node.domain)}"] if node.domain else []
     parts += [
         f"{each.name}={_literal(helper.get_attribute_value(each))}" for each in node.attribute
     ]
@@ -178,8 +206,10 @@ def _literal(value: Any) -> str:
         return _graph(value)
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
-    if isinstance(value, bytes):
-        return json.dumps(value.decode())
+    if isinstance(value, onnx.TensorProto):
+        return f"numpy_helper.from_array({_array(numpy_helper.to_array(value))})"
+    if isinstance(value, bytes | str):
+        return _text(value.decode() if isinstance(value, bytes) else value)
     return str(np.float32(value) if isinstance(value, float) else value)
 
 
@@ -187,15 +217,18 @@ def _tensor(info: onnx.ValueInfoProto) -> str:
     kind = info.type.tensor_type
     parts: list[Any] = [info.name, helper.tensor_dtype_to_np_dtype(kind.elem_type).name]
     if kind.HasField("shape"):
-        parts.append([axis.dim_param or axis.dim_value for axis in kind.shape.dim])
-    return f"tensor({json.dumps(parts)[1:-1]})"
+        fields = [(axis, axis.WhichOneof("value")) for axis in kind.shape.dim]
+        parts.append([field and getattr(axis, field) for axis, field in fields])
+    return f"tensor({_literal(parts)[1:-1]})"
 
 
 def _arrays(named: Iterable[tuple[str, np.ndarray]]) -> str:
-    return _bracketed("{", (f"{json.dumps(name)}: {_array(x)}" for name, x in named), "}")
+    return _bracketed("{", (f"{_text(name)}: {_array(x)}" for name, x in named), "}")
 
 
 def _array(x: np.ndarray) -> str:
+    if x.dtype.kind in "OSU":
+        return _bracketed(f'array("object", {list(x.shape)}, [', map(_literal, x.flat), "])")
     # NumPy prints the shortest digits that give back the same number in the array's type.
     opening, numbers = f'array("{x.dtype}", {list(x.shape)}, [', ", ".join(map(str, x.flat))
     if len(numbers) <= 30:

@@ -15,11 +15,16 @@ _DETAIL_WIDTH = 100
 class CaseResult:
     """What a backend did with one case.
 
-    ``verdict`` is "agree", "differ" (other outputs), "refuse" (an exception) or "crash" (the
-    process died or hung). ``known`` is the reason, if the failure is a known deviation.
+    Args:
+        name: The case's name.
+        verdict: "agree", "differ" (other outputs), "refuse" (an exception) or "crash" (the
+            process died or hung).
+        detail: The difference, or the backend's message.
+        known: The reason, if the failure is a known deviation.
 
-    >>> CaseResult("gru_clip", "differ", "Y is off by 0.3").known is None
-    True
+    Example:
+        >>> CaseResult("gru_clip", "differ", "Y is off by 0.3").known is None
+        True
     """
 
     name: str
@@ -32,8 +37,14 @@ class CaseResult:
 class BackendReport(Mapping[str, CaseResult]):
     """A ``CaseResult`` for each case's name. Printing it gives a table of the failures.
 
-    >>> print(BackendReport("mine", "1.0", {"gru_clip": CaseResult("gru_clip", "agree")}))
-    mine 1.0: 1 agree, 0 differ, 0 refuse, 0 crash
+    Args:
+        backend: The backend's name.
+        version: Its version.
+        results: The result of each case, by name.
+
+    Example:
+        >>> print(BackendReport("mine", "1.0", {"gru_clip": CaseResult("gru_clip", "agree")}))
+        mine 1.0: 1 agree, 0 differ, 0 refuse, 0 crash
     """
 
     backend: str

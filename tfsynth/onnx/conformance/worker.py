@@ -16,7 +16,8 @@ def _judge(backends: dict[str, Any], run: Any, settings: Any, folder: Path) -> t
     import onnx
 
     def tensors(role: str) -> dict[str, Any]:
-        found = map(onnx.load_tensor, sorted(folder.glob(f"test_data_set_0/{role}_*.pb")))
+        count = len(list(folder.glob(f"test_data_set_0/{role}_*.pb")))
+        found = (onnx.load_tensor(folder / f"test_data_set_0/{role}_{i}.pb") for i in range(count))
         return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in found}
 
     tolerance = json.loads((folder / "data.json").read_text())["atol"]
