@@ -44,20 +44,31 @@ def _compare(name: str, stack: list, target: float | None, folder: Path) -> Iter
         with contextlib.redirect_stdout(io.StringIO()):
             model.export(theirs, format="onnx")
 
-    seconds = race(3, ours=lambda: tfsynth.onnx.export(model, ours, verify=False), peer=peer)
-    note = f"{seconds['ours'] * 1e3:.0f} ms against {seconds['peer'] * 1e3:.0f} ms, unverified"
-    yield Row(f"Export, {name}", PEER, seconds["peer"] / seconds["ours"], 20, note=note)
-    for size in (1, 32):
-        sides = {"ours": _runner(ours, _batch(size)), "peer": _runner(theirs, _batch(size))}
-        np.testing.assert_allclose(sides["ours"](), sides["peer"](), atol=1e-3)
-        seconds = race(200 if size == 1 else 20, **sides)
-        yield Row(
-            f"onnxruntime, {name}, batch {size}",
-            PEER,
-            seconds["peer"] / seconds["ours"],
-            target if size == 1 else None,
-            note=f"{seconds['ours'] * 1e3:.2f} ms against {seconds['peer'] * 1e3:.2f} ms",
-        )
+    seconds = race(
+        3,
+        verified=lambda: tfsynth.onnx.export(model, ours),
+        unverified=lambda: tfsynth.onnx.export(model, ours, verify=False),
+        peer=peer,
+    )
+    for kind, least in (("verified", None), ("unverified", 20)):
+        note = f"{seconds[kind] * 1e3:.0f} ms against {seconds['peer'] * 1e3:.0f} ms"
+        work = f"Export, {name}, {kind}" + (" (the default)" if kind == "verified" else "")
+        yield Row(work, PEER, seconds["peer"] / seconds[kind], least, note=note)
+    yield _latency(name, ours, theirs, 1, target)
+    yield _latency(name, ours, theirs, 32, None)
+    if name == "SimpleRNN":
+        tfsynth.onnx.export(model, ours, fuse_simple_rnn=False, verify=False)
+        for size in (1, 32):
+            yield _latency(f"{name} with `fuse_simple_rnn=False`", ours, theirs, size, 1)
+
+
+def _latency(name: str, ours: str, theirs: str, size: int, target: float | None) -> Row:
+    sides = {"ours": _runner(ours, _batch(size)), "peer": _runner(theirs, _batch(size))}
+    np.testing.assert_allclose(sides["ours"](), sides["peer"](), atol=1e-3)
+    seconds = race(200 if size == 1 else 20, **sides)
+    note = f"{seconds['ours'] * 1e3:.2f} ms against {seconds['peer'] * 1e3:.2f} ms"
+    ratio = seconds["peer"] / seconds["ours"]
+    return Row(f"onnxruntime, {name}, batch {size}", PEER, ratio, target, note=note)
 
 
 def _batch(size: int) -> np.ndarray:

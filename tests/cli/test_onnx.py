@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 
-def saved(*layers):
-    keras.Sequential([keras.Input((None, 3), name="x"), *layers]).save("model.keras")
-    return "model.keras"
+def saved(*layers, name="model.keras"):
+    keras.Sequential([keras.Input((None, 3), name="x"), *layers]).save(name)
+    return name
 
 
 def test_export_writes_a_verified_file_and_names_its_inputs(cli):
@@ -28,8 +28,20 @@ def test_export_takes_the_options_of_the_function(cli):
     assert "(opset 18, 1 Scan), not verified" in out
 
 
-def test_export_runs_no_code_from_the_file(cli):
-    model = saved(keras.layers.Lambda(lambda x: x + 1))
+def test_export_takes_an_h5_file_only_where_keras_loads_it_safely(cli, monkeypatch):
+    model = saved(keras.layers.SimpleRNN(2), name="model.h5")
+    if not keras.__version__.startswith("3.5."):
+        assert (
+            "1 Scan), verified" in cli("onnx", "export", model, "a.onnx", "--no-fuse-simple-rnn")[1]
+        )
+    monkeypatch.setattr(keras, "__version__", "3.11.2")
+    status, _, err = cli("onnx", "export", model, "out.onnx")
+    assert (status, "Upgrade Keras to 3.11.3" in err) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_export_runs_no_code_from_the_file(cli, name):
+    model = saved(keras.layers.Lambda(lambda x: x + 1), name=name)
     status, _, err = cli("onnx", "export", model, "out.onnx")
     assert (status, Path("out.onnx").exists()) == (1, False)
     assert "safe mode" in err

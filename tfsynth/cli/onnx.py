@@ -1,6 +1,7 @@
 """``tfsynth onnx``: export a model, write conformance cases, or check a backend."""
 
 import json
+import re
 import warnings
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import click
 import tfsynth
 
 _BACKENDS = "onnxruntime, openvino, reference, or a module that follows onnx.backend.base"
+_SAFE_H5 = (3, 11, 3)  # the first Keras that applies safe mode to .h5 files (CVE-2025-9905)
 
 
 @click.group("onnx")
@@ -30,26 +32,25 @@ def command() -> None:
 @click.option(
     "--fuse-masks/--no-fuse-masks",
     default=True,
-    help="Turn it off for a backend that ignores sequence_lens.",
+    help="Keep masked layers as native nodes. Turn it off if a backend ignores sequence_lens.",
 )
-def export(model: Path, path: str, opset: int, verify: bool | None, fuse_masks: bool) -> None:
-    """Convert MODEL, a .keras file, to the ONNX file PATH.
+@click.option(
+    "--fuse-simple-rnn/--no-fuse-simple-rnn",
+    default=True,
+    help="Keep SimpleRNN as a native node. Turn it off for large batches in onnxruntime.",
+)
+def export(model: Path, path: str, opset: int, verify: bool | None, **fusing: bool) -> None:
+    """Convert MODEL, a .keras or .h5 file, to the ONNX file PATH.
 
-    The file is loaded in Keras's safe mode, which runs no code from it.
+    The file is loaded in Keras's safe mode, which refuses Python code stored in it.
     """
-    if not model.exists():
-        raise FileNotFoundError(f"There is no file {model}.")
-    if model.suffix != ".keras" or not zipfile.is_zipfile(model):
-        # Some releases of Keras load the older .h5 format without safe mode.
-        raise ValueError(f'{model} is not a .keras file. Save one with model.save("model.keras").')
+    _check_format(model)
     if Path(path).exists() and model.samefile(path):
         raise ValueError(f"{path} is the model itself; name another file to write.")
     from tfsynth.onnx.verification import runtime
 
     verified = runtime(verify) is not None
-    proto = tfsynth.onnx.export(
-        _load(model), path, opset=opset, verify=verified, fuse_masks=fuse_masks
-    )
+    proto = tfsynth.onnx.export(_load(model), path, opset=opset, verify=verified, **fusing)
     kinds = [node.op_type for node in proto.graph.node]
     loops = ("LSTM", "GRU", "RNN", "Scan", "Loop")
     counts = "".join(f", {kinds.count(kind)} {kind}" for kind in loops if kind in kinds)
@@ -61,8 +62,28 @@ def export(model: Path, path: str, opset: int, verify: bool | None, fuse_masks: 
     )
 
 
+def _check_format(model: Path) -> None:
+    if not model.exists():
+        raise FileNotFoundError(f"There is no file {model}.")
+    if model.suffix in (".h5", ".hdf5"):
+        import keras
+
+        if tuple(map(int, re.findall(r"\d+", keras.__version__)[:3])) < _SAFE_H5:
+            raise ValueError(
+                f"Keras {keras.__version__} ignores safe mode for .h5 files, so loading {model} "
+                f"could run code from it. Upgrade Keras to {'.'.join(map(str, _SAFE_H5))} or "
+                "later. Or, if you trust the file, load it in Python and call tfsynth.onnx.export."
+            )
+    elif model.suffix != ".keras" or not zipfile.is_zipfile(model):
+        raise ValueError(
+            f'{model} is not a .keras file or an .h5 file. Save one with model.save("model.keras").'
+        )
+
+
 def _load(path: Path) -> Any:
     import keras
+
+    import tfsynth.channels  # noqa: F401 (it registers our layers with Keras)
 
     try:
         with warnings.catch_warnings(action="ignore"):
