@@ -15,6 +15,7 @@ from .files import validate as validate
 from .files import write as write
 from .files import write_mindrecord as write_mindrecord
 from .files import write_recordio as write_recordio
+from .files import write_tfds as write_tfds
 from .files import write_tfrecord as write_tfrecord
 from .mock import Like as Like
 from .mock import infer_schema as infer_schema

@@ -8,12 +8,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image
 
 import tfsynth
 from tests.files.records import rows
+from tfsynth.schema.types import TEXT, TYPES, numpy_type
 
 COUNTS = {"train": 12, "test": 3}
 pytestmark = pytest.mark.xdist_group("tfds")
@@ -233,3 +235,77 @@ def test_array_record_is_named(tfds):
         tfsynth.read(folder, split="train")
     with pytest.raises(ValueError, match="It is an ArrayRecord"):
         tfsynth.inspect(next(Path(folder).glob("*array_record-00000*")))
+
+
+def columns(count):
+    random = np.random.default_rng(count)
+    numbers = random.integers(0, 100, (count, 2, 3))
+    types = [name for name in TYPES if name not in TEXT]
+    return {
+        **{name: numbers.astype(numpy_type(name)) for name in types},
+        "exact": random.random(count),
+        "huge": np.full(count, 2**64 - 1, "uint64"),
+        "text": [f"é{n}" for n in range(count)],
+        "a/slash": [[b"\0\xff"] * (n % 3) for n in range(count)],
+        "list": [np.arange(n % 3 + count) for n in range(count)],
+        "longer in train": np.ones((count, count), "float32"),
+        "doubles": [random.random((n % 3, 2)) for n in range(count)],
+        "nested": tf.ragged.constant([[[1] * k for k in range(n % 4)] for n in range(count)]),
+        "outer": {"inner": np.arange(count)},
+        "image": random.integers(0, 256, (count, 4, 5, 3), "uint8"),
+    }
+
+
+def test_tfds_reads_what_we_write(tfds):
+    splits = {"train": columns(7), "held-out": columns(4)}
+    options = {"encoding": {"image": "png"}, "floats": "exact"}
+    tfsynth.write_tfds(splits, "out", name="all_types", shards=5, **options)
+    builder = tfds.builder_from_directory("out")
+    assert {name: s.num_examples for name, s in builder.info.splits.items()} == {
+        "train": 7,
+        "held-out": 4,
+    }
+    assert isinstance(builder.info.features["image"], tfds.features.Image)
+    for split, data in splits.items():
+        given = {
+            name: values.to_list() if name == "nested" else [np.asarray(v).tolist() for v in values]
+            for name, values in flat(data).items()
+        }
+        given["text"] = [text.encode() for text in given["text"]]
+        assert flat(by_tfds(tfds, "out", split)) == given
+        assert flat(rows(tfsynth.read("out", split=split))) == given
+
+
+def test_a_source_has_class_labels_and_is_supervised(tfds):
+    source = tfsynth.Gaussian(4, 3, size=10)
+    tfsynth.write_tfds(
+        {"train": source},
+        "data/my_data/1.0.0",
+        name="my_data",
+        names=("v", "label"),
+        manifest=False,
+    )
+    dataset, info = tfds.load(
+        "my_data",
+        split="train[2:]",
+        data_dir="data",
+        download=False,
+        as_supervised=True,
+        with_info=True,
+    )
+    assert info.features["label"].num_classes == 3
+    assert rows(dataset.batch(8)) == tuple(part.tolist() for part in source.records(2, 10))
+
+
+def test_a_mock_of_encoded_images_is_decoded_by_tfds(tfds):
+    schema = {"image": {"type": "bytes", "image": "jpeg", "image_shape": [[8, 9], 6, 3]}}
+    tfsynth.write_tfds({"train": tfsynth.FromSchema(schema, size=2)}, "out", name="mock")
+    (spec,) = tfds.builder_from_directory("out").as_dataset("train").element_spec.values()
+    assert spec == tf.TensorSpec([None, 6, 3], tf.uint8)
+    assert len(by_tfds(tfds, "out", "train")["image"][0]) in (8, 9)
+
+
+def test_a_tables_classes_keep_their_names(tfds):
+    table = pd.DataFrame({"size": [1.0, 2.0, 3.0], "kind": ["owl", "cat", "owl"]})
+    tfsynth.write_tfds({"train": tfsynth.Sample(table, label="kind", size=4)}, "out", name="pets")
+    assert tfds.builder_from_directory("out").info.features["y"].names == ["cat", "owl"]

@@ -10,7 +10,7 @@ from tfsynth import arguments, storage
 from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.writer.naming import FieldOptions
-from tfsynth.files.writer.plan import Settings, write_files, write_stream
+from tfsynth.files.writer.plan import Plan, Settings, write_files, write_stream
 from tfsynth.files.writer.planner import plan_for
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format
@@ -240,7 +240,16 @@ def _implied(path: Any) -> str | None:
 def _write(
     data: Any, path: Any, format: Format, payload: str | None, options: dict[str, Any]
 ) -> FileSet:
-    """``payload`` is the one that the user asked for, if any."""
+    return prepare(data, path, format, payload, options)[1]()
+
+
+def prepare(
+    data: Any, path: Any, format: Format, payload: str | None, options: dict[str, Any]
+) -> tuple[Plan, Callable[[], FileSet]]:
+    """The checked plan of a write, and the function that runs it.
+
+    ``payload`` is the one that the user asked for, if any.
+    """
     arguments.known_keywords(f"write_{format.name}", options, options_of(format.name))
     what = {f.name: options.pop(f.name, f.default) for f in dataclasses.fields(FieldOptions)}
     field_options, settings = FieldOptions(**what).checked(), Settings(**options).checked()
@@ -251,10 +260,14 @@ def _write(
             f"{parallel[0]} needs a Source, whose shards can be made one by one. Use the class "
             "form, such as tfsynth.Gaussian(...) in place of tfsynth.gaussian(...)."
         )
-    if target is None:
-        return write_stream(plan, path, settings)
-    with storage.naming(str(target)):
-        return write_files(plan, target, settings)
+
+    def run() -> FileSet:
+        if target is None:
+            return write_stream(plan, path, settings)
+        with storage.naming(str(target)):
+            return write_files(plan, target, settings)
+
+    return plan, run
 
 
 def _target(path: Any) -> Target:
