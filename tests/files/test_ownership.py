@@ -41,6 +41,13 @@ def test_a_copied_or_renamed_set_is_a_set_of_its_own(target, shards):
     assert sum("copy" in name for name in os.listdir("data")) == (5 if "mind" in target else 3)
 
 
+def test_validate_says_that_mindspore_cannot_open_a_renamed_set():
+    write(0, "data/a.mindrecord")
+    rename_set("a", "b")
+    with pytest.raises(tfsynth.CorruptRecordError, match="was renamed, and MindSpore"):
+        tfsynth.validate("data/b.mindrecord")
+
+
 @pytest.mark.parametrize("shard_name", [None, "part-{index}.rec"])
 def test_a_manifest_that_was_copied_alone_gives_no_other_sets_files(shard_name):
     write(0, "a.rec", shard_name=shard_name)

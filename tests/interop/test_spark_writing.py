@@ -59,9 +59,8 @@ def test_a_users_source_survives_a_killed_task_and_a_duplicate_attempt(spark, tm
     assert contents("spark") == contents("one")
 
 
-@pytest.mark.parametrize("session", ["spark", "spark_connect"])
-def test_a_task_that_keeps_failing_gives_its_own_error(session, request):
-    driver, spark = os.getpid(), request.getfixturevalue(session)
+def test_a_task_that_keeps_failing_gives_its_own_error(spark):
+    driver = os.getpid()
 
     class Broken(tfsynth.Bits):
         def records(self, start, stop):

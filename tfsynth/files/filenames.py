@@ -12,7 +12,7 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.formats import registry
-from tfsynth.formats.base import Format, numbered
+from tfsynth.formats.base import Format, numbered, stem_and_suffix
 
 BESIDE_DATA = (".idx", ".index", ".db", ".json", ".crc")
 _TEMPLATE_FIELDS = ("name", "stem", "suffix", "index", "count")
@@ -95,7 +95,7 @@ class Target:
 
     def _filled(self, index: Any, count: Any) -> str:
         assert self.template is not None
-        stem, suffix = _stem_and_suffix(self.name)
+        stem, suffix = stem_and_suffix(self.name)
         return self.template.format(
             name=self.name, stem=stem, suffix=suffix, index=index, count=count
         )
@@ -137,7 +137,7 @@ class Target:
 
     def numbered_sets(self, names: Collection[str]) -> list[list[str]]:
         """The whole sets that these names imply, such as a_0.rec and a_1.rec for a.rec."""
-        stem, suffix = map(re.escape, _stem_and_suffix(self.name))
+        stem, suffix = map(re.escape, stem_and_suffix(self.name))
         numbers = r"[-_.](?:(?:part|shard)[-_.]?)?(\d{1,6})(?:[-_.]?of[-_.]?(\d{1,6}))?"
         patterns = [re.compile(stem + numbers + suffix), re.compile(stem + suffix + numbers)]
         found: dict[tuple[str, str, int], dict[int, str]] = {}
@@ -177,12 +177,6 @@ def checked_template(template: Any) -> str:
 
 def _fields_of(template: str) -> set[str]:
     return {field for _, field, _, _ in string.Formatter().parse(template) if field is not None}
-
-
-def _stem_and_suffix(name: str) -> tuple[str, str]:
-    first = Format().shard_names(name, 2)[0]
-    stem, _, suffix = first.rpartition("-00000-of-00002")
-    return stem, suffix
 
 
 def plain_name(name: Any) -> str:

@@ -11,6 +11,8 @@ from tfsynth.files.filenames import Target, target_names
 from tfsynth.files.manifest import Manifest, Marker
 
 OUR_FILE = re.compile(r"_(.+)\.(json|pending|parts)", re.DOTALL)
+_MANIFEST_START = re.compile(rb'\{\s*"version": \d+,\s*"format"')
+_UNREADABLE = (FileNotFoundError, IsADirectoryError, PermissionError)
 
 
 class Folder:
@@ -51,10 +53,20 @@ class Folder:
             self._manifests[name] = Manifest.load(target) if found else None
         return self._manifests[name]
 
+    def has_manifest(self, name: str) -> bool:
+        """Whether ``_NAME.json`` starts as a manifest does. Other programs use such names too."""
+        file = Target(self.path, name).manifest_name
+        with contextlib.suppress(*_UNREADABLE):
+            if self.has(file):
+                with storage.open_read(self.join(file)) as stream:
+                    return bool(_MANIFEST_START.match(stream.read(64)))
+        return False
+
     def sound_manifest(self, name: str) -> Manifest | None:
-        """The same, but None for one that is damaged or for another program's file."""
-        with contextlib.suppress(CorruptRecordError, IsADirectoryError, PermissionError):
-            return self.manifest(name)
+        """The manifest of the set of that name, or None if it cannot be used."""
+        with contextlib.suppress(CorruptRecordError):
+            if name in self._manifests or self.has_manifest(name):
+                return self.manifest(name)
         return None
 
     def marker(self, name: str) -> Marker | None:
@@ -75,8 +87,9 @@ class Folder:
         files: set[str] = set()
         if manifest := self.sound_manifest(name):
             files |= {*manifest.files, Target(self.path, name).manifest_name}
-        if marker := self.marker(name):
-            files |= marker.files
+        with contextlib.suppress(*_UNREADABLE):
+            if marker := self.marker(name):
+                files |= marker.files
         return files
 
     def owners(self, file: str) -> list[str]:

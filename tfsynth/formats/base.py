@@ -77,12 +77,17 @@ class Format:
     def shard_names(self, name: str, count: int) -> list[str]:
         if count == 1:
             return [name]
-        cut = _SUFFIX.search(name, 1).start()  # type: ignore[union-attr]
-        return [f"{name[:cut]}-{n:05}-of-{count:05}{name[cut:]}" for n in range(count)]
+        stem, suffix = stem_and_suffix(name)
+        return [f"{stem}-{n:05}-of-{count:05}{suffix}" for n in range(count)]
 
     def index_name(self, shard: str) -> str:
         """The name that a shard's index has, if it has one."""
         return f"{shard}.idx"
+
+    @staticmethod
+    def recognises_index(head: bytes) -> bool:
+        """Whether a file that starts with these bytes is an index: by default, lines of numbers."""
+        return bool(re.match(rb"\d+\s\d+\s|\Z", head))
 
     @property
     def indexed(self) -> bool:
@@ -170,6 +175,12 @@ class Format:
     def decodes_like(self, other: "Format") -> bool:
         """Whether this format can unpack and decode the records of the other's file too."""
         return self == other
+
+
+def stem_and_suffix(name: str) -> tuple[str, str]:
+    """``("a", ".tfrecord.gz")`` for ``a.tfrecord.gz``."""
+    cut = _SUFFIX.search(name, 1).start()  # type: ignore[union-attr]
+    return name[:cut], name[cut:]
 
 
 def numbered(name: str) -> tuple[str, int, int, str] | None:

@@ -23,14 +23,9 @@ def save(path: Any, content: bytes, sync: bool = True, staging: str | None = Non
     if staging is None:
         staging = split(os.path.realpath(path) if is_local(path) else path)[0]
         filesystem.make_folder(staging)
-    with draft(staging) as local:
-        try:
-            filesystem.retried(lambda: Path(local).write_bytes(content))
-            publish(local, path, staging, sync)
-        except OSError as error:
-            if error.errno and error.filename in (None, local):
-                error.filename = path
-            raise
+    with draft(staging) as local, filesystem.naming(path, local):
+        filesystem.retried(lambda: Path(local).write_bytes(content))
+        publish(local, path, staging, sync)
     if sync:
         filesystem.sync_folder(split(path)[0])
 

@@ -22,8 +22,9 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 _LASTING_ERRORS = (FileNotFoundError, FileExistsError, PermissionError, NotADirectoryError)
+_WRITE_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LASTING_CODES = {
-    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EISDIR),
+    *(*_WRITE_CODES, errno.EROFS, errno.EISDIR),
     *(errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EXDEV, errno.ENOTEMPTY),
 }
 
@@ -55,12 +56,12 @@ def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
 
 
 @contextlib.contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Put ``path`` into an error about room, which a write to an open file raises without one."""
+def naming(path: str, *drafts: str) -> Iterator[None]:
+    """Put ``path`` into an I/O error that names no file, or one of its ``drafts``."""
     try:
         yield
     except OSError as error:
-        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.filename in drafts or (error.filename is None and error.errno in _WRITE_CODES):
             error.filename = path
         raise
 

@@ -49,7 +49,9 @@ class Finder:
 
     def paths(self, given: Any) -> list[str]:
         if isinstance(given, FileSet):
-            given = given.paths
+            home = getattr(given, "_cwd", None) or os.getcwd()  # A pickle of 1.0 has none.
+            moved = home != os.getcwd() and all(map(storage.is_local, given.paths))
+            given = [os.path.join(home, path) for path in given.paths] if moved else given.paths
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):
             return self._listed([storage.as_text(path) for path in given])
         path = storage.as_text(given)
@@ -167,7 +169,7 @@ class Finder:
         sets: dict[str, str | list[str]] = {
             name: folder.join(name)
             for name in folder.set_names
-            if folder.marker(name) or _is_manifest(Target(path, name).manifest_path)
+            if folder.marker(name) or folder.has_manifest(name)
         }
         groups: dict[str, list[str]] = {}
         for name in sorted(folder.names, key=storage.counting_order):
@@ -231,11 +233,6 @@ def _is_signed(path: str) -> bool:
 def is_beside_data(path: str) -> bool:
     """Whether this is an index, a manifest or the like, which a wildcard is not meant to match."""
     return path.endswith(BESIDE_DATA) or bool(OUR_FILE.fullmatch(storage.split(path)[1]))
-
-
-def _is_manifest(path: str) -> bool:
-    with storage.open_read(path) as file:
-        return bool(re.match(rb'\{\s*"version": \d+,\s*"format"', file.read(64)))
 
 
 def _holds_records(path: str) -> bool:

@@ -154,20 +154,24 @@ def _below(values: np.ndarray, limit: Any, rounded: bool = False) -> np.ndarray:
 
 
 def _check_index(shard: Shard) -> None:
-    folder = storage.split(shard.path)[0]
+    folder, name = storage.split(shard.path)
     if shard.info and (listed := shard.info.index):
         with _index_file(storage.join(folder, listed.name)) as file:
             if measure(file) != (listed.bytes, listed.crc32c):
                 problem = "does not match the length and checksum in its manifest."
                 raise CorruptRecordError(problem, storage.join(folder, listed.name))
-    elif not shard.info:
-        with opened(shard, None) as (format, stream), contextlib.ExitStack() as stack:
+    elif shard.info:
+        return
+    with opened(shard, None) as (format, stream), contextlib.ExitStack() as stack:
 
-            def download(path: str) -> str:
-                with _index_file(path) as file:
-                    return path if storage.is_local(path) else stack.enter_context(local_file(file))
+        def download(path: str) -> str:
+            with _index_file(path) as file:
+                return path if storage.is_local(path) else stack.enter_context(local_file(file))
 
-            format.opened(stream, shard.path).check_index(shard.path, download)
+        format = format.opened(stream, shard.path)
+        # A checksum proves the index, unless the set was renamed since.
+        if not shard.info or name not in format.sibling_names:
+            format.check_index(shard.path, download)
 
 
 def _index_file(path: str) -> Any:

@@ -1,15 +1,12 @@
 """Which of a folder's files a write may replace or remove."""
 
 import os
-import re
 from collections.abc import Collection
 
 from tfsynth import storage
 from tfsynth.files.filenames import Target, header_siblings, target_names
 from tfsynth.files.folder import Folder
 from tfsynth.formats.base import Format, numbered
-
-_INDEX_START = re.compile(rb"\d+\s\d+\s|SQLite format|\Z")
 
 
 def own_files(
@@ -21,7 +18,12 @@ def own_files(
     # A manifest says which files are the set. Without one, readers go by names, so we must too.
     shards = [] if manifest and with_manifest else target.shards_among(folder.names)
     indexes = {format.index_name(shard) for shard in shards} & present - listed
-    ours = {*listed, *shards, *new, *(name for name in indexes if _is_index(folder.join(name)))}
+    ours = {
+        *listed,
+        *shards,
+        *new,
+        *(name for name in indexes if _is_index(folder.join(name), format)),
+    }
     certain = manifest.files if manifest and not manifest.renamed_from else ()
     doubtful = {name for name in ours & present if name not in certain} - {target.manifest_name}
 
@@ -50,12 +52,12 @@ def own_files(
     return found
 
 
-def _is_index(path: str) -> bool:
+def _is_index(path: str, format: Format) -> bool:
     """Whether this is an index, which would be wrong once its shard is replaced."""
     if storage.is_folder(path):
         return False
     with storage.open_read(path) as file:
-        return bool(_INDEX_START.match(file.read(64)))
+        return format.recognises_index(file.read(64))
 
 
 def followed(target: Target, format: Format) -> Target:

@@ -60,6 +60,10 @@ class MindRecord(Format):
     def index_name(self, shard: str) -> str:
         return f"{shard}.db"
 
+    @staticmethod
+    def recognises_index(head: bytes) -> bool:
+        return head.startswith(b"SQLite format")
+
     @property
     def indexed(self) -> bool:
         return True
