@@ -58,3 +58,11 @@ def test_neighbours_land_at_unrelated_distances():
     for stride in (1, 1024):
         gaps = (drawn[stride:] - drawn[:-stride]) % count
         assert len(np.unique(gaps)) / len(gaps) == pytest.approx(1 - 1 / np.e, abs=0.003)
+
+
+@pytest.mark.parametrize(("total", "count"), [(1, 1), (70, 70), (1000, 800), (2**62, 2**61 + 5)])
+def test_numpy_gives_the_rows_that_tensorflow_gives(total, count):
+    index, first = np.arange(2000), total - count
+    key = Random.for_records(0, seed=3).key.numpy()
+    found = Order(total, first, count, False, 5).numpy_rows(key, index)
+    np.testing.assert_array_equal(found, rows(count, index, total, first, task_seed=5, seed=3))

@@ -44,7 +44,15 @@ class _Template:
         return cls(length, places, masks, windows(payload, "<u8")[places] & masks, located)
 
     def fits(self, payloads: Spans) -> bool:
-        words = windows(payloads.data, "<u8")[payloads.starts[:, None] + self.places]
+        everywhere, starts = windows(payloads.data, "<u8"), payloads.starts
+        step = common(np.diff(starts))
+        if step and step > 0 and len(starts) > 100 * len(self.places):
+            # Evenly spaced words are a view, and several times faster than a gather.
+            return all(
+                (everywhere[starts[0] + place :: step][: len(starts)] & mask == word).all()
+                for place, mask, word in zip(self.places, self.masks, self.words)
+            )
+        words = everywhere[starts[:, None] + self.places]
         return bool((words & self.masks == self.words).all())
 
 
