@@ -41,4 +41,4 @@ $(VENV)/has-dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) -e ".[dev]" && touch $@
 
 $(VENV)/has-peers: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient && touch $@
+	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient grain array-record && touch $@

@@ -34,6 +34,7 @@ SOURCES = ALL_SOURCES | {
     "sample-sql": lambda **options: tfsynth.Sample(
         tfsynth.SQL(f"sqlite:///{HERE}/table.db", "rows"), **options
     ),
+    "records": partial(tfsynth.Records, f"{HERE}/table.tfrecord", shuffle=True, holdout=0.25),
 }
 JOB_SOURCES = {
     "gaussian": SOURCES["gaussian"],
@@ -43,6 +44,7 @@ JOB_SOURCES = {
     "like": SOURCES["like"],
     "sample": SOURCES["sample"],
     "sample-csv": SOURCES["sample-csv"],
+    "records": SOURCES["records"],
 }
 SUFFIXES = [".tfrecord", ".tfrecord.gz", ".rec", ".mindrecord"]
 
@@ -79,6 +81,7 @@ def write_tables():
     frame.to_parquet("table.parquet", index=False)
     with contextlib.closing(sqlite3.connect("table.db")) as database:
         frame.to_sql("rows", database, index=False)
+    tfsynth.write(tfsynth.Gaussian(3, size=20), "table.tfrecord", manifest=False)
     set_table_times()
 
 

@@ -85,11 +85,28 @@ def mirrored():
     return custom_loop(strategy) | {"fitted": model.get_weights()[0]}
 
 
-def multi_worker(index):
+def multi_worker(index, path):
     cluster = {"worker": ["127.0.0.1:6000", "127.0.0.1:6001"]}
     config = {"cluster": cluster, "task": {"type": "worker", "index": int(index)}}
     os.environ["TF_CONFIG"] = json.dumps(config)
-    return custom_loop(tf.distribute.MultiWorkerMirroredStrategy())
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.FILE
+
+    def own_ids(batches):
+        local = (strategy.experimental_local_results(batch["id"]) for batch in batches)
+        return [n for (ids,) in local for n in ids.numpy().tolist()]
+
+    def by_file(**settings):
+        dataset = tfsynth.read(path, native=True, batch_size=10, **settings).with_options(options)
+        return own_ids(strategy.experimental_distribute_dataset(dataset))
+
+    records = tfsynth.Records(path, shuffle=True, batch_size=10)
+    return custom_loop(strategy) | {
+        "by_file": by_file(schema={"id": "int64"}),
+        "by_file_shuffled": by_file(shuffle=True, pad=True),
+        "records": own_ids(records.distribute(strategy)),
+    }
 
 
 def service_worker(port):
@@ -97,7 +114,7 @@ def service_worker(port):
     service.WorkerServer(service.WorkerConfig(DISPATCHER, address, int(port))).join()
 
 
-def service_client():
+def service_client(path):
     dispatcher = service.DispatchServer(service.DispatcherConfig(port=5050))
 
     def served(dataset, policy):
@@ -110,6 +127,9 @@ def service_client():
     result = {name: served(s.dataset(), service.ShardingPolicy.DYNAMIC) for name, s in sources}
     unending = endless().dataset().apply(service.distribute("distributed_epoch", DISPATCHER))
     result["endless"] = list(unending.take(60).as_numpy_iterator())
+    for name, options in (("files", {}), ("shuffled files", {"shuffle": True})):
+        dataset = tfsynth.read(path, native=True, batch_size=7, pad=3, **options)
+        result[name] = served(dataset, service.ShardingPolicy.DYNAMIC)
     del dispatcher
     return result
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfsynth
 from tests.examples import ROOT
 from tests.interop import distribution_roles as roles
 from tests.interop.distribution_roles import BATCH, EPOCHS, LEARNING_RATE, SIZE
@@ -44,6 +45,14 @@ def start(tmp_path):
             process.wait()
 
 
+@pytest.fixture
+def files(tmp_path):
+    """Four shards of 30 records."""
+    data = {"id": np.arange(120), "r": [[n] * (n % 3) for n in range(120)]}
+    tfsynth.write(data, tmp_path / "a.tfrecord", shards=4)
+    return tmp_path / "a.tfrecord"
+
+
 def numpy_sgd(x, y):
     weights = np.zeros((5, 1))
     for inputs, targets in zip(x.reshape(-1, BATCH, 5), y.reshape(-1, BATCH, 1)):
@@ -67,23 +76,32 @@ def test_two_devices_train_as_one_does(start, one_process):
     np.testing.assert_allclose(result["fitted"], fitted, atol=1e-5)
 
 
-def test_two_workers_compute_half_each_and_train_as_one_does(start, one_process):
-    results = [finished() for finished in [start("multi_worker", index) for index in "01"]]
+def test_two_workers_compute_half_each_and_train_as_one_does(start, one_process, files):
+    workers = [start("multi_worker", index, files) for index in "01"]
+    results = [finished() for finished in workers]
     np.testing.assert_array_equal(np.hstack([result["x"] for result in results]), one_process[0])
     halves = np.arange(STEPS * BATCH).reshape(STEPS, 2, -1)
     for worker, result in enumerate(results):
         np.testing.assert_allclose(result["weights"], one_process[1], atol=1e-5)
         assert result["computed"] == halves[:, worker].ravel().tolist()
+        assert result["by_file"] == [n for n in range(120) if n // 30 % 2 == worker]
+        assert len({n // 30 for n in result["by_file_shuffled"]}) == 2
+        order = tfsynth.Records(files, shuffle=True).records(0, 120)["id"]
+        assert result["records"] == order.reshape(-1, 2, 5)[:, worker].ravel().tolist()
+    assert sorted(n for result in results for n in result["by_file_shuffled"]) == list(range(120))
 
 
 def counted(batches):
     return Counter(x.tobytes() + y.tobytes() for batch in batches for x, y in zip(*batch))
 
 
-def test_the_data_service_gives_each_record_once(start):
+def test_the_data_service_gives_each_record_once(start, files):
     for port in ("5051", "5052"):
         start("service_worker", port)
-    served = start("service_client")()
+    served = start("service_client", files)()
+    for name in ("files", "shuffled files"):
+        found = sorted(pair for b in served[name] for pair in zip(b["id"], b["r"].tolist()))
+        assert found == [(n, [n] * (n % 3) + [0] * (3 - n % 3)) for n in range(120)], name
     for name, source in roles.served_sources().items():
         assert counted(served[name]) == counted([source.records(0, source.size)]), name
     unending, source = counted(served["endless"]), roles.endless()
