@@ -26,7 +26,8 @@ from tfsynth.schema.types import TEXT
 Dataset: TypeAlias = tf.data.Dataset
 
 _PARSED_BYTES, _MOST_PARSED_RECORDS = 2 << 20, 2048  # One call parses several batches.
-_OPEN_FILE_BYTES = 512 << 10  # TensorFlow's buffers for a compressed file
+_READ_BYTES = 256 << 10
+_OPEN_FILE_BYTES = 2 * _READ_BYTES  # TensorFlow has two buffers for a compressed file.
 _FEWEST_FILES, _MOST_FILES = 8, 192
 
 _plain = tf.autograph.experimental.do_not_convert
@@ -67,6 +68,7 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
         return batches.map(_plain(parse), tf.data.AUTOTUNE, deterministic=True)
 
 
+@_plain
 def parse_batch(layout: Layout, payload: str, serialized: Any) -> Any:
     """A vector of records, or a single one, in the layout's structure."""
     serialized = tf.convert_to_tensor(serialized, tf.string)
@@ -144,7 +146,12 @@ def _file_reader(block_records: int) -> Any:
             message = path, "ends after", seen, "records, but its manifest lists", listed
             return seen + size, parsing.require(block, right, *message)
 
-        blocks = tf.data.TFRecordDataset(path, compression).batch(block_records)
+        # The class TFRecordDataset wraps this in a flat_map, which slows down every record.
+        reader = tf.raw_ops.TFRecordDataset(
+            filenames=path, compression_type=compression, buffer_size=_READ_BYTES
+        )
+        records = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string))
+        blocks = records.batch(block_records)
         end = Dataset.from_tensors(tf.zeros([0], tf.string))
         return blocks.concatenate(end).scan(np.int64(0), _plain(count))
 

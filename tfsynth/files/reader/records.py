@@ -61,7 +61,7 @@ class Records(Source):
         (8, 2, (10,))
     """
 
-    compiled = False  # The permutation has a loop of varying length.
+    compiled = False  # `generate` has next to nothing to do.
 
     def __init__(
         self,
@@ -110,19 +110,20 @@ class Records(Source):
         fitting = min(max(_FETCH_BYTES // record_bytes, 1), MAX_BLOCK_RECORDS, 2 * total)
         self.block_records = 1 << fitting.bit_length() - 1
         with tf.init_scope():
-            self.fetch_example = self.fetch(np.zeros(1, np.int64))
+            self.fetch_example = self.fetch(np.zeros((2, 1), np.int64))
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
-        """The number of each record in the files."""
-        if self.shuffle:
-            return self._order.rows(rng, index)
-        return self._order.rows_in_order(index)
+        """The key of the epoch's order, and each record's place in that order."""
+        return tf.fill(index.shape, tf.bitcast(rng.key, tf.int64)), tf.identity(index)
 
     def fetch(self, block: Batch) -> Batch:
-        """The records with these numbers."""
-        decoder = self._decoder
+        """The records at these places."""
+        (keys, index), decoder = block, self._decoder
+        parts: list[Block] = []
         with called_by_tensorflow():
-            parts = list(decoder.finished(self._stored(block))) if len(block) else []
+            if len(index):
+                key = keys.view(np.uint64)[0] if self.shuffle else None
+                parts += decoder.finished(self._stored(self._order.numpy_rows(key, index)))
             return as_batch(decoder.layout, join_blocks(parts or [decoder.nothing()]))
 
     def _stored(self, rows: np.ndarray) -> Block:
