@@ -154,9 +154,20 @@ def _parsers(files: FileSet, feature_lists: bool) -> dict[str, Any]:
     import tensorflow as tf
 
     fixed = tf.io.FixedLenSequenceFeature if feature_lists else tf.io.FixedLenFeature
-    return {
+    parsers = {
         key: tf.io.RaggedFeature(tf.as_dtype(type))
         if shape is None
         else fixed(list(shape), tf.as_dtype(type))
         for key, (shape, type) in features(files, feature_lists).items()
     }
+    is_example = files.payload in ("example", "sequence_example")
+    for name, field in files._layout.fields.items():
+        field = field if is_example else dataclasses.replace(field, key=name)
+        key = field.key
+        if field.dense_shape and isinstance(parsers.get(key), tf.io.RaggedFeature):
+            dtype, index_keys = parsers[key].dtype, field.length_keys
+            parsers = {k: parser for k, parser in parsers.items() if k not in index_keys}
+            parsers[key] = tf.io.VarLenFeature(dtype)
+            if index_keys:
+                parsers[key] = tf.io.SparseFeature(index_keys, key, dtype, list(field.dense_shape))
+    return parsers

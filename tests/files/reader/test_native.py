@@ -53,7 +53,7 @@ def assert_same_batches(actual, expected):
 @pytest.mark.parametrize("case", CASES)
 def test_native_and_parse_give_the_batches_of_read(case):
     data, options = CASES[case]()
-    files = tfsynth.write(data, "a.tfrecord", shards=2, **options)
+    files = tfsynth.write(data, "a.tfrecord", shards=2, floats="exact", **options)
     expected = tfsynth.read(files, batch_size=3)
     assert_same_batches(tfsynth.read(files, batch_size=3, native=True), expected)
     strings = list(tfsynth.payloads(files))
@@ -75,6 +75,26 @@ def test_a_schema_gives_defaults_raw_bytes_and_serialized_tensors():
     assert rows(native)["tip"] == [-1, 1.5, -1]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"uint8 cannot hold in n"):
         list(tfsynth.read("a.tfrecord", schema={"n": "uint8"}, native=True))
+
+
+@pytest.mark.parametrize("options", [{}, {"shard": (0, 2)}, {"native": True}])
+def test_sparse_fields_come_back_sparse(options):
+    cube = _VALUES * (_VALUES == 3)
+    files = tfsynth.write({"x": tf.sparse.from_dense(cube), "r": _RAGGED["r"]}, "a.tfrecord")
+    (batch,) = dataset = tfsynth.read(files, batch_size=7, pad=True, **options)
+    assert dataset.element_spec["x"].shape[1:] == [2, 3]
+    assert batch["r"].shape == (7, 2)
+    strings = list(tfsynth.payloads(files))
+    parsed = tf.io.parse_example(strings, files.feature_spec)
+    for found in (batch, files.parse(strings), parsed):
+        np.testing.assert_array_equal(tf.sparse.to_dense(found["x"]), cube)
+    np.testing.assert_array_equal(tfsynth.Records(files)[0]["x"], cube)
+    np.testing.assert_array_equal(tfsynth.files.preview(files)[1]["x"], cube)
+    os.remove("_a.tfrecord.json")
+    spec = {"z": files.feature_spec["x"]}
+    (batch,) = tfsynth.read("a.tfrecord", schema=spec, batch_size=7, **options)
+    assert list(batch) == ["z"]
+    np.testing.assert_array_equal(tf.sparse.to_dense(batch["z"]), cube)
 
 
 def test_parse_works_inside_a_users_own_interleave_and_on_single_records():

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 from tfsynth import rebatch
 from tfsynth.files.reader import parsing
-from tfsynth.files.reader.decoder import Decoder, too_long
+from tfsynth.files.reader.decoder import INDICES, Decoder, too_long
 from tfsynth.files.reader.passes import Passes
 from tfsynth.formats.columns import Block
 from tfsynth.formats.layout import Layout
@@ -85,20 +85,22 @@ def dataset_of(passes: Passes, first_epoch: int) -> tf.data.Dataset:
         return rebatch.batches(blocks, batching.batch_size, batching.drop_remainder)
 
 
-def padded_to_longest(batches: tf.data.Dataset, decoder: Decoder) -> tf.data.Dataset:
-    """Each ragged field as a dense one, as long as the longest row of its batch."""
+def assembled(batches: tf.data.Dataset, decoder: Decoder) -> tf.data.Dataset:
+    """The steps that need a whole batch: padding to its longest row, and sparse tensors."""
+    longest = {name: shape for name, shape in decoder.padded.items() if -1 in shape}
 
-    def pad(name: str, values: Any) -> Any:
-        shape = decoder.padded.get(name)
-        return parsing.pad(values, shape, too_long(name, shape)) if shape else values
+    def assemble(*batch: Any) -> Any:
+        values = dict(zip(tf.nest.flatten(decoder.layout.structure), tf.nest.flatten(batch)))
+        for name in longest.keys() & values.keys():
+            values[name] = parsing.pad(values[name], longest[name], too_long(name, longest[name]))
+        for name in decoder.sparse.keys() & values.keys():
+            indices = values[name + INDICES].values if name + INDICES in values else None
+            values[name] = parsing.sparse(values[name], indices, decoder.sparse[name])
+        return arrange(decoder.files.layout.structure, values)
 
-    structure = decoder.layout.structure
-    pad_batch = tf.autograph.experimental.do_not_convert(
-        lambda *batch: tf.nest.map_structure(
-            pad, structure, batch if isinstance(structure, tuple) else batch[0], check_types=False
-        )
-    )
-    return batches.map(pad_batch) if decoder.padded else batches
+    if not longest and not decoder.sparse:
+        return batches
+    return batches.map(tf.autograph.experimental.do_not_convert(assemble))
 
 
 _SETTLING_SECONDS = 0.2

@@ -1,8 +1,8 @@
 """The options that shape a batch of file records: ``label``, ``pad`` and ``decode_images``."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,14 @@ from tfsynth.formats.columns import Block, Column, block_length, cut_block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
+from tfsynth.formats.payloads.base import label_names
 from tfsynth.formats.restoring import restore
-from tfsynth.schema import Schema
+from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
 
 # A further column until a block is finished: the file, number and offset of each record.
 _ORIGIN = "\0origin"
+INDICES = "\0indices"  # after its name, the field that holds a sparse field's indices
 _SAMPLE_RECORDS = 1000
 _FINISHED_BYTES = 8 << 20
 _USUAL_IMAGE_BYTES = 1 << 19
@@ -33,7 +35,10 @@ class Decoder:
     ``stored`` keeps the records small, for a shuffle buffer. ``finished`` decodes images and pads.
     """
 
-    def __init__(self, files: FileReader, label: str | None, pad: Any, decode_images: Any) -> None:
+    def __init__(
+        self, files: FileReader, label: str | None, pad: Any, decode_images: Any, densify: bool
+    ) -> None:
+        """Without ``densify``, a sparse field comes as a pair of ragged values and indices."""
         layout, size = _labelled(files.layout, label), checked_size(decode_images)
         fields, self.images = split_images(layout.fields, size or ())
         self.files = files.with_layout(Layout(layout.structure, fields))
@@ -54,17 +59,29 @@ class Decoder:
             name: StoredField(fields[name].type, shape, key=name)
             for name, shape in self._fixed.items()
         }
+        #: Of the batches, for sinks. A padded field is no feature list any more.
+        self.schema = Layout.flat(
+            fields | {name: replace(fields[name], feature_list=False) for name in self.padded}
+        ).schema
+        self.sparse = {name: f.dense_shape for name, f in fields.items() if f.dense_shape}
+        self._indexed = [name for name in self.sparse if fields[name].has_indices]
+        self._densify, parts = densify, {name: name for name in fields}
+        for name in self._indexed:
+            shape = self.sparse[name]
+            fields[name] = StoredField(fields[name].type, shape if densify else (-1,))
+            if not densify:
+                fields[name + INDICES] = StoredField("int64", (-1, len(shape)))
+                parts[name] = (name, name + INDICES)  # type: ignore[assignment]
         #: What ``finished`` gives.
-        self.layout = Layout(layout.structure, fields)
+        self.layout = Layout(arrange(layout.structure, parts), fields)
 
     @property
-    def schema(self) -> Schema:
-        """Of the batches, for sinks. A padded field is no feature list any more."""
-        fields = {
-            name: dataclasses.replace(field, feature_list=False) if name in self.padded else field
-            for name, field in self.layout.fields.items()
-        }
-        return Layout.flat(fields).schema
+    def class_names(self) -> list[str] | None:
+        """What the label's numbers stand for, if the files say."""
+        layout = self.files.layout
+        names = label_names(layout.structure) or layout.fields
+        found = [known for name in names if (known := layout.fields[name].class_names)]
+        return list(found[0]) if len(found) == 1 else None
 
     @property
     def record_bytes(self) -> int:
@@ -79,7 +96,7 @@ class Decoder:
     def stored(self, format: Format, records: Records, file: int | np.ndarray) -> Block:
         """The records as they are stored. ``file`` is the number of their shard, or of each's."""
         block = self.files.block(format, records)
-        if self.images or self._fixed:
+        if self.images or self._fixed or self._indexed:
             origin = np.broadcast_arrays(file, records.numbers, records.offsets)
             block[_ORIGIN] = Column(np.stack(origin, axis=1))
         return block
@@ -104,6 +121,12 @@ class Decoder:
         try:
             done = block | {name: image.column(block[name]) for name, image in self.images.items()}
             done |= {name: _pad(name, done[name], shape) for name, shape in self._fixed.items()}
+            for name in self._indexed:
+                column = block[name]
+                if self._densify:
+                    done[name] = densified(column, self.sparse[name])
+                elif column.indices is not None:
+                    done[name + INDICES] = Column(column.indices, column.splits)
             return {name: done[name] for name in self.layout.fields}
         except BadRecords as bad:
             for file, number, offset in block[_ORIGIN].values[bad.which].tolist():
@@ -142,7 +165,7 @@ class Decoder:
             if field.shape[:1] == (-1,) and -1 in inner and name not in self.images:
                 # The steps of a feature list have no stated width, but nearly always just one.
                 inner = [size or -1 for size in self._sample[name].dimensions()[1:]]
-            if -1 in field.shape:
+            if -1 in field.shape and not field.dense_shape:
                 shapes[name] = tuple(length if n < 0 else n for n in (field.shape[0], *inner))
         return shapes
 
@@ -180,8 +203,18 @@ def _pad(name: str, column: Column, shape: tuple[int, ...]) -> Column:
             owner = places[longer][:1] // int(np.prod(shape[:level]))
             raise Mismatch(owner, too_long(name, shape))
         places = np.repeat(places * size - edges[:-1], lengths) + np.arange(edges[-1])
-    padded = np.zeros((records, *shape), values.dtype)
-    if values.dtype == object:
-        padded[...] = b""
+    padded = _zeros((records, *shape), values.dtype)
     padded.reshape(-1, *values.shape[1:])[places] = values
     return Column(padded)
+
+
+def densified(column: Column, shape: tuple[int, ...]) -> Column:
+    """A sparse column as a dense one, with records of this shape."""
+    assert column.indices is not None
+    dense = _zeros((len(column), *shape), column.values.dtype)
+    dense[np.repeat(np.arange(len(column)), column.counts()), *column.indices.T] = column.values
+    return Column(dense)
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)

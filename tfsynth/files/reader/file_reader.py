@@ -22,7 +22,7 @@ from tfsynth.formats.base import Format, Records
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
 from tfsynth.formats.fields import Lists
-from tfsynth.formats.layout import RAW_LAYOUT, Layout, stored_field
+from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.formats.restoring import restore
 from tfsynth.formats.tfrecord import TFRecord
@@ -243,10 +243,15 @@ class FileReader:
     def with_schema(self, schema: Any) -> Self:
         """A reader of these fields, with these types and shapes, whatever else the files hold."""
         stored = self.layout.fields if self.has_layout else {}
-        fields = {}
+        fields, sparse = {}, sparse_fields(schema)
+        sparse_keys = {key for field in sparse.values() for key in (field.key, *field.length_keys)}
         for name, field in Schema(schema).items():
+            if name in sparse or name in sparse_keys:
+                continue
             fields[name] = stored_field(name, field)
-            if known := stored.get(name):
+            if (known := stored.get(name)) and known.dense_shape and known.type == field.type:
+                fields[name] = known
+            elif known:
                 same = known.type == field.type or {known.type, field.type} <= {"string", "bytes"}
                 # Bytes may hold raw numbers, or a serialized tensor.
                 if not same and known.type not in TEXT:
@@ -257,7 +262,12 @@ class FileReader:
                 reshaped = known.type in TEXT and not known.shape and field.shape
                 encoding = known.encoding if same and not reshaped else fields[name].encoding
                 fields[name] = dataclasses.replace(
-                    fields[name], key=known.key, encoding=encoding, optional=known.optional
+                    fields[name],
+                    key=known.key,
+                    encoding=encoding,
+                    optional=known.optional,
+                    filled=known.filled,
+                    class_names=known.class_names,
                 )
                 if known.length_keys and field.steps:  # Nested lists need not be a feature list.
                     fields[name] = dataclasses.replace(fields[name], feature_list=False)
@@ -265,6 +275,11 @@ class FileReader:
                 raise ValueError(
                     f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
                 )
+        written = {field.key: field for field in stored.values()}
+        for name, asked in sparse.items():
+            fields[name] = known = stored.get(name) or written.get(asked.key) or asked
+            if (known.type, known.dense_shape) != (asked.type, asked.dense_shape):
+                fields[name] = asked
         other = self.with_layout(Layout.flat(fields))
         other._by_schema = True
         return other

@@ -38,14 +38,15 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
     decoder, batching = passes.decoder, passes.batching
     table = _file_table(decoder.files)
     fields, record_bytes = _first_look(decoder.files)
-    payload = getattr(decoder.files.format, "payload", "")
+    is_raw = all(field.key == "payload" for field in fields.values())
+    payload = getattr(decoder.files.format, "payload", "") if is_raw else "example"
 
     def parse(serialized: tf.Tensor) -> Any:
         values = parsing.parse(fields, payload, serialized)
         values |= {name: image.in_graph(values[name]) for name, image in decoder.images.items()}
         for name, shape in decoder.padded.items():
             values[name] = parsing.pad(values[name], shape, too_long(name, shape))
-        return arrange(decoder.layout.structure, values)
+        return arrange(decoder.files.layout.structure, values)
 
     length = batching.batch_size
     fitting = min(_PARSED_BYTES // max(record_bytes, decoder.record_bytes), _MOST_PARSED_RECORDS)
@@ -78,8 +79,14 @@ def parse_batch(layout: Layout, payload: str, serialized: Any) -> Any:
     values = parsing.parse(stored, payload, tf.reshape(serialized, [-1]))
     values |= {name: image.in_graph(values[name]) for name, image in images.items()}
     if serialized.shape.rank == 0:
-        values = {name: batch[0] for name, batch in values.items()}
+        values = {name: _only_record(batch) for name, batch in values.items()}
     return arrange(layout.structure, values)
+
+
+def _only_record(batch: Any) -> Any:
+    if isinstance(batch, tf.SparseTensor):
+        return tf.SparseTensor(batch.indices[:, 1:], batch.values, batch.dense_shape[1:])
+    return batch[0]
 
 
 def _file_table(files: FileReader) -> tuple[np.ndarray, ...]:

@@ -34,10 +34,11 @@ def _features(fields: Fields, serialized: tf.Tensor) -> dict[str, Any]:
     lists: dict[str, Any] = {}
     for field in fields.values():
         dtype = _LIST_TYPES.get(field.encoding, tf.string)
+        may_be_absent = field.optional or field.filled or field.default is not None
         if field.feature_list:
             keys = (field.key, field.key.removeprefix(_SHADOWED))
             lists |= dict.fromkeys(keys, _ragged_feature(dtype))
-        elif field.ragged_rank or 0 in field.shape or field.optional or field.default is not None:
+        elif field.ragged_rank or 0 in field.shape or may_be_absent:
             context[field.key] = _ragged_feature(dtype)
         else:
             shape = () if field.encoding in ("raw", "zlib", TENSOR) else field.shape
@@ -60,6 +61,20 @@ def _ragged_feature(dtype: tf.DType) -> tf.io.RaggedFeature:
 
 def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
     stored = found[field.key]
+    if field.dense_shape:
+        rows = _from_rows(field, stored, [])
+        axes = [found[key] for key in field.length_keys]
+        if not axes:
+            return sparse(rows, None, field.dense_shape)
+        indices = tf.stack([axis.values for axis in axes], axis=1)
+        right = [tf.reduce_all(axis.row_splits == rows.row_splits) for axis in axes]
+        right.append(tf.reduce_all((indices >= 0) & (indices < field.dense_shape)))
+        indices = _checked(indices, right, field, "indices that do not fit the values or the shape")
+        return tf.sparse.reorder(sparse(rows, indices, field.dense_shape))
+    if field.filled:
+        present = found[field.length_keys[0]].values > 0
+        counts = tf.cast(present, tf.int64)
+        stored = tf.RaggedTensor.from_row_lengths(stored.values[present], counts, validate=False)
     if field.encoding.startswith("zlib"):
         decompress = functools.partial(tf.io.decode_compressed, compression_type="ZLIB")
         stored = tf.ragged.map_flat_values(decompress, stored)
@@ -71,7 +86,8 @@ def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
         return tf.RaggedTensor.from_row_splits(rows, stored.row_splits, validate=False)
     if isinstance(stored, tf.RaggedTensor):
         stored = stored if field.default is None else _with_default(field, stored)
-        return _from_rows(field, stored, [found[key] for key in field.length_keys])
+        lengths = [] if field.filled else [found[key] for key in field.length_keys]
+        return _from_rows(field, stored, lengths)
     if field.ragged_rank or field.encoding == TENSOR:
         rows = tf.RaggedTensor.from_uniform_row_length(stored, tf.constant(1, tf.int64))
         return _from_rows(field, rows, [])
@@ -194,6 +210,15 @@ def require(values: Any, condition: tf.Tensor, *message: Any) -> Any:
     check = tf.raw_ops.Assert(condition=condition, data=list(map(tf.convert_to_tensor, parts)))
     with tf.control_dependencies([] if check is None else [check]):
         return tf.identity(values)
+
+
+def sparse(rows: tf.RaggedTensor, indices: tf.Tensor | None, shape: tuple[int, ...]) -> Any:
+    """A batch of values at these places in their records, or else in the first places."""
+    if indices is None:
+        return rows.to_sparse()
+    places = tf.concat([rows.value_rowids()[:, None], indices], axis=1)
+    sizes = [rows.nrows(), *(tf.constant(size, tf.int64) for size in shape)]
+    return tf.SparseTensor(places, rows.values, tf.stack(sizes))
 
 
 def pad(values: Any, shape: tuple[int, ...], problem: str) -> tf.Tensor:

@@ -11,13 +11,14 @@ from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.tfds.folder import ALL
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.restoring import restore
-from tfsynth.schema import Schema
 from tfsynth.storage.pipes import is_stream
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from tfsynth.files.reader.records import OpenFiles
+
+_MOST_DENSE_VALUES = 1 << 24
 
 
 def read(
@@ -71,7 +72,7 @@ def read(
 
     Returns:
         A `tf.data.Dataset`. It has a `len()` if the number of records is known, and `native` is
-        False.
+        False. Its `class_names` are those of the label, if the files list them.
 
     Raises:
         FileNotFoundError: If there are no such files, or a shard is missing.
@@ -87,11 +88,11 @@ def read(
     """
     import tensorflow as tf
 
-    from tfsynth.files.reader.dataset import dataset_of, padded_to_longest
+    from tfsynth.files.reader.dataset import assembled, dataset_of
     from tfsynth.files.reader.decoder import Decoder
     from tfsynth.files.reader.native import native_dataset
     from tfsynth.files.reader.passes import Passes, warn_if_no_batch
-    from tfsynth.files.reader.records import Records
+    from tfsynth.files.reader.records import RecordsForRead
     from tfsynth.sources.batching import Batching
     from tfsynth.sources.options import checked
 
@@ -99,7 +100,6 @@ def read(
     options = checked(options | {"seed": seed, "epoch": epoch, "shard": shard})
     shuffle, native = arguments.flag(shuffle=shuffle), arguments.flag(native=native)
     buffer, shard = arguments.byte_count(buffer=buffer), options["shard"] or (0, 1)
-    schema = None if schema is None else Schema(schema)
     if native and is_stream(path):
         raise ValueError("native=True needs files, not a pipe. Leave it out, or save the records.")
     files = FileReader(path, dialect, on_error, split=split)
@@ -111,7 +111,7 @@ def read(
     else:
         files = files.surveyed() if schema is None else files.with_schema(schema)
         records = files.records
-    decoder = Decoder(files, label, pad, decode_images)
+    decoder = Decoder(files, label, pad, decode_images, densify=False)
     batching = Batching(records or 0, options["batch_size"], options["drop_remainder"], *shard)
     most = arguments.MAX_BATCH_BYTES // max(1, decoder.layout.record_bytes)
     if min(batching.batch_size, records or batching.batch_size) > most:
@@ -124,7 +124,7 @@ def read(
     elif located and batching.count:
         options |= {"size": records, "fresh": shuffle}
         options |= {"split": files.split.name} if files.split else {}
-        dataset = Records(
+        dataset = RecordsForRead(
             located,
             label=label,
             schema=schema,
@@ -138,10 +138,11 @@ def read(
         dataset = dataset_of(passes, options["epoch"])
         if records is not None and not files.skip:
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
-    if pad is True and not native:
-        dataset = padded_to_longest(dataset, decoder)
+    if not native:
+        dataset = assembled(dataset, decoder)
     # Sinks keep feature lists and the names of labels by the schema.
     dataset.schema, dataset.batched = decoder.schema, True
+    dataset.class_names = decoder.class_names
     return dataset
 
 
@@ -216,6 +217,13 @@ def first_records(files: FileReader, count: int, most_bytes: float = math.inf) -
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:
     """The files, and their first records as one batch. With no manifest, only those count."""
     from tfsynth.files.reader.dataset import as_batch
+    from tfsynth.files.reader.decoder import densified
 
     files, block = first_block(path, arguments.positive(records=records), dialect)
-    return files.described(files.records or block_length(block)), as_batch(files.layout, block)
+    described = files.described(files.records or block_length(block))
+    shapes = {n: f.dense_shape or () for n, f in files.layout.fields.items() if f.has_indices}
+    if shapes:  # Sparse fields are shown dense, which takes far more room.
+        fitting = _MOST_DENSE_VALUES // sum(map(math.prod, shapes.values()))
+        block = cut_block(block, 0, min(max(1, fitting), block_length(block)))
+        block |= {name: densified(block[name], shape) for name, shape in shapes.items()}
+    return described, as_batch(files.layout, block)

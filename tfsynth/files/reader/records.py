@@ -15,6 +15,7 @@ from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.random_access import NotSeekableError, RandomAccess
 from tfsynth.formats.columns import Block, join_blocks
 from tfsynth.formats.errors import BadRecords, TooManyRecords
+from tfsynth.formats.layout import sparse_fields
 from tfsynth.random import Random
 from tfsynth.schema import Schema
 from tfsynth.sources.construction import check_keywords
@@ -24,7 +25,8 @@ from tfsynth.sources.permutation import Order, checked_holdout
 from tfsynth.sources.source import Batch, Source
 from tfsynth.storage.pipes import is_stream
 
-_FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 8 << 20  # A fetch has a fixed cost of about a millisecond.
+_SMALL_SET_BYTES = 4 << 20
 
 
 class Records(Source):
@@ -49,6 +51,11 @@ class Records(Source):
         dialect: `"sagemaker"` or `"dmlc"`, for RecordIO records of several parts.
         **options: The options of every `Source`.
 
+    Attributes:
+        paths: The files.
+        schema: The fields of a batch. A sparse field is made dense.
+        class_names: What the label's numbers stand for, or None if the files do not say.
+
     Raises:
         ValueError: If the files are empty or compressed, or `path` is a pipe.
         CorruptRecordError: If a file is damaged, or changes while it is in use.
@@ -62,6 +69,7 @@ class Records(Source):
     """
 
     compiled = False  # `generate` has next to nothing to do.
+    _densify = True
 
     def __init__(
         self,
@@ -88,7 +96,7 @@ class Records(Source):
                 "Records needs a length for pad, such as pad=128, since a record must not depend "
                 "on its batch. read() takes pad=True."
             )
-        self._schema = None if schema is None else Schema(schema)
+        self._schema = schema if schema is None or sparse_fields(schema) else Schema(schema)
         if isinstance(path, FileSet) and path._split:
             path, own = path._split
             settings["split"] = options.setdefault("split", own)
@@ -98,7 +106,7 @@ class Records(Source):
         total = len(self._access)
         if not total:
             raise ValueError(f"{files.paths[0]} holds no records.")
-        self._decoder = Decoder(files, label, pad, decode_images)
+        self._decoder = Decoder(files, label, pad, decode_images, self._densify)
         self._order = Order.of_split(
             total, self.holdout, "train" if files.split else split, False, self.task_seed
         )
@@ -106,6 +114,7 @@ class Records(Source):
         super().__init__(**options)
 
         self.paths, self.schema = files.paths, self._decoder.schema
+        self.class_names = self._decoder.class_names
         record_bytes = max(self._access.bytes // total, self._decoder.record_bytes)
         fitting = min(max(_FETCH_BYTES // record_bytes, 1), MAX_BLOCK_RECORDS, 2 * total)
         self.block_records = 1 << fitting.bit_length() - 1
@@ -149,8 +158,16 @@ class Records(Source):
 
     def recipe_arguments(self) -> dict[str, Any]:
         """The arguments as JSON holds them."""
+        if sparse_fields(self._schema):
+            raise TypeError("A schema with sparse features has no recipe. Use pickle instead.")
         schema = None if self._schema is None else self._schema.to_dict()
         return self.own_arguments() | {"path": self._files.given, "schema": schema}
+
+
+class RecordsForRead(Records):
+    """Leaves sparse fields in parts, which ``read`` joins into sparse tensors."""
+
+    _densify = False
 
 
 def _check_holdout(files: FileReader, split: str, holdout: float) -> None:
@@ -196,7 +213,7 @@ class OpenFiles:
         is_one = isinstance(path, str | os.PathLike)
         return cls(storage.as_text(path) if is_one else files.paths, files, partly)
 
-    def reader(self, schema: Schema | None) -> FileReader:
+    def reader(self, schema: Any) -> FileReader:
         """A reader that has a layout."""
         return self._surveyed if schema is None else self._files.with_schema(schema)
 
@@ -204,7 +221,7 @@ class OpenFiles:
     def _surveyed(self) -> FileReader:
         # Equally long records are nearly always alike, so a worker need not read much of others'.
         access = self.access
-        alike = self._partly and access.bytes > _FETCH_BYTES and access.offsets.equally_long
+        alike = self._partly and access.bytes > _SMALL_SET_BYTES and access.offsets.equally_long
         return self._files.surveyed(records=1 if alike else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
