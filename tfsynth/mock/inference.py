@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfsynth import arguments
 from tfsynth.mock import streams
 from tfsynth.mock.likeness import Likeness
-from tfsynth.mock.models import model_likeness
+from tfsynth.mock.models.likeness import model_likeness
 from tfsynth.schema import Field, Schema, tfds
 from tfsynth.schema.structure import name_parts
 

@@ -11,8 +11,6 @@ import tensorflow as tf
 from tfsynth.recipes import from_config
 from tfsynth.sources import Source
 
-__all__ = ["assert_same_records", "check_source"]
-
 _SIZE = 23
 
 

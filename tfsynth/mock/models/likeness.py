@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.mock.flow import Uses, uses_of_inputs
 from tfsynth.mock.likeness import Likeness
-from tfsynth.mock.losses import label_field, losses_of_outputs
+from tfsynth.mock.models.flow import Uses, uses_of_inputs
+from tfsynth.mock.models.losses import label_field, losses_of_outputs
 from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.structure import arrange, name_parts
 

@@ -1,0 +1,1 @@
+"""What a Keras model tells about the data that it takes."""

@@ -1,0 +1,5 @@
+"""Checks to run on your own sources and models."""
+
+from tfsynth.testing.sources import assert_same_records, check_source
+
+__all__ = ["assert_same_records", "check_source"]
