@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.mock import streams
+from tfsynth.mock.lengths import DEFAULT_LENGTH, SeqLength, default_length, with_lengths
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models.likeness import model_likeness
 from tfsynth.schema import Field, Schema, tfds
+from tfsynth.schema.mapping import named_fields
 from tfsynth.schema.structure import name_parts
 
 Dialect = Literal["sagemaker", "dmlc"]
@@ -24,18 +26,30 @@ _ARRAYS = Mapping | tuple | list | np.ndarray | tf.Tensor | tf.RaggedTensor
 def infer_schema(
     thing: Any,
     *,
-    seq_length: int = 128,
+    seq_length: SeqLength = DEFAULT_LENGTH,
     records: int = streams.SAMPLE_RECORDS,
     batched: bool | None = None,
     dialect: Dialect | None = None,
 ) -> Schema:
     """The schema of a Keras model, record files, a Dataset, a Sequence, arrays or a table.
 
-    Data is judged by its first ``records`` records, or fewer if they are large. Free
-    text, identifiers and images are not copied, but ranges and small sets of recurring values are,
-    so this is no privacy guarantee. ``seq_length`` is the length at which a model is tried.
-    ``batched`` says whether a Dataset holds batches, which by default it does if it could.
-    ``dialect`` is as for ``read``.
+    Free text, identifiers and images are not copied. But ranges, quantiles and small sets of
+    recurring values are, so this is no privacy guarantee.
+
+    Args:
+        thing: What to describe.
+        seq_length: The length at which a model's open axes are tried. A list gives one length for
+            each such axis, and a dict gives them by the name of the input.
+        records: How many of the first records are read; fewer if they are large.
+        batched: Whether a Dataset holds batches. By default it does, if it could.
+        dialect: The kind of RecordIO file, as for ``read``.
+
+    Returns:
+        The schema, from which ``from_schema`` generates records.
+
+    Raises:
+        TypeError: If the thing is of no kind that can be described.
+        ValueError: If it holds no records, or is a model that refuses the inferred inputs.
 
     >>> infer_schema({"size": np.array([3, 9, 4, 5]), "kind": np.array(["a", "b", "a", "b"])})
     Schema({'size': {'type': 'int64', 'low': 3, 'high': 10},
@@ -45,26 +59,36 @@ def infer_schema(
 
 
 def likeness_of(
-    thing: Any, fields: Any, seq_length: int, records: int, batched: bool | None, dialect: Any
+    thing: Any, fields: Any, seq_length: SeqLength, records: int, batched: bool | None, dialect: Any
 ) -> Likeness:
     """What is inferred about ``thing``, with ``fields`` in place of those of the same names."""
-    seq_length = arguments.positive(seq_length=seq_length)
+    default_length(seq_length)  # which checks it
     records = arguments.positive(records=records)
     batched = None if batched is None else arguments.flag(batched=batched)
-    given = fields if isinstance(fields, Mapping) else Schema({} if fields is None else fields)
+    # A given field may be tied to an inferred one, so the ties are checked only when they meet.
+    given = named_fields(
+        fields if isinstance(fields, Mapping) else Schema({} if fields is None else fields)
+    )
     if _has_suffix(thing, ".keras"):
         if not os.path.exists(thing) and "://" not in os.fspath(thing):
             raise FileNotFoundError(f"There is no model file {os.fspath(thing)!r}.")
         thing = keras.saving.load_model(os.fspath(thing))
     if isinstance(thing, keras.Model):
-        found = model_likeness(thing, seq_length, Schema(given))
+        found = model_likeness(thing, seq_length, given)
     else:
         found = _in_memory(thing, records, batched) or _stored(thing, records, batched, dialect)
     for name in given:
         if name not in found.schema:
             near = arguments.suggestion(name, found.schema)
             raise ValueError(f"schema= has a field {name!r}, which was not inferred.{near}")
-    return dataclasses.replace(found, schema=found.schema | given) if given else found
+    if isinstance(thing, keras.Model):
+        return found
+    merged = dict(found.schema) | given
+    shapes = {n: f.shape for n, f in merged.items() if not (f.length or f.length_of or f.mask_of)}
+    for name, shape in with_lengths(shapes, seq_length).items():
+        if shape != shapes[name]:
+            merged[name] = merged[name].replace(shape=shape)
+    return dataclasses.replace(found, schema=Schema(merged))
 
 
 def _in_memory(thing: Any, records: int, batched: bool | None) -> Likeness | None:

@@ -27,12 +27,21 @@ _CALLS |= {"StatelessIf", "TensorListFromTensor"}
 
 @dataclass
 class Uses:
-    """What a graph does with one input."""
+    """What a model does with one input."""
 
     highs: list[int] = field(default_factory=list)  # the sizes of the tables that it indexes
     vocabulary: list[Any] = field(default_factory=list)  # the keys that it is looked up among
     is_split: bool = False  # into words, before it is looked up
     is_hidden: bool = False  # inside a loop or an inner function, where we cannot follow
+    pad: float | None = None  # the value that a layer masks
+    expected: dict[str, np.ndarray] = field(default_factory=dict)  # keys of a range, by place
+
+    def expect(self, **keys: np.ndarray) -> None:
+        """Note a mean and a deviation, or a range, for the places that have none yet (NaN)."""
+        if not self.expected:
+            self.expected = keys
+        elif self.expected.keys() == keys.keys():
+            self.expected = {k: np.where(np.isnan(v), keys[k], v) for k, v in self.expected.items()}
 
 
 def uses_of_inputs(traced: Any, count: int) -> list[Uses]:

@@ -102,7 +102,8 @@ def _kind_by_trial(loss: Any, output: np.ndarray) -> str | None:
 
     def accepts(labels: np.ndarray) -> bool:
         try:
-            return bool(np.isfinite(loss(tf.constant(labels), tf.constant(output))).all())
+            value = loss(*map(keras.ops.convert_to_tensor, (labels, output)))
+            return bool(np.isfinite(keras.ops.convert_to_numpy(value)).all())
         except Exception:  # whatever a user's function raises for labels that it did not expect
             return False
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,38 +36,46 @@ class _Extent:
 class Drawing:
     """The draws for one block. Each field has a stream of its own name, so none affects another."""
 
-    def __init__(self, schema: Schema, seq_length: int, rng: Random) -> None:
+    def __init__(
+        self, schema: Schema, seq_length: int, rng: Random, alone: Container[str] = ()
+    ) -> None:
         self._schema, self._seq_length, self._rng = schema, seq_length, rng
+        self._alone = alone  # the fields that may not be drawn together with others
         self._extents: dict[str, _Extent] = {}
         self._parts: dict[str, list[tf.Tensor]] = {}
 
     def padded(self) -> Padded:
         """All the fields as dense tensors, for ``cut``."""
-        groups: dict[Any, tuple[str, ...]] = {}
-        for name, field in self._schema.items():
-            with _about(name):
-                shape = self._extent(name).shape
-                if math.prod(shape) <= _SMALL and _is_plain(field):
-                    key = field.type, method(field), len(field.quantiles or ()), *shape
-                    groups[key] = (*groups.get(key, ()), name)
-        padded: Padded = {"parts": {}, "lengths": {}, "shared": {}, "held": {}}
-        for names in groups.values():
-            fields, shape = [self._schema[name] for name in names], self._extent(names[0]).shape
-            draw = draw_choices if fields[0].type in types.TEXT else draw_numbers
-            padded["shared"][names] = draw(self._streams(names), fields, shape)
-        shared = _apart(padded["shared"])
-        self._parts |= {name: [values] for name, values in shared.items()}
+        padded: Padded = {"parts": {}, "lengths": {}, "shared": self.draw_together(), "held": {}}
+        shared = set(itertools.chain(*padded["shared"]))
         for name, field in self._schema.items():
             with _about(name):
                 if name not in shared:
-                    padded["parts"][name] = self._values(name)
+                    padded["parts"][name] = self.values(name)
                 if field.pad is not None and field.type not in types.TEXT:
                     continue
                 if field.length or field.length_of or field.steps:
-                    padded["lengths"][name] = self._extent(name).lengths
+                    padded["lengths"][name] = self.extent(name).lengths
                 elif field.present < 1:
                     padded["held"] = self._presence
         return padded
+
+    def draw_together(self) -> dict[tuple[str, ...], tf.Tensor]:
+        """Draw the small fields in groups. Each group's values have an axis for its names."""
+        groups: dict[Any, tuple[str, ...]] = {}
+        for name, field in self._schema.items():
+            with _about(name):
+                shape = self.extent(name).shape
+                if math.prod(shape) <= _SMALL and _is_plain(field) and name not in self._alone:
+                    key = field.type, method(field), len(field.quantiles or ()), *shape
+                    groups[key] = (*groups.get(key, ()), name)
+        shared = {}
+        for names in groups.values():
+            fields, shape = [self._schema[name] for name in names], self.extent(names[0]).shape
+            draw = draw_choices if fields[0].type in types.TEXT else draw_numbers
+            shared[names] = draw(self._streams(names), fields, shape)
+        self._parts |= {name: [values] for name, values in _apart(shared).items()}
+        return shared
 
     def _streams(self, names: Sequence[str]) -> Random:
         """A stream with an axis for the names, along which each has its own key."""
@@ -103,25 +111,27 @@ class Drawing:
             ]
         return field.replace(**changes) if changes else field
 
-    def _values(self, name: str) -> list[tf.Tensor]:
+    def values(self, name: str) -> list[tf.Tensor]:
+        """A field's padded values, or the numbers that its text is made from."""
         if name not in self._parts:
-            field, shape = self._field(name), self._extent(name).shape
-            if math.prod(shape) > 2**30:
-                raise ValueError(f"the shape {shape} is more than a record of 1 GiB can hold.")
-            rng = self._rng.fold(name)
-            if field.image_shape:
-                sides = [self._side(rng, field, shape, axis) for axis in (0, 1)]
-                self._parts[name] = draw_image(rng, field, shape, sides)
-            elif field.type in types.TEXT:
-                self._parts[name] = draw_text(rng, field, shape)
-            elif field.pad is None:
-                self._parts[name] = [self._numbers(name, rng, field, shape)]
-            else:
-                values = self._numbers(name, rng, field, shape)
-                self._parts[name] = [
-                    tf.where(self._real(name), values, _constant(field.pad, field))
-                ]
+            self._parts[name] = self.draw(name, self._rng.fold(name), self._field(name))
         return self._parts[name]
+
+    def draw(self, name: str, rng: Random, field: Field) -> list[tf.Tensor]:
+        """Draw what ``values`` gives for one field."""
+        shape = self.extent(name).shape
+        if math.prod(shape) > 2**30:
+            raise ValueError(f"the shape {shape} is more than a record of 1 GiB can hold.")
+        if field.image_shape:
+            sides = [self._side(rng, field, shape, axis) for axis in (0, 1)]
+            return draw_image(rng, field, shape, sides)
+        if field.type in types.TEXT:
+            return draw_text(rng, field, shape)
+        values = self._numbers(name, rng, field, shape)
+        if field.pad is None:
+            return [values]
+        pad = tf.constant(np.array(field.pad, types.numpy_type(field.type)))
+        return [tf.where(self.real(name), values, pad)]
 
     def _numbers(self, name: str, rng: Random, field: Field, shape: list[int]) -> tf.Tensor:
         if field.count_of:
@@ -147,23 +157,23 @@ class Drawing:
             return draw_numbers(rng, [field], shape)
         return tf.broadcast_to(tf.cast(values, field.type), [self._rng.index.shape[0], *shape])
 
-    def _real(self, name: str) -> tf.Tensor:
+    def real(self, name: str) -> tf.Tensor:
         """Where a padded field is not padding, to broadcast against its values."""
-        extent = self._extent(name)
+        extent = self.extent(name)
         return real_places(self._schema[name], extent.lengths, extent.shape)
 
     def _mask(self, other: str, shape: list[int]) -> tf.Tensor:
-        extent = self._extent(other)
+        extent = self.extent(other)
         own = extent.shape[: extent.main_axis + 1]
         if shape[: len(own)] != own:
             raise ValueError(
                 f"a mask of {other!r} needs a shape that starts with {own}, not {shape}."
             )
-        return tf.reshape(self._real(other), [-1, *own, *[1] * (len(shape) - len(own))])
+        return tf.reshape(self.real(other), [-1, *own, *[1] * (len(shape) - len(own))])
 
     def _steps(self, name: str) -> tf.Tensor:
         """The places along the last axis, from the first real one."""
-        extent = self._extent(name)
+        extent = self.extent(name)
         places, last = tf.range(extent.shape[-1]), len(extent.shape) - 1
         if self._schema[name].pad_left and last in extent.lengths:
             return places - (extent.shape[-1] - extent.lengths[last][..., None])
@@ -207,7 +217,7 @@ class Drawing:
                 f"its {which} is {side!r}, which may be {least} to {most}; give that field a low "
                 f"of 1 or more, and a high of at most {longest + 1:,}."
             )
-        sizes = tf.reshape(tf.cast(self._values(side)[0], tf.int32), [-1])
+        sizes = tf.reshape(tf.cast(self.values(side)[0], tf.int32), [-1])
         return self._spread(sizes, shape), int(most)
 
     def _count(self, field: Field, other: str) -> tf.Tensor:
@@ -219,11 +229,12 @@ class Drawing:
     def _alike(self, field: Field, key: str, shape: list[int]) -> tf.Tensor:
         """The values of the field that ``key`` names, which must suit this one's."""
         other = getattr(field, key)
-        if (self._schema[other].type, self._extent(other).shape) != (field.type, shape):
+        if (self._schema[other].type, self.extent(other).shape) != (field.type, shape):
             raise ValueError(f"{key} needs {other!r} to have the same type, shape and length.")
-        return self._values(other)[0]
+        return self.values(other)[0]
 
-    def _extent(self, name: str) -> _Extent:
+    def extent(self, name: str) -> _Extent:
+        """A field's padded shape, and its lengths."""
         if name not in self._extents:
             self._extents[name] = self._measure(name, self._field(name))
         return self._extents[name]
@@ -233,7 +244,7 @@ class Drawing:
         shape = [self._seq_length if size < 0 else size for size in field.shape]
         axis = field.shape.index(-1) if -1 in field.shape else 0
         if field.mask_of:
-            masked = self._extent(field.mask_of)
+            masked = self.extent(field.mask_of)
             if -1 in field.shape:
                 shape[: masked.main_axis + 1] = masked.shape[: masked.main_axis + 1]
             return _Extent(shape, masked.lengths, masked.main_axis, masked.longest)
@@ -254,7 +265,7 @@ class Drawing:
             )
             lengths[axis] = self._spread(sizes, shape[:axis])
         elif field.length_of:
-            leader = self._extent(field.length_of)
+            leader = self.extent(field.length_of)
             sizes, most = self._tied_lengths(field.length_of)
             shape[axis], longest = most * field.multiple, (leader.longest or most) * field.multiple
             if leader.lengths or field.pad is not None:
@@ -269,7 +280,7 @@ class Drawing:
 
     def _tied_lengths(self, name: str) -> tuple[tf.Tensor, int]:
         """Each record's number of steps or items of a field, and the most that there can be."""
-        extent = self._extent(name)
+        extent = self.extent(name)
         axis, most = extent.main_axis, extent.shape[extent.main_axis]
         if axis not in extent.lengths or not all(extent.shape[:axis]):
             sizes = self._full([most], 0)
@@ -311,10 +322,6 @@ def _is_plain(field: Field) -> bool:
     tied = field.count_of or field.at_least or field.mask_of or field.index_of or field.copy_of
     alone = field.positions or field.segments or field.boxes or field.zipf is not None
     return not (tied or alone or field.per_place)
-
-
-def _constant(value: Any, field: Field) -> tf.Tensor:
-    return tf.constant(np.array(value, types.numpy_type(field.type)))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,9 @@ from tfsynth import arguments
 from tfsynth.random import Random
 from tfsynth.schema import Schema, types
 from tfsynth.schema.structure import arrange
+from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
+from tfsynth.sources.fields.learnable import HiddenFunction, LearnableDrawing, hidden_function
 from tfsynth.sources.fields.sampler import Drawing, cut
 from tfsynth.sources.options import Options
 from tfsynth.sources.source import Batch, Source
@@ -28,6 +30,9 @@ class FromSchema(Source, self_contained=True):
             `tf.io` feature spec, or one of the presets imagenet, coco, bert and causal-lm.
         seq_length: The length that -1 stands for in the schema.
         label: The name or position of the field that is the label.
+        learnable: Whether the label is a hidden function of the other fields, and not random. It
+            keeps its distribution, and the source then has a `baseline`.
+        task_seed: Picks that function.
         **options: The options of every `Source`.
 
     Example:
@@ -36,12 +41,17 @@ class FromSchema(Source, self_contained=True):
         (32, 16)
     """
 
+    # Whether a learnable source makes its inputs easier to tell apart; see `HiddenFunction`.
+    streaks = False
+
     def __init__(
         self,
         schema: Any,
         *,
         seq_length: int = 128,
         label: str | int | None = None,
+        learnable: bool = False,
+        task_seed: int = 0,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(**options)
@@ -50,11 +60,16 @@ class FromSchema(Source, self_contained=True):
             raise ValueError('The schema has no fields; give one, as in {"x": {"type": "int32"}}.')
         self.seq_length = arguments.integer(1, 2**30, seq_length=seq_length)
         self.label = None if label is None else self._label_name(label)
-        others = {name: name for name in self.schema if name != self.label}
-        self._structure: Any = others if label is None else (others, self.label)
+        self.learnable = arguments.flag(learnable=learnable)
+        self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
+        self._structure = self._record_structure()
+        self._hidden = self._hidden_function() if self.learnable else None
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
-        padded = Drawing(self.schema, self.seq_length, rng).padded()
+        if self._hidden is None:
+            padded = Drawing(self.schema, self.seq_length, rng).padded()
+        else:
+            padded = LearnableDrawing(self.schema, self.seq_length, rng, self._hidden).padded()
         return padded if self.finishes else self._arranged(padded)
 
     def finish(self, block: Batch) -> Batch:
@@ -65,16 +80,40 @@ class FromSchema(Source, self_contained=True):
         is_dense = not any(f.ragged or f.type in types.TEXT for f in self.schema.values())
         return not is_dense or len(self.schema) > _MOST_COMPILED_APART
 
+    @property
+    def baseline(self) -> Baseline | None:
+        return None if self._hidden is None else self._hidden.baseline
+
     def own_arguments(self) -> dict[str, Any]:
         # The schema itself, and not its file, which may have changed since.
-        return {"schema": self.schema, "seq_length": self.seq_length, "label": self.label}
+        own = {"schema": self.schema, "seq_length": self.seq_length, "label": self.label}
+        # At their defaults these stay out, so that the recipes of 1.0 remain the same.
+        newer = {"learnable": self.learnable, "task_seed": self.task_seed}
+        return own | {name: value for name, value in newer.items() if value}
 
     def recipe_arguments(self) -> dict[str, Any]:
+        return self.own_arguments() | {"schema": self._recipe_schema()}
+
+    def _recipe_schema(self) -> dict[str, Any]:
         # A default changes no record, and recipes of 1.0 lack it.
-        fields = {
-            name: field.replace(default=None).to_dict() for name, field in self.schema.items()
-        }
-        return self.own_arguments() | {"schema": fields}
+        return {name: field.replace(default=None).to_dict() for name, field in self.schema.items()}
+
+    def _record_structure(self) -> Any:
+        """A record with the name of a field in each place."""
+        others = {name: name for name in self.schema if name != self.label}
+        return others if self.label is None else (others, self.label)
+
+    def _hidden_function(self) -> HiddenFunction:
+        if not isinstance(self._structure, tuple | list) or len(self._structure) < 2:
+            raise ValueError(
+                "learnable=True needs a label: pass label= with the name of a field, or compile "
+                "the model with a loss."
+            )
+        parts = map(tf.nest.flatten, self._structure[:2])
+        inputs, labels = (tuple(name for name in self.schema if name in part) for part in parts)
+        return hidden_function(
+            self.schema, self.seq_length, inputs, labels, self.task_seed, self.streaks
+        )
 
     def _arranged(self, padded: Batch) -> Batch:
         return arrange(self._structure, cut(self.schema, padded))
