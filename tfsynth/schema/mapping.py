@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth import storage
 from tfsynth.arguments import one_of, suggestion
 from tfsynth.display import html_table
 from tfsynth.schema import tfds, types
 from tfsynth.schema.field import Field
 from tfsynth.schema.structure import MOST_DEPTH, check_depth, too_deep
-from tfsynth.storage import atomic
 
 PRESETS = ("imagenet", "coco", "bert", "causal-lm")
 
@@ -23,9 +23,9 @@ class Schema(Mapping[str, Field]):
     """An immutable mapping from names to fields. ``schema | {...}`` adds or replaces fields.
 
     Args:
-        fields: A dict from names to a ``Field``, its keys or a type; the same as a JSON file or
-            JSON text; the name of a preset; a structure of ``tf.TensorSpec`` that describes one
-            record; or a ``tf.io`` feature spec.
+        fields: A dict from names to a ``Field``, its keys or a type; the same as JSON text, or as
+            a JSON file at a path or a URL; the name of a preset; a TFDS folder; a structure of
+            ``tf.TensorSpec`` that describes one record; or a ``tf.io`` feature spec.
 
     Raises:
         ValueError: If a field is wrongly described, or is tied to one that does not suit.
@@ -121,13 +121,13 @@ class Schema(Mapping[str, Field]):
         """Write the schema as a JSON file, which ``Schema(path)`` reads.
 
         Args:
-            path: The file. One that exists is replaced.
+            path: The file, local or at a URL. One that exists is replaced.
 
         >>> Schema({"age": "uint8"}).save("people.json")
         >>> Schema("people.json")
         Schema({'age': {'type': 'uint8'}})
         """
-        atomic.save(atomic.file_path(path), f"{self.to_json()}\n".encode())
+        storage.save(path, f"{self.to_json()}\n".encode())
 
     def _check_ties(self, name: str) -> None:
         for key, other in ties(self[name]):
@@ -215,8 +215,11 @@ def _load(source: str | os.PathLike[str]) -> Mapping[str, Any]:
     text: str | bytes
     where = os.fspath(source)
     path = os.path.expanduser(where)
-    if os.path.exists(path) and not os.path.isdir(path):
-        with open(path, "rb") as file:
+    is_url = bool(re.match(r"[\w+.-]+://", where))
+    if (is_url or os.path.isdir(path)) and not where.endswith(".json") and tfds.is_dataset(where):
+        return tfds.fields_of(tfds.load(where))
+    if is_url or (os.path.exists(path) and not os.path.isdir(path)):
+        with storage.open_read(where) if is_url else open(path, "rb") as file:
             text = file.read(4096)
             if not text.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith((b"{", b"/", b"#")):
                 raise ValueError(
@@ -224,15 +227,13 @@ def _load(source: str | os.PathLike[str]) -> Mapping[str, Any]:
                     "To imitate a data file, use like() or infer_schema()."
                 )
             text += file.read()  # left as bytes, so that json detects a BOM and UTF-16
-    elif ("://" in where.partition("{")[0] or os.path.isdir(path)) and tfds.is_dataset(where):
-        return tfds.fields_of(tfds.load(where))
     elif source in PRESETS:
         return Schema.preset(where)
     elif isinstance(source, str) and re.match(r"\s*(\{|(//|#).*\n|/\*)", source):
         where, text = "The schema", source
     else:
         raise FileNotFoundError(
-            f"There is no local schema file {where!r}. The presets are {', '.join(PRESETS)}."
+            f"There is no schema file {where!r}. The presets are {', '.join(PRESETS)}."
         )
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
