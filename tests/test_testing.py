@@ -1,9 +1,11 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfsynth
-from tfsynth.testing import assert_same_records, check_source
+from tests.mock import checked_models
+from tfsynth.testing import assert_same_records, check_model, check_source
 
 
 class Stateful(tfsynth.Source):
@@ -67,3 +69,38 @@ def test_records_differ_by_type_shape_bits_names_and_row_lengths(a, b):
     assert_same_records(a, a)
     with pytest.raises(AssertionError, match="differ"):
         assert_same_records(a, b)
+
+
+def test_a_sound_model_passes_and_is_left_as_it_was():
+    model = checked_models.SOUND["many_one_hot_classes"]()
+    model.optimizer.build(model.trainable_variables)
+    variables = [*model.variables, *model.optimizer.variables]
+    before = [variable.numpy() for variable in variables]
+    check_model(model)
+    assert_same_records([variable.numpy() for variable in variables], before)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "stopped_gradient",
+        "no_gradient_at_all",
+        "transposed_reshape",
+        "ignored_input",
+        "logarithm_of_zero",
+        "tiny_learning_rate",
+    ],
+)
+def test_a_faulty_model_fails_with_its_cause(name):
+    make, cause = checked_models.FAULTY[name]
+    with pytest.raises(AssertionError, match=cause):
+        check_model(make(), steps=200)
+
+
+def test_a_model_that_cannot_be_checked_is_told_why():
+    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    with pytest.raises(ValueError, match=r"call model\.compile"):
+        check_model(model)
+    model.compile("adam")
+    with pytest.raises(ValueError, match="needs a model that takes labels"):
+        check_model(model)

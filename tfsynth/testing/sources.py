@@ -15,13 +15,20 @@ _SIZE = 23
 
 
 def check_source(source: Source) -> None:
-    """Raise an AssertionError that names the first contract that ``source`` breaks.
+    """Require that a source of your own keeps the contracts of every source.
 
-    It tries small copies made with ``replace``, so the class must pass its options on to
-    ``Source``, and must be defined where pickle can find it.
+    It tries small copies made with `replace`, so the class must pass its options on to `Source`,
+    and must be defined where pickle can find it.
 
-    >>> import tfsynth
-    >>> check_source(tfsynth.Bits(8))
+    Args:
+        source: An instance of the class to check.
+
+    Raises:
+        AssertionError: If a contract is broken. The message names the first one.
+
+    Example:
+        >>> import tfsynth
+        >>> check_source(tfsynth.Bits(8))
     """
     if not isinstance(source, Source):
         raise TypeError(
@@ -39,7 +46,16 @@ def check_source(source: Source) -> None:
 def assert_same_records(actual: Any, expected: Any, contract: str = "The records differ") -> None:
     """Require two batches, of arrays or tensors, to have the same structure, types and bits.
 
-    >>> assert_same_records({"x": np.zeros(2)}, {"x": tf.zeros(2, tf.float64)})
+    Args:
+        actual: The batch to check.
+        expected: The batch that it should equal.
+        contract: The start of the error's message.
+
+    Raises:
+        AssertionError: If they differ.
+
+    Example:
+        >>> assert_same_records({"x": np.zeros(2)}, {"x": tf.zeros(2, tf.float64)})
     """
     try:
         tf.nest.assert_same_structure(actual, expected)
@@ -78,6 +94,10 @@ def _check_dataset_and_copies(source: Source, first: Any) -> None:
         for batch, expected in itertools.zip_longest(dataset, source):
             assert_same_records(batch, expected, f"Both forms must agree in epoch {epoch}")
     source.epoch = 0
+    try:
+        pickle.dumps(source.own_arguments())
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return  # An argument such as a lambda is no fault of the source.
     copy = pickle.loads(pickle.dumps(source))
     assert_same_records(copy.records(0, _SIZE), first, "A pickled source must be the same")
     try:
