@@ -1,5 +1,6 @@
 """Writing, reading and validating TFRecord and RecordIO files."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -87,6 +88,35 @@ def _writing(
     )
 
 
+def _from_datasets(out: Scratch, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
+    datasets = {f"of_{size}": _in_memory(arrays, size) for size in (8, 256, 1024)}
+    out.tidy()
+    data = Path(tfsynth.write(arrays, out("ours.tfrecord")).paths[0]).read_bytes()
+    writes = {
+        name: functools.partial(tfsynth.write, dataset, out("ours.tfrecord"))
+        for name, dataset in datasets.items()
+    }
+    tenth = {name: array[: len(array) // 10] for name, array in arrays.items()}
+    seconds = race(
+        7,
+        out.tidy,
+        plain=lambda: _plain_write(data, out("plain")),
+        tutorial=lambda: _tutorial_writer(tenth, out("peer")),
+        **writes,
+    )
+    ratio = 10 * seconds["tutorial"] / seconds["of_1024"]
+    yield Row("Write float32[784] + label", "the tutorial's writer", ratio)
+    ratio, note = (
+        seconds["plain"] / seconds["of_256"],
+        f"{len(data) / seconds['of_256'] / 1e6:,.0f} MB/s",
+    )
+    yield Row(
+        "Write float32[784] from a Dataset", "a plain write and fsync", ratio, 0.6, 0.9, note=note
+    )
+    ratio = seconds["of_1024"] / seconds["of_8"]
+    yield Row("Write from batches of 8", "batches of 1,024", ratio, 0.8, 1)
+
+
 def _tuned_reader(files: Any, batch_size: int = 256) -> tf.data.Dataset:
     spec = files.feature_spec
     records = tf.data.TFRecordDataset(files.paths, buffer_size=4 << 20).batch(batch_size)
@@ -154,19 +184,7 @@ def rows() -> Iterator[Row]:
         yield _writing(out, "Write float32[784] + label", wide, 10, 20)
         yield _writing(out, "Write float32[32] + label", narrow, 8, 20)
         yield _writing(out, "Write 512 token ids", tokens, 6, 15)
-        small, large = _in_memory(wide, 8), _in_memory(wide, 1024)
-        seconds = race(
-            3,
-            out.tidy,
-            small=lambda: tfsynth.write(small, out("ours.tfrecord")),
-            large=lambda: tfsynth.write(large, out("ours.tfrecord")),
-            tutorial=lambda: _tutorial_writer({k: v[:6000] for k, v in wide.items()}, out("peer")),
-        )
-        work = "Write float32[784] + label"
-        yield Row(work, "the tutorial's writer", 10 * seconds["tutorial"] / seconds["large"])
-        yield Row(
-            f"{work}, batches of 8", "batches of 1,024", seconds["large"] / seconds["small"], goal=1
-        )
+        yield from _from_datasets(out, wide)
         for kind, arrays in (
             ("float32[784]", wide),
             ("float32[32]", narrow),
