@@ -57,26 +57,28 @@ def test_other_strings_are_copied_or_stored_as_the_advice_says():
     assert rows(tfsynth.read(tfsynth.write(lines, "b.tfrecord", batched=False))) == [b"one", b"two"]
 
 
+@pytest.mark.parametrize("batched", [True, False])
 @pytest.mark.parametrize("finish", [tf.identity, tf.strings.as_string])
-def test_ctrl_c_stops_a_slow_dataset_within_a_few_elements(finish):
+def test_ctrl_c_stops_a_slow_dataset_within_a_few_elements(finish, batched):
     made = []
 
     def slow(number):
         made.append(number)
-        if len(made) == 20:
+        if len(made) == 100:
             os.kill(os.getpid(), signal.SIGINT)
-        time.sleep(0.01)
+        time.sleep(0.005)
         return number
 
     numbers = Dataset.range(5000).map(lambda n: tf.numpy_function(slow, [n], tf.int64))
+    data = numbers.map(lambda n: finish(tf.reshape(n, [])))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            tfsynth.write(numbers.map(lambda n: finish(tf.reshape(n, []))).batch(2), "a.tfrecord")
+            tfsynth.write(data.batch(2) if batched else data, "a.tfrecord", batched=batched)
     finally:
         signal.signal(signal.SIGINT, before)
     for thread in threading.enumerate():
         if thread.name.startswith("tfsynth-prefetch"):
             thread.join(2)
-    assert len(made) < 150
+    assert len(made) < 300
     assert os.listdir() == []

@@ -1,6 +1,7 @@
 """A ``tf.data.Dataset``."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.conversions import Declare, block_of, checked, converted
-from tfsynth.adapters.feeds import Feed, StreamFeed, block_records
+from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, StreamFeed, block_records
 from tfsynth.adapters.iterables import IterableAdapter
 from tfsynth.adapters.structure import common_length, named_leaves, nested
 from tfsynth.adapters.values import are_examples, values_of
@@ -18,8 +19,12 @@ from tfsynth.formats.columns import Block, block_bytes, block_length
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.types import type_name
+from tfsynth.threads import prefetch
 
-_LARGE_BATCH_BYTES = 128 << 10  # from here on, a copy in the graph costs more than a call in Python
+# From this size on, joining varying batches in the graph costs more than taking each in Python.
+_LARGE_BATCH_BYTES = 128 << 10
+_FEW_BATCHES = 64  # Taking this many in Python costs as much as setting up a graph to join them.
+_RECORDS_AT_ONCE = 32  # single records that are made between two looks for Ctrl-C
 
 
 class DatasetAdapter(Adapter):
@@ -81,12 +86,7 @@ class DatasetAdapter(Adapter):
             return each.blocks(declare)
         sizes = {spec.shape[0] for spec in specs.values() if spec.shape.rank} if batched else {1}
         lengths = sizes - {None}  # of batches: as declared, or else as they are seen
-        if all(_is_fixed(spec, batched) for spec in specs.values()):
-            fields = {name: _declared(spec, batched) for name, spec in specs.items()}
-            step = block_records(Layout(None, fields).record_bytes)
-            found = joining.fixed_blocks(self.data, step, batched, lengths.add)
-        else:
-            fields, found = self._varying_blocks(batched, lengths.add)
+        fields, found = self._pass(lengths.add if batched else lambda length: None)
 
         def estimate() -> int | None:
             known = self.num_batches is not None and len(lengths) == 1
@@ -109,39 +109,65 @@ class DatasetAdapter(Adapter):
             "dataset.as_numpy_iterator(). To store each in a field, pass batched=False."
         )
 
-    def _varying_blocks(
-        self, batched: bool, note_length: Callable[[int], None]
-    ) -> tuple[Fields, Iterator[Block]]:
-        """The first element shows what the specs leave open."""
-        iterator = iter(self.data)
-        element = next(iterator, None)
+    def _pass(self, note_length: Callable[[int], None]) -> tuple[Fields, Iterator[Block]]:
+        """The fields and the blocks. The first element shows what the specs leave open."""
+        dataset, batched = self.data, bool(self.batched)
+        declared = {name: _declared(spec, batched) for name, spec in self._specs.items()}
+        fixed = all(_is_fixed(spec, batched) for spec in self._specs.values())
+        step = block_records(Layout(None, declared).record_bytes)
+        if fixed and not batched:
+            dataset, batched = dataset.batch(min(step, _RECORDS_AT_ONCE)), True
+        iterator = iter(dataset)
+        element = next(prefetch(itertools.islice(iterator, 1)), None)  # so that Ctrl-C is heard
         if element is None:
-            return {name: _declared(spec, batched) for name, spec in self._specs.items()}, iter(())
+            return declared, iter(())
         fields, first = {}, {}
         for name, leaf in named_leaves(element)[1].items():
             values = values_of(name, leaf if batched else tf.expand_dims(leaf, 0))
             shape, spec = values.field.shape, self._specs[name]
             # If not even the rank is declared, only the first axis of a record is taken to vary.
             varying = min(len(shape), 1) if spec.shape.rank is None else 0
-            rank = max(len(values.column.splits), varying, _declared(spec, batched).ragged_rank)
+            rank = max(len(values.column.splits), varying, declared[name].ragged_rank)
             fields[name] = StoredField(spec.dtype.name, (-1,) * rank + shape[rank:])
             first[name] = converted(name, values, fields[name], 0, guessed=True)
         note_length(block_length(checked(first)))
-        if batched and block_bytes(first) >= _LARGE_BATCH_BYTES:
+        few = self.num_batches is not None and self.num_batches <= _FEW_BATCHES
+        large = block_bytes(first) >= (BLOCK_BYTES // 2 if fixed else _LARGE_BATCH_BYTES)
+        rest: Iterator[tuple[Block, int | None]]
+        if batched and (few or large):
             rest = _one_by_one(iterator, fields, block_length(first))
+        elif fixed:
+            rest = joining.fixed_blocks(iterator, step)
         else:
             rest = joining.varying_blocks(iterator, fields, batched)
-        return fields, itertools.chain([first], rest)
+
+        def blocks(held: list[Any]) -> Iterator[Block]:
+            yield held.pop()
+            # One block of a slow Dataset can take minutes, and Ctrl-C cannot reach into a graph.
+            # So another thread waits for the block, and this one stops the iterator.
+            try:
+                for block, length in prefetch(rest):
+                    if length is not None:
+                        note_length(length)
+                    yield block
+            except KeyboardInterrupt:
+                joining.stop(held[0], dataset)
+                raise
+            # Dropping an iterator waits up to 0.1 s for tf.data's autotuner.
+            threading.Thread(target=held.clear, name="tfsynth-release").start()
+
+        return fields, blocks([iterator, first])
 
 
 def _is_none(spec: Any) -> bool:
     return spec == tf.type_spec_from_value(None)
 
 
-def _one_by_one(batches: Iterable[Any], fields: Fields, first: int) -> Iterator[Block]:
+def _one_by_one(batches: Iterable[Any], fields: Fields, first: int) -> Iterator[tuple[Block, int]]:
     for batch in batches:
-        yield (block := block_of(batch, fields, first))
+        block = block_of(batch, fields, first)
         first += block_length(block)
+        yield block, block_length(block)
 
 
 def _known_lengths(leaves: dict[str, Any]) -> dict[str, int | None]:

@@ -1,13 +1,9 @@
-"""Joins a Dataset's elements into blocks inside TensorFlow, so that small ones cost little.
+"""Joins a Dataset's elements into blocks inside TensorFlow, so that small ones cost little."""
 
-One block of a slow Dataset can take minutes. So another thread waits for it, and the graph looks
-at a flag after each element; Ctrl-C lowers that flag.
-"""
-
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,62 +14,61 @@ from tfsynth.adapters.structure import NOT_A_BATCH, named_leaves
 from tfsynth.formats.buffers import bounds
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.threads import Item, prefetch
 
 _UNEQUAL = f"The fields of a batch have different numbers of rows. {NOT_A_BATCH}"
 
 
-def fixed_blocks(
-    dataset: tf.data.Dataset, step: int, batched: bool, note_length: Callable[[int], None]
-) -> Iterator[Block]:
-    """Blocks of ``step`` records, for fields that are numbers of fixed shapes."""
-    specs = tuple(tf.nest.flatten(dataset.element_spec))
-    places = named_leaves(tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs))))[1]
+def fixed_blocks(iterator: Any, step: int) -> Iterator[tuple[Block, int]]:
+    """The rest of an iterator's batches, for fields that are numbers of fixed shapes.
 
-    def generate(going: tf.Variable) -> Iterable[Any]:
-        guard = _guard(specs, batched)
-        outputs = tuple(tf.TensorSpec(y.shape, y.dtype) for y in guard.outputs)
-        # Dataset.map hands each call to another thread, which makes small batches 3 times slower.
-        with tf.device("/CPU:0"):
-            variant = tf.raw_ops.MapDataset(
-                input_dataset=tf.data.experimental.to_variant(dataset),
-                other_arguments=[going.handle],
-                f=guard,
-                output_types=[spec.dtype for spec in outputs],
-                output_shapes=[spec.shape for spec in outputs],
-                use_inter_op_parallelism=False,
-                preserve_cardinality=True,
-            )
-            guarded = tf.data.experimental.from_variant(variant, outputs)
-            joined = guarded.rebatch(step) if batched else guarded.batch(step)
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False  # this thread reads ahead
-        yield from joined.with_options(options)
-
-    for *fields, lengths in _interruptible(generate):
-        note_length(int(np.asarray(lengths)[0]))
-        yield {name: Column(np.asarray(fields[place])) for name, place in places.items()}
+    With each block comes the length of the batch that its first record was in.
+    """
+    spec = iterator.element_spec
+    places = named_leaves(tf.nest.pack_sequence_as(spec, range(len(tf.nest.flatten(spec)))))[1]
+    # Pulling from the iterator spares a new Dataset, whose optimisation would copy all its arrays.
+    pull = _pull_function(tf.data.IteratorSpec(spec))
+    outputs = tuple(tf.TensorSpec([None, *y.shape[1:]], y.dtype) for y in pull.outputs)
+    kinds = {
+        "output_types": [y.dtype for y in outputs],
+        "output_shapes": [y.shape for y in outputs],
+    }
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    # The raw operations are 2 to 3 times as fast as `map` and `rebatch`, which change threads.
+    with tf.device("/CPU:0"):
+        pulled = tf.raw_ops.MapDataset(
+            input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.range(1 << 62)),
+            other_arguments=tf.nest.flatten(iterator, expand_composites=True),
+            f=pull,
+            use_inter_op_parallelism=False,
+            preserve_cardinality=False,  # so that it ends where the iterator does
+            **kinds,
+        )
+        variant = tf.raw_ops.RebatchDatasetV2(
+            input_dataset=pulled, batch_sizes=[step], drop_remainder=False, **kinds
+        )
+        joined = iter(tf.data.experimental.from_variant(variant, outputs).with_options(options))
+    with _explained():
+        for *fields, lengths in joined:
+            block = {name: Column(np.asarray(fields[place])) for name, place in places.items()}
+            yield block, int(np.asarray(lengths)[0])
 
 
 @functools.lru_cache(maxsize=32)
-def _guard(specs: tuple[tf.TensorSpec, ...], batched: bool) -> Any:
-    """Checks the flag and an element, and adds to each record the length of its batch."""
+def _pull_function(spec: tf.data.IteratorSpec) -> Any:
+    """Gives the next batch's flat fields and, for each record, the length of the batch."""
 
-    @tf.function(input_signature=[*specs, tf.TensorSpec([], tf.resource)], autograph=False)
-    def guard(*arguments: Any) -> tuple[Any, ...]:
-        *fields, flag = arguments
-        tf.raw_ops.Assert(
-            condition=tf.raw_ops.ReadVariableOp(resource=flag, dtype=tf.bool), data=[0]
-        )
-        if not batched:
-            return *fields, tf.constant(1)
-        length = _common_length(fields)  # `rebatch` goes by the first field alone
+    @tf.function(input_signature=[tf.TensorSpec([], tf.int64), spec], autograph=False)
+    def pull(number: Any, iterator: Any) -> tuple[Any, ...]:
+        fields = tf.nest.flatten(iterator.get_next())
+        length = _common_length(fields)  # Rebatching goes by the first field alone.
         return *fields, tf.fill([length], length)
 
-    return guard.get_concrete_function()
+    return pull.get_concrete_function()
 
 
-def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[Block]:
+def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[tuple[Block, None]]:
     """The rest of an iterator's elements, for fields of any kind."""
     types = [
         dtype for field in fields.values() for dtype in [field.type, *["int64"] * field.ragged_rank]
@@ -93,7 +88,7 @@ def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[Blo
         return tf.cond(found.has_value(), add, lambda: (False, size, stores))
 
     @tf.function(autograph=False)
-    def pull(going: tf.Variable) -> Any:
+    def pull() -> Any:
         stores = [
             tf.TensorArray(dtype, 0, True, infer_shape=False, element_shape=[None]).write(
                 0, tf.zeros([0], dtype)
@@ -101,47 +96,44 @@ def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[Blo
             for dtype in types
         ]
         more, _, stores = tf.while_loop(
-            lambda more, size, _: more & going & (size < BLOCK_BYTES),
+            lambda more, size, _: more & (size < BLOCK_BYTES),
             take,
             (tf.constant(True), tf.constant(0, tf.int64), stores),
             parallel_iterations=1,
         )
         return more, [store.concat() for store in stores]
 
-    def generate(going: tf.Variable) -> Iterator[Block]:
-        # Calling `pull` itself would count towards TensorFlow's warning about retracing.
-        with tf.device("/CPU:0"):
-            more, traced = True, pull.get_concrete_function(going)
-        while more:
-            with tf.device("/CPU:0"):
-                more, flat = traced(going)
-            found, block = (part.numpy() for part in flat), {}
-            for name, field in fields.items():
-                values, inner = next(found), field.shape[field.ragged_rank :]
-                splits = [bounds(next(found)) for _ in range(field.ragged_rank)]
-                rows = splits[-1][-1] if splits else len(values) // max(math.prod(inner), 1)
-                block[name] = Column(np.reshape(values, (rows, *inner)), tuple(splits))
-            yield block
-
-    return _interruptible(generate)
+    # Calling `pull` itself would count towards TensorFlow's warning about retracing.
+    with tf.device("/CPU:0"):
+        more, traced = True, pull.get_concrete_function()
+    while more:
+        with _explained(), tf.device("/CPU:0"):
+            more, flat = traced()
+        found, block = (part.numpy() for part in flat), {}
+        for name, field in fields.items():
+            values, inner = next(found), field.shape[field.ragged_rank :]
+            splits = [bounds(next(found)) for _ in range(field.ragged_rank)]
+            rows = splits[-1][-1] if splits else len(values) // max(math.prod(inner), 1)
+            block[name] = Column(np.reshape(values, (rows, *inner)), tuple(splits))
+        yield block, None
 
 
-def _interruptible(generate: Callable[[tf.Variable], Iterable[Item]]) -> Iterator[Item]:
-    def flag() -> tf.Variable:
-        with tf.device("/CPU:0"):
-            return tf.Variable(True, trainable=False)
+def stop(iterator: Any, dataset: tf.data.Dataset) -> None:
+    """Make an iterator over this Dataset end at its next element, also within a running graph."""
+    (handle,) = tf.nest.flatten(iterator, expand_composites=True)
+    with tf.device(handle.device):
+        nothing = tf.data.experimental.to_variant(dataset.take(0))
+        tf.raw_ops.MakeIterator(dataset=nothing, iterator=handle)
 
-    # A strategy's scope, which would mirror the variable, does not reach into another thread.
-    with ThreadPoolExecutor(1) as thread:
-        going = thread.submit(flag).result()
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
     try:
-        yield from prefetch(generate(going))
+        yield
     except tf.errors.InvalidArgumentError as error:
         if _UNEQUAL in error.message:
             raise ValueError(_UNEQUAL) from None
         raise
-    finally:
-        going.assign(False)
 
 
 def _common_length(fields: Sequence[Any]) -> Any:
