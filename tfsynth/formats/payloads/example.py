@@ -1,6 +1,8 @@
 """``tf.train.Example`` and ``SequenceExample`` payloads."""
 
 from collections.abc import Callable
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +13,8 @@ from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block
 from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
 from tfsynth.formats.payloads.base import LazyLists, Payload, presence
-from tfsynth.formats.protobuf import packed
+from tfsynth.formats.protobuf import packed, singles
+from tfsynth.formats.protobuf.singles import Single
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.templates import Located, Templates
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
@@ -19,6 +22,7 @@ from tfsynth.schema.types import TEXT
 
 _KINDS = {1: "bytes", 2: "float32", 3: "int64"}  # the fields of a Feature
 _CONTEXT, _FEATURE_LISTS = 1, 2
+_MANY_RECORDS = 64
 
 
 class Example(Payload):
@@ -36,21 +40,15 @@ class Example(Payload):
     def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
         count, present = len(numbers), presence(fields, block)
         optional = {field.key for field in fields.values() if field.optional}
-        entries: dict[int, list[Rows]] = {_CONTEXT: []}
-        for key, stored in sorted(flatten(fields, block).items()):
-            if stored.steps is None:
-                part, value, sizes = _CONTEXT, _feature(stored, count), stored.each_count(count)
-            else:
-                steps = int(stored.steps.sum())
-                value = delimited(1, steps, _feature(stored, steps)).grouped(stored.steps, count)
-                part, sizes = _FEATURE_LISTS, stored.steps
-            entry = map_entry(1, key, value)
-            if key in present:
-                entry = entry.only(present[key])
-            elif key in optional:
-                entry = entry.only(sizes > 0)
-            entries.setdefault(part, []).append(entry)
-        return Rows(count, *(delimited(part, count, *each) for part, each in entries.items()))
+        lists = sorted(flatten(fields, block).items())
+        for key, stored in lists:
+            if key in optional and key not in present:
+                present[key] = stored.per_record(count) > 0
+        context = [(key, stored) for key, stored in lists if stored.steps is None]
+        parts = [delimited(_CONTEXT, count, *_context_entries(context, present, count))]
+        if steps := [_entry(k, s, present.get(k), count) for k, s in lists if s.steps is not None]:
+            parts.append(delimited(_FEATURE_LISTS, count, *steps))
+        return Rows(count, *parts)
 
     def decode(self, payloads: Spans) -> LazyLists:
         located = self._locate(payloads)
@@ -109,9 +107,39 @@ def _encoding(field: StoredField) -> str:
     return "raw" if field.type in ("float64", "uint64", "complex64", "complex128") else "int64"
 
 
+def _context_entries(
+    lists: list[tuple[str, Lists]], present: dict[str, np.ndarray], count: int
+) -> Iterator[Rows | Spans]:
+    """The entries of the map of features. Neighbours that hold single values are made together."""
+    found = {}
+    if len(lists) > 2 and count >= _MANY_RECORDS:
+        found = {key: Single.of(key, _number(each), each, present.get(key)) for key, each in lists}
+    for _, neighbours in itertools.groupby(lists, lambda item: found.get(item[0]) is None):
+        group = dict(neighbours)
+        features = list(filter(None, map(found.get, group)))
+        if len(features) > 1 and any(feature.varies for feature in features):
+            yield singles.entries(features, count)
+        else:
+            yield from (_entry(key, group[key], present.get(key), count) for key in group)
+
+
+def _entry(key: str, stored: Lists, present: np.ndarray | None, count: int) -> Rows:
+    if stored.steps is None:
+        value = _feature(stored, count)
+    else:
+        steps = int(stored.steps.sum())
+        value = delimited(1, steps, _feature(stored, steps)).grouped(stored.steps, count)
+    entry = map_entry(1, key, value)
+    return entry if present is None else entry.only(present)
+
+
 def _feature(stored: Lists, count: int) -> Rows:
-    number = {"bytes": 1, "float32": 2}.get(stored.kind or "", 3)
-    return delimited(number, count, packed.encode(stored, count))
+    return delimited(_number(stored), count, packed.encode(stored, count))
+
+
+def _number(stored: Lists) -> int:
+    """Which field of a Feature holds these values."""
+    return {"bytes": 1, "float32": 2}.get(stored.kind or "", 3)
 
 
 def _runs(key: str, features: Nodes, rows: np.ndarray, count: int) -> Runs:

@@ -64,6 +64,18 @@ def encode(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     return piece_of(_cut_to_widths(groups, widths), np.where(pad, padded, exact), rows)
 
 
+def encode_each(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each integer as an item of one size, and how many of that item's bytes are in use."""
+    widest = max(2, _widest(int(values.min()), int(values.max())))
+    unsigned = _unsigned(values, widest)
+    widths = _widths(unsigned, widest).astype(np.intp)
+    groups = _seven_bit_groups(unsigned, widest)
+    size = groups.shape[1]
+    goes_on = np.arange(1, size + 1) < np.arange(size + 1)[:, None]
+    groups |= (goes_on.view(np.uint8) << 7).take(widths, axis=0)
+    return groups.view(f"V{size}")[:, 0], widths
+
+
 def _widest(low: int, high: int) -> int:
     return 10 if low < 0 else max(1, -(-high.bit_length() // 7))
 
