@@ -12,7 +12,7 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-dev
 	$(PYTEST) --dist loadfile --ignore tests/interop tests tfsynth
 
-# Needs Java 17, PostgreSQL and iproute2, which .ci/run installs, and user namespaces.
+# Needs Java 17, PostgreSQL, MariaDB and iproute2, which .ci/run installs, and user namespaces.
 test-interop: $(VENV)/has-peers
 	$(PYTEST) --dist loadgroup tests/interop
 
@@ -41,4 +41,5 @@ $(VENV)/has-dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) -e ".[dev]" && touch $@
 
 $(VENV)/has-peers: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient grain array-record && touch $@
+	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient grain array-record \
+		pymysql duckdb-engine && touch $@

@@ -24,6 +24,7 @@ NAMES = [f"x{column}" for column in range(WIDTH)]
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         yield from _frame_and_csv(folder)
+        yield _categorical()
         yield _parquet_memory(folder)
     with running_postgres() as url:
         yield from _postgres(url)
@@ -80,6 +81,33 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
     )
 
 
+def _categorical(count: int = 300_000) -> Row:
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.standard_normal((count, 4), np.float32), columns=NAMES[:4])
+    for column, values in enumerate([2, 3, 4, 5, 7, 9, 12, 16, 24, 40]):
+        words = np.array([f"value {number}" for number in range(values)])
+        frame[f"c{column}"] = pd.Categorical(words[rng.integers(values, size=count)])
+    frame["label"] = rng.integers(3, size=count)
+
+    def get_dummies() -> None:
+        x = pd.get_dummies(frame.drop(columns="label"), dtype=np.float32).to_numpy()
+        slices = tf.data.Dataset.from_tensor_slices((x, frame["label"].to_numpy()))
+        drain(slices.shuffle(count).batch(BATCH))
+
+    seconds = race(
+        rounds=3,
+        ours=lambda: drain(tfsynth.sample(frame, categorical=True, batch_size=BATCH)),
+        peer=get_dummies,
+    )
+    return Row(
+        "One shuffled epoch of 300,000 rows with ten categorical columns",
+        "`pd.get_dummies`, then `from_tensor_slices.shuffle(n).batch`",
+        seconds["peer"] / seconds["ours"],
+        target=3,
+        note=f"{seconds['ours']:.2f} s and {seconds['peer']:.2f} s, for 126 features",
+    )
+
+
 def _parquet_memory(folder: str) -> Row:
     rng = np.random.default_rng(0)
     columns = {name: rng.standard_normal(1_000_000, np.float32) for name in NAMES[:8]}
@@ -103,7 +131,7 @@ def _parquet_memory(folder: str) -> Row:
     )
 
 
-def _postgres(url: str, draws: int = 100_000, timed_batches: int = 5) -> Iterator[Row]:
+def _postgres(url: str, draws: int = 100_000) -> Iterator[Row]:
     names = NAMES[:8]
     cells = ", ".join(f"random()::real AS {name}" for name in names)
     with psycopg.connect(url, autocommit=True) as connection:
@@ -112,23 +140,25 @@ def _postgres(url: str, draws: int = 100_000, timed_batches: int = 5) -> Iterato
             "FROM generate_series(1, 2000000) AS id; ALTER TABLE t ADD PRIMARY KEY (id)"
         )
         connection.execute("VACUUM ANALYZE t")
-        query = f"SELECT {', '.join(names)}, label FROM t ORDER BY random() LIMIT {BATCH}"
-        start = time.perf_counter()
-        for _ in range(timed_batches):
-            np.array(connection.execute(query).fetchall(), np.float32)
-        peer = (time.perf_counter() - start) / timed_batches * draws / BATCH
+
+    def one_query() -> None:
+        query = f"SELECT {', '.join(names)}, label FROM t ORDER BY random() LIMIT {draws}"
+        with psycopg.connect(url) as connection:
+            found = np.array(connection.execute(query, binary=True).fetchall(), np.float32)
+        arrays = found[:, :-1], found[:, -1].astype(np.int64)
+        drain(tf.data.Dataset.from_tensor_slices(arrays).batch(BATCH))
 
     def ours(buffer: str) -> None:
         options = {"features": names, "size": draws, "batch_size": BATCH, "buffer": buffer}
         drain(tfsynth.sample(tfsynth.SQL(url, "t"), **options))
 
-    seconds = race(rounds=1, loaded=lambda: ours("256MB"), fetched=lambda: ours("32MB"))
+    seconds = race(
+        rounds=1, peer=one_query, loaded=lambda: ours("256MB"), fetched=lambda: ours("32MB")
+    )
     for way, how in [("fetched", "fetched by key"), ("loaded", "loaded whole into the buffer")]:
         yield Row(
             f"100,000 draws from 2M PostgreSQL rows, {how}",
-            "`ORDER BY random() LIMIT 256` per batch",
-            peer / seconds[way],
-            target=20,
-            goal=100,
-            note=f"{seconds[way]:.2f} s; the peer, timed on {timed_batches} batches, {peer:.0f} s",
+            "one `ORDER BY random() LIMIT 100000` query",
+            seconds["peer"] / seconds[way],
+            note=f"{seconds[way]:.2f} s and {seconds['peer']:.2f} s",
         )

@@ -9,6 +9,7 @@ from tfsynth import arguments, storage
 from tfsynth.adapters.feeds import StreamFeed
 from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
+from tfsynth.extras import require
 from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, options_of, write
@@ -18,6 +19,7 @@ from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema
 from tfsynth.storage.pipes import is_stream
+from tfsynth.tables import is_table
 
 _CHANGES = ("names", "encoding", "schema", "floats")
 
@@ -74,6 +76,16 @@ def convert(
         feed = StreamFeed(folder.layout, folder.blocks())
         feed.records = None if skip else len(folder.files)
         return write(feed, path, format=format, **options)
+    if is_table(source):
+        require("pyarrow", "tables", "Converting a table")
+        from tfsynth.tables.export import TableAdapter
+
+        rows = TableAdapter(source, seed if shuffle else None, _scratch_folder(path))
+        return write(rows, path, format=format, **options)
+    if isinstance(source, list) and source and is_table(source[0]):
+        raise ValueError(
+            'Name the files of a table with one pattern in quotes, as in "data/*.csv".'
+        )
     files = FileReader(
         source, source_dialect, on_error, dialect_option="source_dialect", split=split
     )

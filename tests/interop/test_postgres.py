@@ -1,6 +1,9 @@
 import contextlib
 import json
+import os
+import tempfile
 import threading
+from pathlib import Path
 
 import numpy as np
 import psycopg
@@ -155,3 +158,39 @@ def test_a_password_is_in_no_recipe_display_or_error(postgres, execute, expected
 def test_the_examples_of_the_manual(postgres, execute):
     execute("CREATE TABLE orders AS SELECT row AS id, half AS price, odd AS returned FROM t")
     run_examples("docs/tables.md", "postgres", {"postgresql://ann@db.example/shop": postgres})
+
+
+@pytest.mark.parametrize("name", ["outside", "parted"])
+def test_a_foreign_table_that_changes_is_noticed(postgres, execute, name):
+    with tempfile.NamedTemporaryFile("w") as file:
+        os.chmod(file.name, 0o644)
+        execute(
+            "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw; "
+            "CREATE TABLE parted (id int, x int) PARTITION BY RANGE (id); "
+            "CREATE FOREIGN TABLE outside PARTITION OF parted DEFAULT SERVER files "
+            f"OPTIONS (filename '{file.name}', format 'csv')"
+        )
+        Path(file.name).write_text("1,5\n2,6\n")
+        tables = [open_table(SQL(postgres, name, key=key)) for key in ("id", None)]
+        for table in tables:
+            assert pa.concat_tables(table.scan(["x"]))["x"].to_pylist() == [5, 6]
+        Path(file.name).write_text("1,5\n2,7\n")
+        for table in tables:
+            with pytest.raises(RuntimeError, match="has changed"):
+                list(table.scan(["x"]))
+
+
+def test_converting_keeps_every_value(postgres, execute):
+    execute(
+        "CREATE TABLE v (id int8 PRIMARY KEY, sum numeric, tags int[], at timestamptz, doc jsonb);"
+        f"INSERT INTO v VALUES ({2**60 + 1}, {10**25}.10, '{{}}', '1970-01-01 01:00:01+01', NULL),"
+        """(1, NULL, '{4,5}', NULL, '{"a": true}')"""
+    )
+    batch = next(iter(tfsynth.read(tfsynth.convert(SQL(postgres, "v"), "t.tfrecord"))))
+    assert batch.pop("id").numpy().tolist() == [1, 2**60 + 1]
+    assert {name: values.to_list() for name, values in batch.items()} == {
+        "sum": [[], [b"%d.10" % 10**25]],
+        "tags": [[4, 5], []],
+        "at": [[], [10**6]],
+        "doc": [[b'{"a": true}'], []],
+    }

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import tfsynth
 from tests.examples import run_examples
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import Sample, Spark
@@ -29,6 +30,19 @@ def test_the_stream_is_that_of_parquet_whatever_the_partitioning(frame):
     assert_same_stream(Sample(frame, holdout=0.1), expected)
     scattered = Sample(Spark(frame.repartition(5, "half"), key="row"), holdout=0.1, buffer=1)
     assert_same_stream(pickle.loads(pickle.dumps(scattered)), expected)
+
+
+@pytest.mark.parametrize("folder", [None, "scratch"])
+def test_a_spark_connect_frame_is_a_table(spark_connect, folder):
+    frame = spark_connect.createDataFrame(FRAME).repartition(3)
+    assert is_table(frame)
+    assert_same_stream(Sample(Spark(frame, key="row", folder=folder)), Sample(FRAME))
+
+
+def test_a_frame_converts_to_the_bytes_of_the_same_rows_in_pandas(frame):
+    tfsynth.convert(frame, "spark.tfrecord", floats="exact")
+    tfsynth.write(FRAME, "pandas.tfrecord", floats="exact")
+    assert Path("spark.tfrecord").read_bytes() == Path("pandas.tfrecord").read_bytes()
 
 
 def test_rows_that_share_a_key_have_one_order_too(frame):

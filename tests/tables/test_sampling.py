@@ -216,3 +216,14 @@ def test_a_transform_may_give_big_endian_integers(buffer):
 
     x, y = next(iter(tfsynth.sample({"a": [1, 2, 300]}, transform=transform, buffer=buffer)))
     assert x.numpy().tolist() == y.numpy().tolist() and sorted(x.numpy()) == [1, 2, 300]
+
+
+@BOTH_WAYS
+def test_running_functions_eagerly_changes_no_record(buffer):
+    expected = Sample(FRAME, holdout=0.2).records(0, 40)
+    tf.config.run_functions_eagerly(True)
+    try:
+        found = joined(Sample(FRAME, holdout=0.2, buffer=buffer).dataset().as_numpy_iterator())
+    finally:
+        tf.config.run_functions_eagerly(False)
+    np.testing.assert_array_equal(found[0], expected[0])

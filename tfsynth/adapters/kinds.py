@@ -1,5 +1,6 @@
 """Chooses the adapter for a kind of input."""
 
+import importlib.util
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tfsynth.adapters.arrays import ArrayAdapter
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.iterables import BYTES, IterableAdapter, SequenceAdapter
+from tfsynth.adapters.structure import is_frame_of
 
 
 def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter:
@@ -20,6 +22,8 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
     >>> [(x.tolist(), y.tolist()) for x, y in adapt(([[1], [2]], [0, 1], None)).batches()]
     [([[1], [2]], [0, 1])]
     """
+    if isinstance(data, Adapter):
+        return data
     # Data of these kinds cannot exist before their modules are imported, which takes seconds.
     tf, keras = sys.modules.get("tensorflow"), sys.modules.get("keras")
     if tf and isinstance(data, tf.data.Dataset):
@@ -31,6 +35,11 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
 
         kind = SourceAdapter if isinstance(data, Source) else SequenceAdapter
         return kind(data, name, batched)
+    # Without Arrow, a pandas frame is still a dict of arrays.
+    if _is_frame(data) and importlib.util.find_spec("pyarrow"):
+        from tfsynth.adapters.frames import FrameAdapter
+
+        return FrameAdapter(data.collect() if hasattr(type(data), "collect") else data, name)
     if _lists_elements(data):
         return IterableAdapter(data, name, batched)
     if isinstance(data, tuple | list | Mapping) or hasattr(data, "shape"):
@@ -40,8 +49,13 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
     raise TypeError(
         f"{name} must be a Dataset, a Source, a Sequence, arrays or an iterable of batches, got "
         f"{type(data).__name__}. Open files with tfsynth.read(path), and tables with "
-        "tfsynth.sample(table). A sink takes the data first and the path second."
+        "tfsynth.sample(table) or tfsynth.convert. "
+        "A sink takes the data first and the path second."
     )
+
+
+def _is_frame(data: Any) -> bool:
+    return any(is_frame_of(package, data) for package in ("pandas", "polars", "pyarrow"))
 
 
 def _lists_elements(data: Any) -> bool:

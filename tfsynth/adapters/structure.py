@@ -23,6 +23,8 @@ def nested(data: Any, top: bool = True) -> Any:
         }
     if isinstance(data, tuple) and hasattr(data, "_make"):
         return data._make(nested(data._asdict()).values())  # type: ignore[attr-defined]
+    if top and is_frame_of("pyarrow", data):
+        return dict(zip(data.schema.names, data.columns))
     if top and hasattr(data, "columns") and hasattr(data, "to_numpy"):
         return nested({name: data[name] for name in data.columns})
     if isinstance(data, tuple) or (isinstance(data, list) and _lists_parts(data, top)):
@@ -41,6 +43,15 @@ def _lists_parts(items: list[Any], top: bool) -> bool:
 
 def is_array(thing: Any) -> bool:
     return hasattr(thing, "shape") and len(thing.shape) > 0
+
+
+def is_frame_of(package: str, thing: object) -> bool:
+    """Whether ``thing`` is a frame of ``package``, found out without importing that."""
+    return any(
+        kind.__module__.partition(".")[0] == package
+        and kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch")
+        for kind in type(thing).__mro__
+    )
 
 
 def is_tf(thing: Any, kind: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import tfsynth
-from tfsynth.cli import reader_options, sink_options
+from tfsynth.cli import reader_options, sink_options, table_options
 
 
 @click.command()
@@ -28,11 +28,14 @@ def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values
     target = values["format"] or getattr(by_name(dst), "name", None)
     if target != "recordio":  # then a dialect can only be that of the source
         source_dialect, values["dialect"] = source_dialect or values["dialect"], None
+    settled = table_options.take_beside_a_sink(values)
+    source: Any = reader_options.one_or_list(src)
+    if any(value is not None for value in settled.values()) and len(src) == 1:
+        source = table_options.open_table(src[0], settled)
     options = sink_options.take(values, dst) | values
-    files = tfsynth.convert(
-        reader_options.one_or_list(src), dst, source_dialect=source_dialect, **options
-    )
+    with table_options.advice_in_flags(beside_a_sink=True):
+        files = tfsynth.convert(source, dst, source_dialect=source_dialect, **options)
     sink_options.report(files, dst)
 
 
-command.params += sink_options.OPTIONS
+command.params += sink_options.OPTIONS + table_options.options_beside_a_sink()

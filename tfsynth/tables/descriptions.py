@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
+from tfsynth.adapters.structure import is_frame_of
 from tfsynth.arguments import flag, integer, one_of
 from tfsynth.display import html_table
 from tfsynth.extras import require
@@ -178,12 +179,3 @@ class Spark(_Description):
         self._keep_texts("key")
         if self.folder is not None:
             self._keep("folder", os.fspath(self.folder))
-
-
-def is_frame_of(package: str, thing: object) -> bool:
-    """Whether ``thing`` is a frame of ``package``, found out without importing that."""
-    return any(
-        kind.__module__.partition(".")[0] == package
-        and kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch")
-        for kind in type(thing).__mro__
-    )

@@ -189,31 +189,23 @@ def text_columns(encoder: TableEncoder) -> list[str]:
     return [*names, encoder.label] if encoder.label is not None and is_text else names
 
 
-def spans(encoder: TableEncoder) -> list[tuple[int, int, int | None]]:
-    """A compact matrix as spans of numbers and single category indices: start, stop, categories."""
-    found: list[tuple[int, int, int | None]] = []
+def one_hot_places(encoder: TableEncoder) -> tuple[np.ndarray, np.ndarray, int]:
+    """For a matrix of numbers and category indices: which of its columns are indices, where each
+    starts once those are one-hot vectors, and the width that it then has.
+    """
+    sizes: list[int | None] = []
     for column in encoder.columns:
-        start = found[-1][1] if found else 0
-        if column.categories is not None:
-            found.append((start, start + 1, len(column.categories)))
-        else:
-            first = found.pop()[0] if found and found[-1][2] is None else start
-            found.append((first, start + column.width, None))
-    return found
+        sizes += [None] * column.width if column.categories is None else [len(column.categories)]
+    edges = np.cumsum([0, *(size or 1 for size in sizes)])
+    return np.array([size is not None for size in sizes]), edges[:-1], int(edges[-1])
 
 
 def expand(encoder: TableEncoder, matrix: np.ndarray) -> np.ndarray:
-    """A compact matrix with a one-hot vector in place of each category index."""
-    parts = spans(encoder)
-    if all(count is None for _, _, count in parts):
+    """The matrix with a one-hot vector in place of each category index, and zeros for -1."""
+    is_index, starts, width = one_hot_places(encoder)
+    if not is_index.any():
         return matrix
-    widths = [stop - start if count is None else count for start, stop, count in parts]
-    expanded, place = np.zeros((len(matrix), sum(widths)), np.float32), 0
-    for (start, stop, count), width in zip(parts, widths):
-        if count is None:
-            expanded[:, place : place + width] = matrix[:, start:stop]
-        else:
-            rows = np.flatnonzero(matrix[:, start] >= 0)
-            expanded[rows, place + matrix[rows, start].astype(np.intp)] = 1
-        place += width
+    places = starts + np.where(is_index, np.maximum(matrix, 0), 0).astype(np.int64)
+    expanded = np.zeros((len(matrix), width), np.float32)
+    np.put_along_axis(expanded, places, np.where(is_index, matrix >= 0, matrix), axis=1)
     return expanded

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import storage
+from tfsynth.adapters.structure import is_frame_of
 from tfsynth.arguments import positive
 from tfsynth.extras import require
 from tfsynth.formats import registry
-from tfsynth.tables.descriptions import CSV, SQL, Spark, is_frame_of, without_password
+from tfsynth.tables.descriptions import CSV, SQL, Spark, without_password
 from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, table_paths
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ def is_table(thing: object) -> bool:
     if not isinstance(thing, str | os.PathLike):
         return any(is_frame_of(package, thing) for package in (*_FRAME_PACKAGES, "pyspark"))
     path = storage.as_text(thing)
-    if _has_table_suffix(path):
-        return True
+    if _has_table_suffix(path) or registry.by_name(path):
+        return _has_table_suffix(path)
     if storage.is_local(path) and os.path.exists(path) and not os.path.isdir(path):
         return os.path.isfile(path) and _holds_a_table(path)
     if storage.is_folder(path) and any(map(_is_record_file, storage.list_folder(path))):
@@ -58,12 +59,18 @@ def preview_table(table: Any, rows: int) -> "pa.Table":
 
 
 def open_table(
-    thing: Any, *, keep: int = 0, limit: int | None = None, text_columns: Sequence[str] = ()
+    thing: Any,
+    *,
+    keep: int = 0,
+    limit: int | None = None,
+    text_columns: Sequence[str] = (),
+    exact: bool = False,
 ) -> "Table":
     """Row access. With ``limit``, only so many rows will be asked for.
 
     A kind that has to read its rows to open them may ``keep`` so many bytes for the first scan.
-    One that has to guess types takes the ``text_columns`` for text, if it has them.
+    One that has to guess types takes the ``text_columns`` for text, if it has them. With ``exact``,
+    a column that no type of numbers holds exactly is text.
     """
     require("pyarrow", "tables", "Reading a table")
     from tfsynth.tables.backends.base import Table
@@ -73,17 +80,11 @@ def open_table(
     if isinstance(thing, Spark) or is_frame_of("pyspark", thing):
         from tfsynth.tables.backends.spark import SparkTable
 
-        return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit)
+        return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit, exact)
     if isinstance(thing, SQL):
-        require("sqlalchemy", "sql", "Reading from a database")
-        from tfsynth.tables.backends.database import Database
-        from tfsynth.tables.backends.postgres import PostgresTable
-        from tfsynth.tables.backends.sql import SqlTable
-
-        database = Database(thing.url)
-        return (PostgresTable if database.kind == "postgresql" else SqlTable)(database, thing)
+        return _open_database(thing, exact)
     if isinstance(thing, CSV | str | os.PathLike):
-        return _open_files(thing, keep, limit, text_columns)
+        return _open_files(thing, keep, limit, text_columns, exact)
     if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):
         from tfsynth.tables.backends.frames import FrameTable
 
@@ -95,17 +96,39 @@ def open_table(
     )
 
 
-def _open_files(thing: Any, keep: int, limit: int | None, text_columns: Sequence[str]) -> "Table":
+def _open_database(sql: SQL, exact: bool) -> "Table":
+    sqlalchemy = require("sqlalchemy", "sql", "Reading from a database")
+    from tfsynth.tables.backends.database import Database
+    from tfsynth.tables.backends.postgres import PostgresTable
+    from tfsynth.tables.backends.query import QueryTable
+    from tfsynth.tables.backends.sql import SqlTable, is_query
+
+    database = Database(sql.url)
+    if database.kind == "postgresql":
+        return PostgresTable(database, sql, exact)
+    if sql.key is None and database.kind not in ("sqlite", "duckdb"):
+        with database.connect() as connection:
+            if is_query(sql.table_or_query, sqlalchemy.inspect(connection)):
+                return QueryTable(database, sql, exact)
+    return SqlTable(database, sql, exact)
+
+
+def _open_files(
+    thing: Any, keep: int, limit: int | None, text_columns: Sequence[str], exact: bool
+) -> "Table":
     from tfsynth.tables.backends.csv.table import CsvTable
     from tfsynth.tables.backends.parquet import ParquetTable
 
     path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
-    if path.startswith(("sqlite", "postgres", "mysql", "mariadb", "mssql")) and "://" in path:
+    if (
+        path.startswith(("sqlite", "postgres", "mysql", "mariadb", "mssql", "duckdb"))
+        and "://" in path
+    ):
         raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
     name, files = without_password(path), find_files(path)
     texts = [file for file in files if not file.is_parquet()]
     if not texts and not isinstance(thing, CSV):
-        return ParquetTable(name, files)
+        return ParquetTable(name, files, exact)
     if len(texts) < len(files):
         raise ValueError(
             f"{name} holds both Parquet and CSV files. Name those of one kind with a glob."
@@ -113,10 +136,11 @@ def _open_files(thing: Any, keep: int, limit: int | None, text_columns: Sequence
             else f"{name} is Parquet, so it takes no CSV options. Pass the path alone."
         )
     options = thing if isinstance(thing, CSV) else CSV(path)
-    return CsvTable(name, files, options, keep, limit, text_columns)
+    return CsvTable(name, files, options, keep, limit, text_columns, exact)
 
 
 def _has_table_suffix(path: str) -> bool:
+    path = storage.without_query(path)
     return bool(CSV_SUFFIX.search(path) or PARQUET_SUFFIX.search(path))
 
 

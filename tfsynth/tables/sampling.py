@@ -1,6 +1,5 @@
 """A table as a source."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
@@ -14,7 +13,7 @@ from tfsynth.extras import require
 from tfsynth.random import Random
 from tfsynth.sources.construction import check_keywords, dataset_function
 from tfsynth.sources.options import Options, checked
-from tfsynth.sources.permutation import Order
+from tfsynth.sources.permutation import Order, checked_holdout
 from tfsynth.sources.source import Batch, Source
 from tfsynth.tables import encoder as encoders
 from tfsynth.tables.descriptions import CSV, SQL, without_password
@@ -85,7 +84,7 @@ class Sample(Source):
         check_keywords(type(self), options)
         split = checked(options)["split"]
         self.replacement = arguments.flag(replacement=replacement)
-        self.holdout = _checked_holdout(holdout, split)
+        self.holdout = checked_holdout(holdout, split)
         self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
         self.one_hot = arguments.flag(one_hot=one_hot)
         self.buffer = arguments.byte_count(buffer=buffer)
@@ -203,11 +202,8 @@ class Sample(Source):
     def _held_out(self, total: int) -> np.ndarray:
         if not self.holdout:
             return np.arange(0)
-        order = dataclasses.replace(self._split(total, "validation"), replacement=False)
-        with tf.init_scope(), tf.device("/CPU:0"):
-            index = tf.range(order.count, dtype=tf.int64)
-            rng = Random(tf.constant(np.uint64(0)), tf.bitcast(index, tf.uint64))
-            return np.sort(order.rows(rng, index))
+        order = self._split(total, "validation")
+        return np.sort(order.numpy_rows(None, np.arange(order.count)))
 
     def _split(self, total: int, split: str) -> Order:
         if not total:
@@ -215,14 +211,7 @@ class Sample(Source):
                 f"{self._opened.rows.name} has no row without an empty cell. List the features "
                 "that are filled, or pass missing='mean'."
             )
-        aside = round(total * self.holdout)
-        if self.holdout and not 0 < aside < total:
-            raise ValueError(
-                f"holdout={self.holdout} sets aside {aside} of {total:,} rows, which leaves one "
-                "side empty. Use a share nearer to 0.5."
-            )
-        first, count = (aside, total - aside) if split == "train" else (0, aside)
-        return Order(total, first, count, self.replacement, self.task_seed)
+        return Order.of_split(total, self.holdout, split, self.replacement, self.task_seed)
 
     def _start_fetching(self, loader: Any, encoding: Any) -> None:
         from tfsynth.tables.prefetch.windows import Windows
@@ -276,17 +265,16 @@ def _as_tensor(field: np.ndarray) -> tf.Tensor:
 
 
 def _expanded(encoder: TableEncoder, matrix: tf.Tensor) -> tf.Tensor:
-    """A one-hot vector in place of each category index."""
-    spans = encoders.spans(encoder)
-    if all(count is None for _, _, count in spans):
+    """``encoders.expand`` in TensorFlow. This traces and runs quicker than many one-hots."""
+    is_index, starts, width = encoders.one_hot_places(encoder)
+    if not is_index.any():
         return matrix
-    parts = [
-        matrix[:, start:stop]
-        if count is None
-        else tf.one_hot(tf.cast(matrix[:, start], tf.int32), count)
-        for start, stop, count in spans
-    ]
-    return tf.concat(parts, axis=1)
+    rows = matrix.shape[0]
+    places = tf.cast(tf.nn.relu(matrix) * is_index.astype(np.float32), tf.int64) + starts
+    places += tf.range(0, rows * width, width, dtype=tf.int64)[:, None]
+    values = tf.where(is_index, tf.cast(matrix >= 0, tf.float32), matrix)
+    flat = tf.SparseTensor(tf.reshape(places, [-1, 1]), tf.reshape(values, [-1]), [rows * width])
+    return tf.reshape(tf.sparse.to_dense(flat, validate_indices=False), [rows, width])
 
 
 def _check_one_way(chosen: bool, one_hot: bool, encoder: Any, transform: Any) -> None:
@@ -310,16 +298,6 @@ def _checked_encoder(encoder: Any) -> TableEncoder | None:
     if not isinstance(encoder, TableEncoder | None):
         raise TypeError(f"encoder must be the .encoder of a Sample, or a path; got {encoder!r}.")
     return encoder
-
-
-def _checked_holdout(holdout: Any, split: str) -> float:
-    share = arguments.real(0, 1, holdout=holdout)
-    if not share and split != "train":
-        raise ValueError(
-            f"split={split!r} would draw the very rows that 'train' draws. Pass the same holdout, "
-            "such as 0.2, to both; or leave split out for a table that holds only such rows."
-        )
-    return share
 
 
 def _checked_missing(missing: Any) -> str | float:

@@ -1,8 +1,7 @@
 """``tf.train.Example`` and ``SequenceExample`` payloads."""
 
-from collections.abc import Callable
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +13,8 @@ from tfsynth.formats.columns import Block
 from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
 from tfsynth.formats.payloads.base import LazyLists, Payload, presence
 from tfsynth.formats.protobuf import packed, singles
-from tfsynth.formats.protobuf.singles import Single
 from tfsynth.formats.protobuf.packed import Runs
+from tfsynth.formats.protobuf.singles import Single
 from tfsynth.formats.protobuf.templates import Located, Templates
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
 from tfsynth.schema.types import TEXT

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 import pyarrow as pa
 
-_CELLS_PER_PART = 1 << 18
+_CELLS_PER_PART, _BYTES_PER_PART = 1 << 18, 1 << 24
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|rownames|row\.names")
 
 
@@ -22,6 +22,8 @@ class Table(abc.ABC):
 
     #: The problems that are only numbers mixed with text, and one such text. They scan as text.
     mixed: Mapping[str, str] = MappingProxyType({})
+    #: A warning for each column that is read exactly, but perhaps not as the user means it.
+    doubts: Mapping[str, str] = MappingProxyType({})
     #: The columns that the user declared to be text.
     declared_text: Sequence[str] = ()
 
@@ -67,6 +69,10 @@ class Table(abc.ABC):
             and not (position == 0 and field.name == "index" and pa.types.is_integer(field.type))
         ]
 
+    def known_nulls(self) -> Mapping[str, bool]:
+        """Whether a column has a null, for those columns of which that is known without a scan."""
+        return {}
+
     def where(self, row: int) -> str:
         """The place of a row, as the start of a message."""
         return f"{self.name}: row {row:,}"
@@ -106,9 +112,10 @@ def without_views(part: pa.Table) -> pa.Table:
     return part
 
 
-def rows_per_part(columns: Sequence[str]) -> int:
+def rows_per_part(columns: Sequence[str], row_bytes: float = 0) -> int:
     """Enough rows to hide the cost of a call, and few enough to stay in the CPU's cache."""
-    return max(256, _CELLS_PER_PART // max(4, len(columns)))
+    most = max(1, int(_BYTES_PER_PART / max(row_bytes, 1)))
+    return min(max(256, _CELLS_PER_PART // max(4, len(columns))), most)
 
 
 def require_distinct_names(name: str, columns: Iterable[str], fix: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -35,12 +36,13 @@ class Database:
         self.kind = self._url.get_backend_name()
         if self._url.drivername in ("postgresql+psycopg", "postgresql+psycopg2"):
             self._url = self._url.set(query=_POSTGRES_PATIENCE | dict(self._url.query))
-        self._file = None
+        self._file: str | None = None
         if self.kind == "sqlite" and "uri" not in self._url.query:
             if self._url.database in (None, "", ":memory:"):
                 raise ValueError(f"{self.name} is a new, empty database. Name a file instead.")
-            self._file = os.path.abspath(os.path.expanduser(self._url.database or ""))
-            self._url = self._url.set(database=self._file)
+            self._use_file()
+        elif self.kind == "duckdb" and not re.match(r"$|:|\w\w+:", self._url.database or ""):
+            self._use_file()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_engine"}
@@ -48,7 +50,7 @@ class Database:
     @contextlib.contextmanager
     def connect(self) -> Iterator[sa.Connection]:
         """A connection that commits nothing. Losing it is a ``ConnectionError``."""
-        if self._file and not os.path.isfile(self._file):  # which SQLite would create
+        if self._file and not os.path.isfile(self._file):  # which connecting would create
             raise FileNotFoundError(f"There is no database at {self.name}.")
         connected = False
         try:
@@ -71,13 +73,19 @@ class Database:
             return connection.exec_driver_sql("SELECT txid_current_snapshot()::text").scalar()
         if self._file is None:
             return None
-        log = f"{self._file}-wal"
+        log = f"{self._file}{'-wal' if self.kind == 'sqlite' else '.wal'}"
         return stamp(self._file), os.path.exists(log) and os.path.getsize(log) and stamp(log)
+
+    def _use_file(self) -> None:
+        self._file = os.path.abspath(os.path.expanduser(self._url.database or ""))
+        self._url = self._url.set(database=self._file)
 
     @cached_property
     def _engine(self) -> sa.Engine:
         try:
-            return sa.create_engine(self._url, poolclass=sa.NullPool)
+            # With positions for parameters, SQLAlchemy 2.0 rewrites a name that holds "%(x)s".
+            style = "named" if self._url.drivername == "sqlite" else None
+            return sa.create_engine(self._url, poolclass=sa.NullPool, paramstyle=style)
         except sa.exc.NoSuchModuleError:
             raise ValueError(
                 f"SQLAlchemy knows no database {self._url.drivername!r}. Check the spelling, or "

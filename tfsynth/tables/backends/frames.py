@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfsynth.adapters.structure import is_frame_of
 from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part, without_views
 from tfsynth.tables.changes import changed
-from tfsynth.tables.descriptions import is_frame_of
 
 _NAME = "The table"
 
@@ -80,7 +80,9 @@ def _from_columns(frame: Any, problems: dict[str, str], mixed: dict[str, str]) -
     arrays: list[Any] = []
     for key, values in frame.items():
         name = str(key)
-        if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+        # Starting to iterate over a categorical Series would decode all of it.
+        has_cells = hasattr(values, "iloc") or np.iterable(values)
+        if isinstance(values, str | bytes | Mapping) or not has_cells:
             raise TypeError(f"Column {name!r} must be an array of cells, got {values!r}.")
         try:
             array = _array(values)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import re
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +27,14 @@ from tfsynth.tables.paths import File
 class ParquetTable(Table):
     """The rows of these files, one after another. Folders such as ``year=2024`` are columns."""
 
-    def __init__(self, name: str, files: Sequence[File]) -> None:
-        self._files = files
+    _exact = False
+
+    def __init__(self, name: str, files: Sequence[File], exact: bool = False) -> None:
+        self._files, self._exact = files, exact
         self._groups: list[list[int]] = []  # the lengths of each file's row groups
         schemas = []
         for file in files:
-            with _open(file) as reader:
+            with _open(file, self._exact) as reader:
                 schemas.append(reader.schema_arrow)
                 groups = map(reader.metadata.row_group, range(reader.num_row_groups))
                 self._groups.append([group.num_rows for group in groups])
@@ -47,7 +49,7 @@ class ParquetTable(Table):
         except pa.ArrowException as error:
             raise ValueError(f"The files of {name} differ in a column's type. {error}") from None
         self._starts = [0, *itertools.accumulate(map(sum, self._groups))]
-        self._partitions = _partitions(files, schema.names)
+        self._partitions = _partitions(files, schema.names, exact)
         for column, values in self._partitions.items():
             schema = schema.append(pa.field(column, values.type))
         super().__init__(name, schema, index_columns=pandas_index(schemas[0]))
@@ -61,6 +63,19 @@ class ParquetTable(Table):
     def take(self, rows: np.ndarray, columns: Sequence[str]) -> Iterator[pa.Table]:
         return self._read(rows, columns)
 
+    def known_nulls(self) -> Mapping[str, bool]:
+        flat = [field.name for field in self.schema if not pa.types.is_nested(field.type)]
+        counts: dict[str, list[int | None]] = {name: [] for name in flat}
+        for file in self._files:
+            with _open(file, self._exact) as reader:
+                for group in map(reader.metadata.row_group, range(reader.num_row_groups)):
+                    for column in map(group.column, range(group.num_columns)):
+                        count = column.statistics and column.statistics.null_count
+                        counts.get(column.path_in_schema, []).append(count)
+        groups = sum(map(len, self._groups))
+        known = (name for name in flat if len(counts[name]) == groups and None not in counts[name])
+        return {name: any(counts[name]) for name in known}
+
     def where(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1
         return f"{self._files[number].name}: row {row - self._starts[number]:,}"
@@ -71,14 +86,15 @@ class ParquetTable(Table):
             start = self._starts[number]
             if rows is not None and not len(within(rows, start, self._starts[number + 1])):
                 continue
-            with _open(file) as reader:
+            with _open(file, self._exact) as reader:
                 for group, length in enumerate(self._groups[number]):
                     wanted = None if rows is None else within(rows, start, start + length)
                     start += length
                     if not (length if wanted is None else len(wanted)):
                         continue
+                    row_bytes = reader.metadata.row_group(group).total_byte_size / length
                     batches = reader.iter_batches(
-                        rows_per_part(columns), [group], stored, use_threads=False
+                        rows_per_part(columns, row_bytes), [group], stored, use_threads=False
                     )
                     parts = (self._with_partitions(batch, number, columns) for batch in batches)
                     yield from parts if wanted is None else pick(parts, wanted)
@@ -96,11 +112,14 @@ class ParquetTable(Table):
 
 
 @contextlib.contextmanager
-def _open(file: File) -> Iterator[pq.ParquetFile]:
+def _open(file: File, exact: bool) -> Iterator[pq.ParquetFile]:
     with file.unchanged(), _stream(file.path) as stream:
         try:
             # Without these two options Arrow holds a whole row group, which may be the whole file.
-            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+            options = {"pre_buffer": False, "buffer_size": 1 << 20}
+            # Spark's timestamps are microseconds. As nanoseconds they would overflow after 2262.
+            unit = "us" if exact else None
+            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit, **options)
         except (pa.ArrowInvalid, OSError) as error:
             if type(error) is not pa.ArrowInvalid and (type(error) is not OSError or error.errno):
                 raise
@@ -111,14 +130,15 @@ def _stream(path: str) -> pa.NativeFile:
     return pa.OSFile(path) if storage.is_local(path) else storage.open_read(path)
 
 
-def _partitions(files: Sequence[File], taken: Sequence[str]) -> dict[str, pa.Array]:
+def _partitions(files: Sequence[File], taken: Sequence[str], exact: bool) -> dict[str, pa.Array]:
     """For each column that folders' names hold, its value in each file."""
     found = [dict(re.findall(r"([^/=]+)=([^/]*)/", file.relative)) for file in files]
     columns = {}
     for key in dict.fromkeys(itertools.chain.from_iterable(found)):
         texts = [urllib.parse.unquote(values.get(key, "")) for values in found]
         values = pa.array([None if t in ("", "__HIVE_DEFAULT_PARTITION__") else t for t in texts])
-        for kind in (pa.int64(), pa.float64(), pa.bool_()):
+        is_code = exact and any(re.match("0[0-9xX]|[0-9]{19}", text) for text in texts)
+        for kind in () if is_code else (pa.int64(), pa.float64(), pa.bool_()):
             with contextlib.suppress(pa.ArrowInvalid):
                 values = values.cast(kind)
                 break

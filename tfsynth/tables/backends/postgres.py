@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from tfsynth.adapters.arrow import DECIMAL_TEXT
 from tfsynth.tables.backends.base import rows_per_part
 from tfsynth.tables.backends.sql import SqlTable, column_named
 
 # By the server's number for a type: what to cast it to, and the function and layout of its bytes.
 _INTEGER, _DOUBLE = (sa.BigInteger, "int8send", ">i8"), (sa.Double, "float8send", ">f8")
+_NUMERIC = 1700
 _PACKED = {
     16: (sa.Boolean, "boolsend", "?"),
     20: _INTEGER,
@@ -19,9 +21,14 @@ _PACKED = {
     23: _INTEGER,
     700: (sa.REAL, "float4send", ">f4"),
     701: _DOUBLE,
-    1700: _DOUBLE,  # numeric
+    _NUMERIC: _DOUBLE,
 }
 _TEXTS = (25, 1043)
+_KINDS = sa.text(  # of a table, its partitions and the tables that inherit from it
+    "WITH RECURSIVE family(id) AS (SELECT to_regclass(:name)::oid UNION "
+    "SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id) "
+    "SELECT relkind::text FROM pg_class JOIN family ON oid = id"
+)
 
 
 class PostgresTable(SqlTable):
@@ -29,11 +36,26 @@ class PostgresTable(SqlTable):
 
     _keeps_snapshot = True
 
-    def _type(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.DataType:
+    def _locate(self, connection: sa.Connection) -> tuple[list[str], tuple[str, ...]]:
+        primary, _ = super()._locate(connection)
+        if self._table is None:
+            return [], ()
+        quote = connection.dialect.identifier_preparer.quote_identifier
+        # The quoting doubles each %, as is needed within a statement but not in a parameter.
+        name = ".".join(map(quote, filter(None, self._table))).replace("%%", "%")
+        kinds = set(connection.execute(_KINDS, {"name": name}).scalars())
+        # A view or a foreign table has no places of rows, and changes without a local write.
+        return ([], ()) if kinds & {"v", "f"} else (primary, ("tableoid", "ctid"))
+
+    def _typed(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.Field:
         code = self._codes[name]
+        if code == _NUMERIC and self._exact:
+            return pa.field(name, pa.string(), metadata=DECIMAL_TEXT)
         if code in _PACKED:
-            return pa.from_numpy_dtype(np.dtype(_PACKED[code][2]).newbyteorder("="))
-        return pa.string() if code in _TEXTS else super()._type(connection, name, cells)
+            return pa.field(name, pa.from_numpy_dtype(np.dtype(_PACKED[code][2]).newbyteorder("=")))
+        if code in _TEXTS:
+            return pa.field(name, pa.string())
+        return super()._typed(connection, name, cells)
 
     def _digest(self, connection: sa.Connection, columns: Sequence[str], noted: Any) -> Any:
         if not self._key:  # Only the rows as they came can show that their order is the same.
@@ -58,7 +80,7 @@ class PostgresTable(SqlTable):
         return self._order()[0] == sa.any_(sa.cast(listed, sa.ARRAY(sa.BigInteger)))
 
     def _keys_per_query(self, columns: Sequence[str]) -> int:
-        return 4 * rows_per_part(columns)
+        return 4 * rows_per_part(columns, 4 * self._row_bytes)
 
     def _all_parts(self, connection: sa.Connection, columns: Sequence[str]) -> Iterator[pa.Table]:
         # Without an index, each page would cost a scan.
@@ -88,7 +110,8 @@ class PostgresTable(SqlTable):
         self, connection: sa.Connection, query: sa.Select[Any], columns: Sequence[str]
     ) -> pa.Table | None:
         """The result as one value for each column; None if a type or a null does not allow it."""
-        if not all(self._codes[name] in (*_PACKED, *_TEXTS) for name in columns):
+        codes = {self._codes[name] for name in columns}
+        if not codes <= {*_PACKED, *_TEXTS} or (self._exact and _NUMERIC in codes):
             return None
         wholes: list[Any] = []
         for name, column in zip(columns, query.subquery().c):

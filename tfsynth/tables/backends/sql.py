@@ -1,11 +1,12 @@
 """Row access for tables, views and queries in a database."""
 
+import functools
 import hashlib
+import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tfsynth import storage
+from tfsynth.adapters.arrow import DECIMAL_TEXT
 from tfsynth.arguments import suggestion
 from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part
 from tfsynth.tables.backends.database import Database
@@ -21,7 +23,12 @@ from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import SQL
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
-_ROWS_FOR_TYPES = 1000
+ROWS_FOR_TYPES = 1000
+_DUCKDB_KEY = sa.text(
+    "SELECT constraint_column_names FROM duckdb_constraints() "
+    "WHERE constraint_type = 'PRIMARY KEY' AND database_name = current_database() "
+    "AND schema_name = coalesce(:schema, current_schema()) AND lower(table_name) = lower(:name)"
+)
 
 
 class SqlTable(Table):
@@ -32,9 +39,11 @@ class SqlTable(Table):
     """
 
     _keeps_snapshot = False  # for the length of a pass
+    _row_bytes = 0.0  # of text and bytes, on average
+    _exact = False  # whether decimals come as their text, rather than as floats
 
-    def __init__(self, database: Database, sql: SQL) -> None:
-        self._database, self._sql = database, sql
+    def __init__(self, database: Database, sql: SQL, exact: bool = False) -> None:
+        self._database, self._sql, self._exact = database, sql, exact
         self._digests: dict[tuple[str, ...], tuple[Any, Any]] = {}
         self._keys: np.ndarray | range | None = None
         storage.retried(self._describe)
@@ -98,60 +107,72 @@ class SqlTable(Table):
             self._is_stored = bool(primary or hidden)
             self._key = tuple(self._sql.key or primary or [n for n in hidden if n not in names])
             self._hidden_key = not (self._sql.key or primary)
-            rows = connection.execute(self._select(names).limit(_ROWS_FOR_TYPES)).all()
+            rows = connection.execute(self._select(names).limit(ROWS_FOR_TYPES)).all()
+            sizes = (len(cell) for row in rows for cell in row if isinstance(cell, str | bytes))
+            self._row_bytes = sum(sizes) / max(len(rows), 1)
             columns = dict(zip(names, zip(*rows) if rows else [()] * len(names)))
-            types = {name: self._type(connection, name, cells) for name, cells in columns.items()}
+            schema = pa.schema(self._typed(connection, *column) for column in columns.items())
             self._key_is_primary = bool(primary) and set(self._key) == set(primary)
             if self._sql.key and not self._key_is_primary:
                 self._require_unique_key(connection)
         self._has_integer_key = self._key == ("rowid",) and self._hidden_key
         if len(self._key) == 1 and not self._hidden_key:
-            self._has_integer_key = pa.types.is_integer(types[self._key[0]])
-        super().__init__(self.name, pa.schema(types))
+            self._has_integer_key = pa.types.is_signed_integer(schema.field(self._key[0]).type)
+        super().__init__(self.name, schema)
 
     def _locate(self, connection: sa.Connection) -> tuple[list[str], tuple[str, ...]]:
         """Find the table. Gives its primary key, and the system's columns that order its rows."""
         text, inspector = self._sql.table_or_query, sa.inspect(connection)
         self._table: tuple[str | None, str] | None = None
         schema, _, name = text.partition(".")
-        if "\n" not in text and len(text) < 256 and inspector.has_table(text):
-            self._table = None, text
-        elif _QUERY.match(text):
+        if is_query(text, inspector):
             self.name = f"The query on {self._database.name}"
             return [], ()
-        elif schema in inspector.get_schema_names() and inspector.has_table(name, schema):
+        if inspector.has_table(text):
+            self._table = None, text
+        elif _has_schema(inspector, schema) and inspector.has_table(name, schema):
             self._table = schema, name
         else:
             hint = suggestion(text, inspector.get_table_names() + inspector.get_view_names())
             raise ValueError(f"{self._database.name} has no table {text!r}.{hint}")
         self.name = f"The table {text!r} in {self._database.name}"
         schema_name, name = self._table
-        views = inspector.get_view_names(schema_name)
-        if name in views or (
-            self._database.kind == "sqlite" and name.lower() in map(str.lower, views)
-        ):
+        views, kind = inspector.get_view_names(schema_name), self._database.kind
+        ignores_case = kind in ("sqlite", "duckdb")
+        if name in views or (ignores_case and name.lower() in map(str.lower, views)):
             return [], ()
-        hidden = {"sqlite": ("rowid",), "postgresql": ("tableoid", "ctid")}
+        if kind == "duckdb":  # whose dialect cannot reflect keys
+            found = connection.execute(_DUCKDB_KEY, {"schema": schema_name, "name": name})
+            return found.scalar() or [], ("rowid",)
         primary = inspector.get_pk_constraint(name, schema_name)["constrained_columns"]
-        return primary, hidden.get(self._database.kind, ())
+        return primary, ("rowid",) if kind == "sqlite" else ()
 
-    def _type(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.DataType:
+    def _typed(self, connection: sa.Connection, name: str, cells: Sequence[Any]) -> pa.Field:
+        """A column's type, from its first cells and from later ones where those do not tell."""
         column = column_named(name)
-        if len(cells) == _ROWS_FOR_TYPES and all(cell in (None, "") for cell in cells):
-            later = self._from(column).where(column.is_not(None)).limit(_ROWS_FOR_TYPES)
+        if len(cells) == ROWS_FOR_TYPES and all(cell in (None, "") for cell in cells):
+            later = self._from(column).where(column.is_not(None)).limit(ROWS_FOR_TYPES)
             cells = connection.execute(later).scalars().all()
+        field = self._field(name, cells)
+        if self._database.kind == "sqlite" and field.type == pa.int64():
+            # In SQLite each cell has its own type.
+            fraction = self._from(column).where(sa.func.typeof(column) == "real").limit(1)
+            if len(cells) == ROWS_FOR_TYPES and connection.execute(fraction).first():
+                return field.with_type(pa.float64())
+        return field
+
+    def _field(self, name: str, cells: Sequence[Any]) -> pa.Field:
+        if self._exact and any(isinstance(cell, Decimal) for cell in cells):
+            return pa.field(name, pa.string(), metadata=DECIMAL_TEXT)
         try:
-            kind = _array(cells).type
+            return pa.field(name, _array(cells, None, self._exact).type)
         except (pa.ArrowException, OverflowError):
+            if all(cell is None or (isinstance(cell, int) and 0 <= cell < 2**64) for cell in cells):
+                return pa.field(name, pa.uint64())
             # Reading this column will name the cell that does not fit the others.
             numbers = sum(isinstance(cell, int | float) for cell in cells)
             texts = sum(isinstance(cell, str) and cell != "" for cell in cells)
-            return pa.float64() if numbers >= texts and numbers else pa.string()
-        if self._database.kind == "sqlite" and kind == pa.int64() and len(cells) == _ROWS_FOR_TYPES:
-            # In SQLite each cell has its own type.
-            fraction = self._from(column).where(sa.func.typeof(column) == "real").limit(1)
-            return pa.float64() if connection.execute(fraction).first() else kind
-        return kind
+            return pa.field(name, pa.float64() if numbers >= texts and numbers else pa.string())
 
     def _require_unique_key(self, connection: sa.Connection) -> None:
         key = self._order()
@@ -164,7 +185,7 @@ class SqlTable(Table):
                 f"{', '.join(map(repr, found))} does not. Name other columns, or more of them."
             )
 
-    @cached_property
+    @functools.cached_property
     def _count(self) -> int:
         def count() -> int:
             with self._database.connect() as connection:
@@ -234,7 +255,7 @@ class SqlTable(Table):
 
     def _from(self, *columns: Any) -> sa.Select[Any]:
         if self._table is None:
-            query = self._sql.table_or_query.rstrip("; \t\r\n").replace(":", r"\:")
+            query = statement(self._sql.table_or_query)
             # The line break ends a comment on the query's last line.
             return sa.select(*columns).select_from(sa.text(f"({query}\n) tfsynth_rows"))
         schema, name = (part and sa.quoted_name(part, True) for part in self._table)
@@ -250,7 +271,7 @@ class SqlTable(Table):
         return self._select(columns).order_by(*self._order())
 
     def _among(self, keys: list[int]) -> Any:
-        return self._order()[0].in_(keys)
+        return self._order()[0].in_(sa.bindparam("keys", keys, expanding=True))
 
     def _keys_per_query(self, columns: Sequence[str]) -> int:
         return 900  # below the limit on parameters of every common database
@@ -270,7 +291,7 @@ class SqlTable(Table):
             start += len(found)
 
     def _rows(self, connection: sa.Connection, query: sa.Select[Any]) -> Iterator[Sequence[Any]]:
-        count = rows_per_part(query.selected_columns.keys())
+        count = rows_per_part(query.selected_columns.keys(), self._row_bytes)
         with connection.execute(query.execution_options(yield_per=count)) as result:
             yield from result.partitions()
 
@@ -279,26 +300,47 @@ class SqlTable(Table):
         for name, cells in zip(columns, zip(*rows)):
             kind = self.schema.field(name).type
             try:
-                arrays.append(_array(cells, kind))
+                arrays.append(_array(cells, kind, self._exact))
             except (pa.ArrowException, OverflowError):
                 at, fault = odd_cell([None if cell == "" else cell for cell in cells], kind)
                 raise ValueError(
-                    f"{self.where(positions[at])}, column {name!r} {fault}. Mend it, or leave the "
-                    "column out by listing the features."
+                    f"{self.where(positions[at])}, column {name!r} {fault}. Mend it, cast it in "
+                    "a query, or leave the column out."
                 ) from None
         return pa.table(arrays, names=list(columns))
 
 
+def is_query(text: str, inspector: sa.Inspector) -> bool:
+    """Whether ``text`` is a query. Asking for a table of that name is an error in MySQL."""
+    return bool(_QUERY.match(text)) and (
+        text not in inspector.get_table_names() + inspector.get_view_names()
+    )
+
+
+def statement(query: str) -> str:
+    """The user's query as ``sqlalchemy.text`` takes it."""
+    return query.rstrip("; \t\r\n").replace(":", r"\:")
+
+
 def column_named(name: str) -> Any:
+    """A column, whose name is always quoted."""
     return sa.column(sa.quoted_name(name, True))
 
 
-def _array(cells: Sequence[Any], kind: pa.DataType | None = None) -> pa.Array:
+def _has_schema(inspector: sa.Inspector, schema: str) -> bool:
+    # DuckDB lists its schemas with their database's name in front.
+    return any(schema == name.rpartition(".")[2] for name in inspector.get_schema_names())
+
+
+def _array(cells: Sequence[Any], kind: pa.DataType | None, exact: bool) -> pa.Array:
     first = next((cell for cell in cells if cell is not None), None)
-    if isinstance(first, Decimal):
-        cells = [None if cell is None else float(cell) for cell in cells]
-    elif isinstance(first, dict | uuid.UUID):
-        cells = [None if cell is None else str(cell) for cell in cells]
+    if isinstance(first, Decimal | dict | uuid.UUID):
+        plain: Any = str
+        if isinstance(first, Decimal) and not exact:
+            plain = float
+        elif isinstance(first, dict) and exact:
+            plain = functools.partial(json.dumps, ensure_ascii=False, default=str)
+        cells = [None if cell is None else plain(cell) for cell in cells]
     try:
         return pa.array(cells, kind)
     except pa.ArrowException:

@@ -75,11 +75,17 @@ class Windows:
                 return []
             part = rows[first : first + _DRAWS_AT_ONCE]
             batch, offset = np.divmod(window.start + first + np.arange(len(part)), self._batch_size)
-            with tf.device("/CPU:0"):
-                index = tf.constant((batch * shards + shard) * self._batch_size + offset)
-                rng = Random(tf.constant(np.uint64(key)), tf.bitcast(index, tf.uint64))
-                part[:] = self._order.rows(rng, index)
+            part[:] = self._rows(
+                np.uint64(key), (batch * shards + shard) * self._batch_size + offset
+            )
         return self._loader.some(rows, closed)
+
+    def _rows(self, key: np.uint64, index: np.ndarray) -> np.ndarray:
+        if not self._order.replacement:
+            return self._order.numpy_rows(key, index)
+        with tf.device("/CPU:0"):
+            rng = Random(tf.constant(key), tf.constant(index.view(np.uint64)))
+            return self._order.rows(rng, tf.constant(index)).numpy()
 
 
 @functools.lru_cache(64)

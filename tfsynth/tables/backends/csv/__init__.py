@@ -1,2 +1,3 @@
 """CSV files as people save them: ``text`` decodes, ``grid`` finds the table, ``rows`` splits it
-into cells, ``cells`` reads numbers, and ``table`` puts them together."""
+into cells, ``cells`` reads numbers, ``exact`` keeps every digit, and ``table``
+puts them together."""

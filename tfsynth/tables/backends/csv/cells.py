@@ -85,7 +85,7 @@ class Reading:
             # "NA" may be Namibia, so in text only the user's own words stand for no value.
             return _cleaned(cells, options.missing_values or ())
         if self.decimal == "." and not options.missing_values and self.type != pa.bool_():
-            values = _cast(cells, self.type)
+            values = cast_or_none(cells, self.type)
             if values is not None:
                 return values
         cells = _cleaned(cells, _missing_words(options))
@@ -93,11 +93,11 @@ class Reading:
             return pc.equal(pc.utf8_lower(cells), "true")
         cells = pc.replace_substring(cells, _OTHER[self.decimal], "")
         cells = pc.replace_substring(cells, ",", ".")
-        values = _cast(cells, self.type)
+        values = cast_or_none(cells, self.type)
         if values is None:
             cells = pc.replace_substring_regex(cells, rf"{_GAP}|^\+", "")
             cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-            values = _cast(cells, self.type)
+            values = cast_or_none(cells, self.type)
         # Whole numbers beyond 64 bits, such as long identifiers, can only be rounded.
         return cells.cast(pa.float64()) if values is None else values
 
@@ -225,7 +225,8 @@ def _matches(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+def cast_or_none(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """The cells as that type, if all of them are one."""
     try:
         cells[:16].cast(kind)  # Failing on every cell of a chunk is slow.
         return cells.cast(kind)
@@ -239,12 +240,14 @@ def _plain_numbers(cells: pa.Array, mark: str, tally: Tally) -> pa.Array | None:
     Forms are then told apart only as far as ``decide`` needs it: one cell that proves the mark
     stands for all.
     """
-    if mark == "." and (values := _cast(cells, pa.int64())) is not None:
+    if mark == "." and (values := cast_or_none(cells, pa.int64())) is not None:
         tally.note("whole", cells, cells.is_valid())
         return values
     if mark == "," and pc.match_substring(cells, ".").true_count:
         return None
-    values = _cast(cells if mark == "." else pc.replace_substring(cells, ",", "."), pa.float64())
+    values = cast_or_none(
+        cells if mark == "." else pc.replace_substring(cells, ",", "."), pa.float64()
+    )
     if values is None:
         return None
     proof = (

@@ -5,16 +5,19 @@ import dataclasses
 import itertools
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tfsynth.arguments import suggestion
 from tfsynth.tables.backends.base import Table, within
 from tfsynth.tables.backends.csv import cells, rows, text
+from tfsynth.tables.backends.csv.exact import Traits, is_text, looks_like_damaged_numbers
 from tfsynth.tables.backends.csv.grid import find_grid
 from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import CSV
@@ -39,6 +42,8 @@ class CsvTable(Table):
     columns' types. Up to ``keep`` bytes of that work are saved for the first scan.
     """
 
+    _nulls: Mapping[str, bool] = MappingProxyType({})
+
     def __init__(
         self,
         name: str,
@@ -47,6 +52,7 @@ class CsvTable(Table):
         keep: int,
         limit: int | None,
         text_columns: Sequence[str],
+        exact: bool,
     ) -> None:
         self.name, self._files, self._options = name, files, options
         self.declared_text = (*(options.text_columns or ()), *text_columns)
@@ -64,11 +70,14 @@ class CsvTable(Table):
                 raise ValueError(f"{name} has no column {column!r}.{hint}")
         self._starts = [0]  # the first row of each chunk
         self._kept: list[dict[str, pa.Array]] | None = []
-        tallies = self._survey(keep, limit)
+        traits = {column: Traits() for column in grid.names if exact}
+        tallies = self._survey(keep, limit, traits)
         options = dataclasses.replace(options, text_columns=self.declared_text)
         self._readings, problems = cells.decide(tallies, options, grid.delimiter, self.where)
         words = {column: tallies[column].first.get("word") for column in problems}
         self.mixed = {column: first[1] for column, first in words.items() if first}
+        if exact:
+            self._read_exactly(tallies, traits, problems)
         fields = [(column, self._readings[column].type) for column in grid.names]
         # A delimiter at the end of each line makes no column.
         while fields and fields[-1][0] in grid.unnamed and fields[-1][1] == pa.null():
@@ -91,6 +100,9 @@ class CsvTable(Table):
         self._kept = None
         return self._read(rows, columns)
 
+    def known_nulls(self) -> Mapping[str, bool]:
+        return self._nulls
+
     def where(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1
         chunk = next(itertools.islice(self._chunks(), number, None))
@@ -98,10 +110,32 @@ class CsvTable(Table):
         lines, _ = next(itertools.islice(numbered, row - self._starts[number], None))
         return self._place(chunk, lines)
 
-    def _survey(self, keep: int, limit: int | None) -> dict[str, cells.Tally]:
+    def _read_exactly(
+        self, tallies: dict[str, cells.Tally], traits: dict[str, Traits], problems: dict[str, str]
+    ) -> None:
+        """Read as text each column that numbers would not hold as it is."""
+        self._readings = {name: traits[name].reading(self._readings[name]) for name in traits}
+        self._nulls = {name: traits[name].has_nulls(self._readings[name]) for name in traits}
+        doubts = {}
+        for name in [name for name in problems if is_text(tallies[name])]:
+            del problems[name]
+            if looks_like_damaged_numbers(name, tallies[name]):
+                row, word = tallies[name].first["word"]
+                doubts[name] = (
+                    f"{self.where(row)}, column {name!r}: {word[:60]!r} is not a number, so the "
+                    "whole column is stored as text. If it stands for no value, pass "
+                    f"tfsynth.CSV(path, missing_values=[{word[:60]!r}])."
+                )
+        self.doubts = doubts
+
+    def _survey(
+        self, keep: int, limit: int | None, traits: dict[str, Traits]
+    ) -> dict[str, cells.Tally]:
         def study(chunk: _Chunk) -> tuple[int, dict[str, pa.Array], dict[str, Any]]:
             part = _arrays(self._split(chunk))
             found = {name: cells.survey(part[name], self._options) for name in part}
+            for name, seen in traits.items():
+                seen.note(part[name], self._options)
             return chunk.file, part, found
 
         tallies = {name: cells.Tally() for name in self._grids[0].names}
@@ -156,7 +190,11 @@ class CsvTable(Table):
                 return reading.convert(array, self._options)
             return array.cast(reading.type, safe=False)
 
-        return pa.table({name: values(part[name], self._readings[name]) for name in columns})
+        found = {name: values(part[name], self._readings[name]) for name in columns}
+        for name, array in found.items():
+            if self._nulls.get(name) and array.type == pa.float64():  # NaN is a word for no value
+                found[name] = pc.if_else(pc.is_nan(array), None, array)
+        return pa.table(found)
 
     def _chunks(self) -> Iterator[_Chunk]:
         numbers, options = itertools.count(), self._options
