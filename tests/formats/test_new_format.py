@@ -11,7 +11,7 @@ import pytest
 import tfsynth
 from tests.files.records import ids_in, rows
 from tfsynth.formats import registry
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import block_length
 from tfsynth.formats.fields import Lists, flatten
@@ -57,7 +57,7 @@ class Toy(Format):
             places = np.arange(len(data) // size)
             if len(places):
                 spans = Spans(data, places * size, np.full(len(places), size))
-                yield Records((spans,), done + places, 64 + (done + places) * size)
+                yield RawRecords((spans,), done + places, 64 + (done + places) * size)
             done += len(places)
             if len(data) % size:
                 damage.report("is cut short.", done, 64 + done * size)

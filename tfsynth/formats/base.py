@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\D.*|)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Records:
+class RawRecords:
     """Records of one file that are found but not yet decoded."""
 
     parts: tuple[Spans, ...]  # the payloads; MindRecord has two entries per record
@@ -29,9 +29,9 @@ class Records:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, which: Any) -> "Records":
+    def __getitem__(self, which: Any) -> "RawRecords":
         parts = tuple(part[which] for part in self.parts)
-        return Records(parts, self.numbers[which], self.offsets[which])
+        return RawRecords(parts, self.numbers[which], self.offsets[which])
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Format:
     def check_index(self, path: str, download: Callable[[str], str]) -> None:
         """Raise if the index does not fit the file. ``download`` gives a file's local path."""
 
-    def guess_payload(self, records: Records, listed: bool) -> str:
+    def guess_payload(self, records: RawRecords, listed: bool) -> str:
         """Which of ``payloads`` these records hold. ``listed`` is whether a manifest names one."""
         return "raw"
 
@@ -137,15 +137,15 @@ class Format:
         changes: dict[str, Any] = {"payload": payload} if payload in self.payloads else {}
         return dataclasses.replace(self, **changes)
 
-    def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
+    def scan(self, stream: Any, damage: Damage) -> Iterator[RawRecords]:
         """The intact records of a file, a few megabytes at a time."""
         raise NotImplementedError
 
-    def decode(self, records: Records) -> Mapping[str, Lists]:
+    def decode(self, records: RawRecords) -> Mapping[str, Lists]:
         """The lists by key. This, or looking a key up, raises ``BadRecords``."""
         raise NotImplementedError
 
-    def is_foreign(self, records: Records) -> bool:
+    def is_foreign(self, records: RawRecords) -> bool:
         """Whether some of these records decode, but only by chance: they are other messages."""
         return False
 

@@ -107,6 +107,10 @@ def cut_block(block: Block, start: int, stop: int) -> Block:
     return {name: column.cut(start, stop) for name, column in block.items()}
 
 
+def take_block(block: Block, which: np.ndarray) -> Block:
+    return {name: column.take(which) for name, column in block.items()}
+
+
 def join_blocks(blocks: Sequence[Block]) -> Block:
     return {name: Column.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
-from tfsynth.formats.base import Destination, Format, Glance, Records
+from tfsynth.formats.base import Destination, Format, Glance, RawRecords
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.compression import (
@@ -55,7 +55,7 @@ class Framed(Format):
         """The payloads in their frames, one after another."""
         raise NotImplementedError
 
-    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[RawRecords]:
         raise NotImplementedError
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
@@ -109,7 +109,7 @@ class Framed(Format):
         if self.compression:
             file.finish()
 
-    def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
+    def scan(self, stream: Any, damage: Damage) -> Iterator[RawRecords]:
         plain = Decompressor(stream, self.compression) if self.compression else stream
         return self.unframe(ReadBuffer(plain, getattr(stream, "piece_bytes", PIECE_BYTES)), damage)
 
@@ -146,13 +146,13 @@ class Framed(Format):
         fits = all(size == sizes[spot] for size, spot in zip(declared, spots))
         return Extent.of(0, sizes, guessed=True) if fits else None
 
-    def decode(self, records: Records) -> Mapping[str, Lists]:
+    def decode(self, records: RawRecords) -> Mapping[str, Lists]:
         return PAYLOADS[self.payload].decode(records.parts[0])
 
-    def is_foreign(self, records: Records) -> bool:
+    def is_foreign(self, records: RawRecords) -> bool:
         return not _is_a(self.payload, records.parts[0])
 
-    def guess_payload(self, records: Records, listed: bool) -> str:
+    def guess_payload(self, records: RawRecords, listed: bool) -> str:
         if listed and self.payload != "raw":
             return self.payload
         payloads = records.parts[0][records.parts[0].lengths > 0][:9]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of, positive
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of, windows
 from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import BadRecords, Damage, cut_short
@@ -102,7 +102,7 @@ class RecordIO(Framed):
             return _joined([_parts(_between_magics(each)) for each in payloads.build().to_list()])
         return framed
 
-    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[RawRecords]:
         return _Parser(buffer, damage, self.dialect).records()
 
 
@@ -160,7 +160,7 @@ class _Parser:
         self.number = self.position = 0
         self.lost = False  # whether we are searching for a record after a damaged one
 
-    def records(self) -> Iterator[Records]:
+    def records(self) -> Iterator[RawRecords]:
         buffer, wanted = self.buffer, 0
         while not buffer.ended:
             buffer.advance(self.position, wanted)
@@ -194,7 +194,7 @@ class _Parser:
             self.position = place + self.lost
         return self.position < len(data)
 
-    def _whole_records(self) -> Iterator[Records]:
+    def _whole_records(self) -> Iterator[RawRecords]:
         """The usual case, at once: records of one part, each leading straight to the next."""
         data = self.buffer.data
         places = _magic_places(data)
@@ -206,7 +206,7 @@ class _Parser:
                 starts, numbers = starts[:count], self.number + np.arange(count)
                 self.number, self.position = self.number + count, int(places[count])
                 payloads = Spans(data, starts + 8, lengths[:count])
-                yield Records((payloads,), numbers, starts + self.buffer.offset)
+                yield RawRecords((payloads,), numbers, starts + self.buffer.offset)
 
     def _any_records(self) -> tuple[list[tuple[int, list[bytes]]], Exception | None]:
         found = []
@@ -267,7 +267,7 @@ class _Parser:
         if not (length and (data[later : later + 4] == _MAGIC or later == len(data))):
             raise _Fault("is not followed by a record: its length or what follows is damaged.")
 
-    def _assemble(self, found: list[tuple[int, list[bytes]]]) -> Records:
+    def _assemble(self, found: list[tuple[int, list[bytes]]]) -> RawRecords:
         offsets = np.array([position for position, _ in found]) + self.buffer.offset
         numbers = self.number + np.arange(len(found))
         cut = [n for n, (_, pieces) in enumerate(found) if len(pieces) > 1]
@@ -283,7 +283,7 @@ class _Parser:
             self.dialect = "sagemaker"
         self.number += len(found)
         glue = _MAGIC if self.dialect == "dmlc" else b""
-        return Records((Spans.of([glue.join(pieces) for _, pieces in found]),), numbers, offsets)
+        return RawRecords((Spans.of([glue.join(pieces) for _, pieces in found]),), numbers, offsets)
 
 
 def _proves_sagemaker(pieces: list[bytes]) -> bool:

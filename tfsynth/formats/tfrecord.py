@@ -10,7 +10,7 @@ import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.formats.base import Records
+from tfsynth.formats.base import RawRecords
 from tfsynth.formats.buffers import Rows, Spans, common, follow_lengths, number_piece, windows
 from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import Damage, cut_short, refuse
@@ -68,7 +68,7 @@ class TFRecord(Framed):
         windows(framed.data, "<u4")[inside.starts + inside.lengths] = _checksums(inside)
         return framed
 
-    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[Records]:
+    def unframe(self, buffer: ReadBuffer, damage: Damage) -> Iterator[RawRecords]:
         number = position = wanted = 0
         lost = False  # whether we are searching for a header after a damaged one
         while True:
@@ -108,9 +108,9 @@ class TFRecord(Framed):
 
 def _checked(
     data: bytes, starts: np.ndarray, first: int, offset: int, damage: Damage
-) -> Iterator[Records]:
+) -> Iterator[RawRecords]:
     payloads = Spans(data, starts + _HEADER, windows(data, "<i8")[starts])
-    records = Records((payloads,), first + np.arange(len(starts)), starts + offset)
+    records = RawRecords((payloads,), first + np.arange(len(starts)), starts + offset)
     stored = windows(data, "<u4")[payloads.starts + payloads.lengths]
     if len(starts) and _all_match(payloads, stored):
         yield records

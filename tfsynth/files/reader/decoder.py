@@ -11,8 +11,8 @@ from tfsynth import arguments, storage
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.images import ImageDecoder, checked_size, split_images
 from tfsynth.files.reader.reader import first_records
-from tfsynth.formats.base import Format, Records
-from tfsynth.formats.columns import Block, Column, block_length, cut_block
+from tfsynth.formats.base import Format, RawRecords
+from tfsynth.formats.columns import Block, Column, block_length, cut_block, take_block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
@@ -93,7 +93,7 @@ class Decoder:
         """A finished block of no records."""
         return restore(self.layout.fields, {}, 0)
 
-    def stored(self, format: Format, records: Records, file: int | np.ndarray) -> Block:
+    def stored(self, format: Format, records: RawRecords, file: int | np.ndarray) -> Block:
         """The records as they are stored. ``file`` is the number of their shard, or of each's."""
         block = self.files.block(format, records)
         if self.images or self._fixed or self._indexed:
@@ -101,7 +101,7 @@ class Decoder:
             block[_ORIGIN] = Column(np.stack(origin, axis=1))
         return block
 
-    def blocks(self, runs: Iterable[tuple[Format, Records, Damage]]) -> Iterator[Block]:
+    def blocks(self, runs: Iterable[tuple[Format, RawRecords, Damage]]) -> Iterator[Block]:
         """``stored`` for each run, with errors that name the record."""
         for run in runs:
             file = self._numbers[storage.absolute(run[2].path)]
@@ -168,11 +168,6 @@ class Decoder:
             if -1 in field.shape and not field.dense_shape:
                 shapes[name] = tuple(length if n < 0 else n for n in (field.shape[0], *inner))
         return shapes
-
-
-def take_block(block: Block, which: np.ndarray) -> Block:
-    """The records at these positions."""
-    return {name: column.take(which) for name, column in block.items()}
 
 
 def _labelled(layout: Layout, label: str | None) -> Layout:

@@ -18,7 +18,7 @@ from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.infer import Survey
 from tfsynth.files.reader.scan import Shard
 from tfsynth.files.tfds.folder import Split
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
 from tfsynth.formats.fields import Lists
@@ -169,7 +169,7 @@ class FileReader:
 
     def runs(
         self, chosen: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
-    ) -> Generator[tuple[Format, Records, Damage], None, None]:
+    ) -> Generator[tuple[Format, RawRecords, Damage], None, None]:
         """The intact records of some or all shards, each run with the format that decodes it."""
         for shard in map(self.placed, self.shards if chosen is None else chosen):
             damage = self.damage(shard.path)
@@ -185,8 +185,10 @@ class FileReader:
                     damage.warn()
 
     def decoded(
-        self, runs: Iterable[tuple[Format, Records, Damage]], decode: Callable[[Format, Records], T]
-    ) -> Iterator[tuple[Records, T]]:
+        self,
+        runs: Iterable[tuple[Format, RawRecords, Damage]],
+        decode: Callable[[Format, RawRecords], T],
+    ) -> Iterator[tuple[RawRecords, T]]:
         for format, records, damage in runs:
             yield from scan.decoded(records, functools.partial(decode, format), damage)
 
@@ -284,7 +286,7 @@ class FileReader:
         other._by_schema = True
         return other
 
-    def block(self, format: Format, records: Records) -> Block:
+    def block(self, format: Format, records: RawRecords) -> Block:
         """Decode records by the layout."""
         try:
             lists = self._lists(format, records)
@@ -305,7 +307,7 @@ class FileReader:
                 )
             raise
 
-    def _lists(self, format: Format, records: Records) -> Mapping[str, Lists]:
+    def _lists(self, format: Format, records: RawRecords) -> Mapping[str, Lists]:
         lists = format.decode(records)
         if not self._by_schema or getattr(format, "payload", None) != "raw":
             return lists

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import MixedTypes
@@ -37,7 +37,7 @@ class Survey:
         self._seen: dict[str, _Seen] = {}
         self._declared: dict[str, tuple[str, Sequence[int]]] = {}
 
-    def decode(self, format: Format, records: Records) -> dict[str, Lists]:
+    def decode(self, format: Format, records: RawRecords) -> dict[str, Lists]:
         """The lists by key, without the keys whose types differ within these records."""
         if self.opaque:
             return {}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfsynth.errors import warn
-from tfsynth.files.reader.decoder import Decoder, take_block
+from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.shuffle import shuffled
-from tfsynth.formats.columns import Block, block_length, cut_block, join_blocks
+from tfsynth.formats.columns import Block, block_length, cut_block, join_blocks, take_block
 from tfsynth.sources.batching import Batching
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tfsynth import storage
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.file_reader import FileReader
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans, bounds
 from tfsynth.formats.errors import BadRecords, Damage
 from tfsynth.formats.extents import Extent, SeekableFile
@@ -104,14 +104,14 @@ class RandomAccess:
     def __len__(self) -> int:
         return int(self.offsets.file_firsts[-1])
 
-    def together(self, rows: np.ndarray) -> tuple[Format, Records, np.ndarray]:
+    def together(self, rows: np.ndarray) -> tuple[Format, RawRecords, np.ndarray]:
         """These records at once, and the file of each. Raises ``BadRecords`` for any trouble."""
         if not self._alike:
             raise BadRecords(np.arange(len(rows)), "is in a file of another kind.")
         files, records = self._unpacked(self._formats[0], rows)
         return self._formats[0], records, files
 
-    def by_file(self, rows: np.ndarray) -> list[tuple[Format, Records, Damage]]:
+    def by_file(self, rows: np.ndarray) -> list[tuple[Format, RawRecords, Damage]]:
         """Ascending records, file by file, which is slower but says where a fault is."""
         edges = np.searchsorted(rows, self.offsets.file_firsts).tolist()
         return [
@@ -120,7 +120,7 @@ class RandomAccess:
             if start < stop
         ]
 
-    def _of_file(self, file: int, rows: np.ndarray) -> tuple[Format, Records, Damage]:
+    def _of_file(self, file: int, rows: np.ndarray) -> tuple[Format, RawRecords, Damage]:
         damage = self._files.damage(self._files.placed(self._files.shards[file]).path)
         try:
             return self._formats[file], self._unpacked(self._formats[file], rows)[1], damage
@@ -134,7 +134,7 @@ class RandomAccess:
             damage.report(bad.problem, row[0] - self.offsets.file_firsts[file], offset)
             raise
 
-    def _unpacked(self, format: Format, rows: np.ndarray) -> tuple[np.ndarray, Records]:
+    def _unpacked(self, format: Format, rows: np.ndarray) -> tuple[np.ndarray, RawRecords]:
         offsets, read = self.offsets, self._gatherer.read
         files, places = offsets.find(rows)
         entries = (
@@ -143,7 +143,7 @@ class RandomAccess:
             if lengths.any()
         )
         numbers = rows - offsets.file_firsts[files]
-        return files, Records(format.unpack(*entries), numbers, places[0][0])
+        return files, RawRecords(format.unpack(*entries), numbers, places[0][0])
 
     def _locate(self, file: int, guess: bool) -> tuple[Format, Runs]:
         files = self._files

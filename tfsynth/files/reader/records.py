@@ -10,10 +10,10 @@ import tensorflow as tf
 from tfsynth import arguments, storage
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.dataset import as_batch, called_by_tensorflow
-from tfsynth.files.reader.decoder import Decoder, take_block
+from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.random_access import NotSeekableError, RandomAccess
-from tfsynth.formats.columns import Block, join_blocks
+from tfsynth.formats.columns import Block, join_blocks, take_block
 from tfsynth.formats.errors import BadRecords, TooManyRecords
 from tfsynth.formats.layout import sparse_fields
 from tfsynth.random import Random

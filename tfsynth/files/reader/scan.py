@@ -12,7 +12,7 @@ from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.formats import foreign, registry
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, TooManyRecords
 from tfsynth.storage.checksums import measure
@@ -126,7 +126,7 @@ def _detected(path: str, head: bytes) -> Format:
 
 def scan(
     shard: Shard, dialect: str | None, damage: Damage, thorough: bool = False
-) -> Iterator[tuple[Format, Records]]:
+) -> Iterator[tuple[Format, RawRecords]]:
     """The intact records. ``thorough`` checks a checksum even if that means a second download."""
     info, count, end = shard.info, 0, 0
     with opened(shard, dialect) as (format, stream):
@@ -174,10 +174,10 @@ def _check_total(info: ShardInfo, stream: _Checked, damage: Damage) -> None:
 
 
 def decoded(
-    records: Records, decode: Callable[[Records], T], damage: Damage
-) -> Iterator[tuple[Records, T]]:
+    records: RawRecords, decode: Callable[[RawRecords], T], damage: Damage
+) -> Iterator[tuple[RawRecords, T]]:
     """Runs of the records that ``decode`` takes, with their results. The others are reported."""
-    runs: list[Records | tuple[str, int, int] | ValueError] = [records]
+    runs: list[RawRecords | tuple[str, int, int] | ValueError] = [records]
     while runs:
         run = runs.pop()
         if isinstance(run, ValueError):

@@ -13,7 +13,7 @@ from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
 from tfsynth.files.tfds.folder import ALL, Split, split_names
-from tfsynth.formats.base import Format, Records
+from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, Mismatch, refuse
 from tfsynth.schema import Field, Schema
@@ -103,7 +103,7 @@ def validate(
     return files.described(records)
 
 
-def _check(files: FileReader, schema: Schema, format: Format, records: Records) -> None:
+def _check(files: FileReader, schema: Schema, format: Format, records: RawRecords) -> None:
     try:
         block = files.block(format, records)
     except Mismatch as bad:  # Holding records to a schema is what the user asked for.

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfsynth.arguments import integer, one_of
 from tfsynth.errors import CorruptRecordError
-from tfsynth.formats.base import Destination, Format, Glance, Records
+from tfsynth.formats.base import Destination, Format, Glance, RawRecords
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.errors import Damage
@@ -135,11 +135,11 @@ class MindRecord(Format):
             raise CorruptRecordError(f"was renamed, and MindSpore opens it only as {own!r}.", path)
         index.check(download(self.index_name(path)), self.index_name(path), self.header)
 
-    def scan(self, stream: Any, damage: Damage) -> Iterator[Records]:
+    def scan(self, stream: Any, damage: Damage) -> Iterator[RawRecords]:
         assert self.header
         return pages.scan(stream, self.header, damage)
 
-    def decode(self, records: Records) -> dict[str, Lists]:
+    def decode(self, records: RawRecords) -> dict[str, Lists]:
         assert self.header
         return self.header.entries.decode(*records.parts)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.base import Records
+from tfsynth.formats.base import RawRecords
 from tfsynth.formats.buffers import Spans, bounds, follow_lengths, windows
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import Damage, refuse
@@ -81,7 +81,7 @@ class PageWriter:
         self.file.write(text.ljust(self.header.header_size, b"\0"))
 
 
-def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
+def scan(stream: Any, header: Header, damage: Damage) -> Iterator[RawRecords]:
     size = stream.seek(0, 2)
     for group in header.groups:
         places = _places(header, group)
@@ -94,7 +94,7 @@ def scan(stream: Any, header: Header, damage: Damage) -> Iterator[Records]:
             whole = max(min(count, *trusted), done)
             offsets = places[0][0] + bounds(parts[0].lengths + 8)
             numbers = group.rows.start + np.arange(whole)
-            records = Records(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
+            records = RawRecords(tuple(part[:whole] for part in parts), numbers, offsets[:whole])
             step = max(1, PIECE_BYTES * count // max(total, 1))
             for start in range(done, whole, step):
                 yield records[start : start + step]
