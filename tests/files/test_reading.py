@@ -109,6 +109,12 @@ def test_a_missing_shard_is_named(target, manifest):
     assert ids_in(paths[::2]) == [0, 1, 4, 5]
 
 
+def test_a_list_may_name_whole_sets():
+    tfsynth.write(numbered(4), "a.rec", shards=2)
+    tfsynth.write(numbered(2, first=4), "b.rec", shards=2)
+    assert ids_in(["b.rec", "./a.rec"]) == [4, 5, 0, 1, 2, 3]
+
+
 def test_a_glob_may_choose_some_shards_but_not_mix_sets():
     tfsynth.write(numbered(4), "a.rec", shards=4)
     assert ids_in("a-0000[12]-*") == [1, 2]

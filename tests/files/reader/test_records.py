@@ -78,6 +78,13 @@ def test_a_holdout_is_disjoint_whatever_the_seed_and_is_written_by_a_sink():
         Records("a.rec", split="test")
 
 
+def test_a_sink_keeps_the_names_of_a_tuples_parts():
+    files = tfsynth.write((np.ones((4, 2), "f4"), np.arange(4)), "a.rec", names=("data", "kind"))
+    source = Records(files, shuffle=True)
+    assert tfsynth.write(source, "b.tfrecord").schema == files.schema
+    assert tfsynth.write(source.dataset(), "c.tfrecord").schema == files.schema
+
+
 def test_a_pickle_and_a_live_source_survive_a_change_of_folder(monkeypatch, tmp_path):
     tfsynth.write(varying(9), "data/a.tfrecord", shards=2)
     source = Records("data/a.tfrecord", schema={"id": "int64"})

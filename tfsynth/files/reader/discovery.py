@@ -80,12 +80,15 @@ class Finder:
     def _listed(self, paths: list[str]) -> list[str]:
         if not paths:
             raise ValueError("The list of files is empty.")
-        for path in paths:
-            folder, name = storage.split(path)
-            listed = not _is_signed(path) and self.folder(folder).has(name)
-            if not listed and not storage.exists(path):
-                raise self._not_found(path)
-        return paths
+        return [file for path in paths for file in self._file_or_set(path)]
+
+    def _file_or_set(self, path: str) -> list[str]:
+        folder, name = storage.split(path)
+        if (not _is_signed(path) and self.folder(folder).has(name)) or storage.exists(path):
+            return [path]
+        if name and not _is_signed(path) and (found := self._named(self.folder(folder), name)):
+            return found
+        raise self._not_found(path)
 
     def _named(self, folder: Folder, name: str) -> list[str] | None:
         """The files of the target or the file of this name."""

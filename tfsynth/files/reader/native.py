@@ -22,6 +22,7 @@ from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads import tensors
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
+from tfsynth.threads import usable_cores
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -29,6 +30,7 @@ _PARSED_BYTES, _MOST_PARSED_RECORDS = 2 << 20, 2048  # One call parses several b
 _READ_BYTES = 256 << 10
 _OPEN_FILE_BYTES = 2 * _READ_BYTES  # TensorFlow has two buffers for a compressed file.
 _FEWEST_FILES, _MOST_FILES = 8, 192
+_MOST_THREADS = 8
 
 _plain = tf.autograph.experimental.do_not_convert
 
@@ -48,7 +50,8 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
             values[name] = parsing.pad(values[name], shape, too_long(name, shape))
         return arrange(decoder.files.layout.structure, values)
 
-    length = batching.batch_size
+    # AUTOTUNE would begin each pass with one thread.
+    length, threads = batching.batch_size, min(usable_cores(), _MOST_THREADS)
     fitting = min(_PARSED_BYTES // max(record_bytes, decoder.record_bytes), _MOST_PARSED_RECORDS)
     together = max(1, fitting // length) * length
     with tf.device("/CPU:0"):
@@ -63,10 +66,10 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
             blocks = steps.map(_plain(lambda step: step[own]))
         is_dense = not any(field.ragged_rank for field in decoder.layout.fields.values())
         if is_dense and not decoder.images:
-            parsed = blocks.map(_plain(parse), tf.data.AUTOTUNE, deterministic=True)
+            parsed = blocks.map(_plain(parse), threads, deterministic=True)
             return parsed.rebatch(length, batching.drop_remainder)
         batches = blocks.rebatch(length, batching.drop_remainder)
-        return batches.map(_plain(parse), tf.data.AUTOTUNE, deterministic=True)
+        return batches.map(_plain(parse), threads, deterministic=True)
 
 
 @_plain

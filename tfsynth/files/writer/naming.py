@@ -51,6 +51,7 @@ class Naming:
 
     options: FieldOptions
     hint: Mapping[str, Field]  # the data's own schema, if it is a source or comes straight from one
+    stored_names: Mapping[str, str] | None = None  # in the files that a tuple's parts come from
 
     @functools.cached_property
     def _schema(self) -> Schema | None:
@@ -126,8 +127,10 @@ class Naming:
         ``others`` are fields that are stored, but have no place in the structure.
         """
         own = {name: name for name in [*names_in(structure), *others]}
-        # A label that was split off a schema is called "y", and gets its name back.
-        if label := _unmatched(self.hint, own) if "y" in own else None:
+        if self.stored_names:
+            own |= {name: old for name, old in self.stored_names.items() if name in own}
+        elif label := _unmatched(self.hint, own) if "y" in own else None:
+            # A label that was split off a schema is called "y", and gets its name back.
             own["y"] = label
         new = own | _renames(structure, own, self.options.names)
         lists = [key for field in self._sparse.values() for key in (field.key, *field.length_keys)]

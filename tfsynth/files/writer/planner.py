@@ -21,7 +21,8 @@ from tfsynth.schema.types import TEXT
 def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptions) -> Plan:
     """The plan to write ``data``. ``payload`` is the one that the user asked for, if any."""
     hint, usual = getattr(data, "schema", None), getattr(data, "payload", None)
-    naming = Naming(options, hint if isinstance(hint, Schema) else {})
+    stored_names = getattr(data, "stored_names", None)
+    naming = Naming(options, hint if isinstance(hint, Schema) else {}, stored_names)
     feed = data
     if not isinstance(data, Feed):
         adapter = adapt(data, batched=options.batched is not False)
