@@ -100,6 +100,11 @@ def test_a_later_record_that_cannot_fit_is_named(late, problem, monkeypatch):
         written([{"a": 1}] * 1234 + [late] + [{"a": 1}] * 5)
 
 
+def test_records_of_different_structures_are_refused():
+    with pytest.raises(ValueError, match="differ in structure: 'a'"):
+        written([{"a": 1}, {"a": {"b": 2}}])
+
+
 def test_with_a_schema_nothing_is_guessed(monkeypatch):
     monkeypatch.setattr(iterables, "_GROUP_RECORDS", 2)
     monkeypatch.setattr(iterables, "_LOOKAHEAD_RECORDS", 1)

@@ -116,16 +116,15 @@ def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
         raise Misfit('is absent, which needs a key such as "present": 0.5 in the schema.')
     cast = _cast(column.values, values.type, field.type, guessed)
     column = _reshaped(Column(cast, column.splits), field, values.type is not None)
-    column = dataclasses.replace(column, indices=_indices(values, field))
+    indices, absent = _indices(values, field), values.column.absent
     if values.absent is not None:
         lengths = np.zeros(len(values), np.int64)
         lengths[~values.absent] = np.diff(column.splits[0])
-        splits = (bounds(lengths), *column.splits[1:])
-        return dataclasses.replace(column, splits=splits, absent=values.absent)
+        return Column(column.values, (bounds(lengths), *column.splits[1:]), values.absent, indices)
     # Without a mask, the empty rows of an optional field would be taken for absent ones.
     if field.optional and not values.empty_is_absent:
-        return dataclasses.replace(column, absent=np.zeros(len(column), bool))
-    return dataclasses.replace(column, absent=values.column.absent)
+        absent = np.zeros(len(column), bool)
+    return Column(column.values, column.splits, absent, indices)
 
 
 def _indices(values: Values, field: StoredField) -> np.ndarray | None:
@@ -178,8 +177,11 @@ def _reshaped(column: Column, field: StoredField, typed: bool) -> Column:
             values = values[:, np.newaxis]
     elif not shape and column.dimensions() == (1,):
         return Column(values.reshape(-1))
-    sizes = [*map(np.diff, splits), *values.shape[1:]]
-    if len(sizes) != len(shape) or any(n >= 0 and np.any(s != n) for s, n in zip(sizes, shape)):
+    sizes = [
+        *(set(np.unique(np.diff(edges))) for edges in splits),
+        *({n} for n in values.shape[1:]),
+    ]
+    if len(sizes) != len(shape) or any(n >= 0 and s - {n} for s, n in zip(sizes, shape)):
         last = column.cut(max(len(column) - 1, 0), len(column))
         raise Misfit(f"has the shape {list(last.dimensions())}, not {list(shape)}.")
     if len(splits) > rank:

@@ -24,7 +24,7 @@ from tfsynth.threads import prefetch
 # From this size on, joining varying batches in the graph costs more than taking each in Python.
 _LARGE_BATCH_BYTES = 128 << 10
 _FEW_BATCHES = 64  # Taking this many in Python costs as much as setting up a graph to join them.
-_RECORDS_AT_ONCE = 32  # single records that are made between two looks for Ctrl-C
+_RECORDS_AT_ONCE = 64  # single records that may still be made after Ctrl-C
 
 
 class DatasetAdapter(Adapter):

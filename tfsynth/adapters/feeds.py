@@ -4,6 +4,7 @@ import itertools
 import math
 import pickle
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -106,17 +107,17 @@ class StreamFeed(Feed):
         estimate: Callable[[], int | None] = lambda: None,
     ) -> None:
         self.layout, self.records, self._estimate = layout, None, estimate
-        self._blocks = regrouped(blocks)
+        self._rest = regrouped(blocks)
+        self._front: deque[Block] = deque()  # taken from the rest, but not given out yet
         self._glance: Glance | None = None
         #: Dense fields that were declared to vary, and the shape that their records have shared.
         self.shapes: dict[str, tuple[int, ...] | None] = {}
 
     def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
         self._glance = None
-        while start != stop and (block := next(self._blocks, None)):
+        while start != stop and (block := next(self._remaining(), None)):
             if stop is not None and block_length(block) > stop - start:
-                rest = cut_block(block, stop - start, block_length(block))
-                self._put_back([rest])
+                self._front.appendleft(cut_block(block, stop - start, block_length(block)))
                 block = cut_block(block, 0, stop - start)
             start += block_length(block)
             for name, before in self.shapes.items():
@@ -124,15 +125,14 @@ class StreamFeed(Feed):
                 self.shapes[name] = tuple(a if a == b else -1 for a, b in zip(now, before or now))
             yield block
 
-    def _put_back(self, blocks: list[Block]) -> None:
-        if not isinstance(self._blocks, _Rewound):
-            self._blocks = _Rewound(self._blocks)
-        self._blocks.front[:0] = blocks
+    def _remaining(self) -> Iterator[Block]:
+        while block := self._front.popleft() if self._front else next(self._rest, None):
+            yield block
 
     def glance(self, varies: bool = True) -> Glance:
         if self._glance is None:
-            self._glance = self._look_ahead(self._blocks, varies=True)
-            self._put_back(list(self._glance.blocks))
+            self._glance = self._look_ahead(self._remaining(), varies=True)
+            self._front.extendleft(reversed(self._glance.blocks))
         return self._glance
 
     def count(self, folder: str | None) -> int:
@@ -142,23 +142,14 @@ class StreamFeed(Feed):
             return estimate
         if self.records is None:
             spool, self.records = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
-            for block in self._blocks:
+            for block in self._remaining():
                 pickle.dump(block, spool, pickle.HIGHEST_PROTOCOL)
                 self.records += block_length(block)
-            self._blocks = _unspooled(spool)
+            self._rest = _unspooled(spool)
         return self.records
 
     def seen_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: shape for name, shape in self.shapes.items() if shape}
-
-
-class _Rewound(Iterator[Block]):
-    def __init__(self, rest: Iterator[Block]) -> None:
-        self.front: list[Block] = []
-        self._rest = rest
-
-    def __next__(self) -> Block:
-        return self.front.pop(0) if self.front else next(self._rest)
 
 
 def _unspooled(spool: Any) -> Iterator[Block]:

@@ -106,9 +106,14 @@ class IterableAdapter(Adapter):
             raise ValueError(f"{self.name} has no fields.")
         found = {name: [group.values(name, advice) for group in ahead] for name in names}
         fields = {name: _guessed_field(found[name], name in self.fixed_shapes) for name in names}
+        if misplaced := seen.keys() - name_parts(structure)[1].values():
+            raise ValueError(
+                f"The records of {self.name} differ in structure: {min(misplaced)!r} is a field "
+                "in some, but not a field or in another place in others."
+            )
         if declare:
             fields = {name: declared_field(described[name], fields[name]) for name in names}
-        if not declare:
+        else:
             structure = pruned(structure, names)
         added = {name: name for name in names if name not in seen}
         layout = Layout(_with_fields(structure, added), fields)
@@ -217,7 +222,7 @@ def _merged(one: Any, other: Any) -> Any:
         return one | {key: _merged(one.get(key, part), part) for key, part in other.items()}
     if isinstance(one, tuple) and isinstance(other, tuple):
         return (*map(_merged, one, other), *one[len(other) :], *other[len(one) :])
-    return other if not one or isinstance(one, str) else one
+    return other if other and (not one or isinstance(one, str)) else one
 
 
 def _with_fields(structure: Any, added: dict[str, str]) -> Any:

@@ -97,11 +97,11 @@ def values_of(name: str, leaf: Any, first: int = 0, advice: str = "") -> Values:
         if is_tf(leaf, "Tensor"):
             return Values(Column(rows), "string")
         return naming_the_record(lambda n: _from_objects(rows[:n]), len(rows), name, first, advice)
-    if array.dtype.name not in TYPES:
+    if (type := array.dtype.name) not in TYPES:
         raise TypeError(f"Field {name!r} is {array.dtype}; convert it to numbers or text.")
     column = Column(array.astype(array.dtype.newbyteorder("="), copy=False))
     from_pandas = hasattr(leaf, "isna") and array.dtype == np.float64
-    return Values(column, array.dtype.name, incidental_floats=from_pandas)
+    return Values(column, type, incidental_floats=from_pandas)
 
 
 def _sparse_values(column: Column, shape: tuple[int, ...]) -> Values:
