@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 import tfsynth
 from benchmarks.harness import Row
@@ -45,6 +46,8 @@ def _resident(key: str) -> int:
 
 def growth(work: Callable[[], object]) -> int:
     """How far the resident memory of this process rises during the work."""
+    # TensorFlow frees the arrays of an earlier read only when it next calls Python.
+    tf.function(lambda: tf.numpy_function(lambda: 0, [], tf.int64), autograph=False)()
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -56,7 +59,9 @@ def growth(work: Callable[[], object]) -> int:
 def multiples(values: Any, size: int, path: str, **options: Any) -> dict[str, float]:
     """Each step's memory over the record's size, decoded or encoded, whichever is greater."""
     used = {
-        "write": growth(partial(tfsynth.write, {"x": values}, path, overwrite=True, **options)),
+        "write": growth(
+            partial(tfsynth.write, {"x": values}, path, overwrite=True, floats="exact", **options)
+        ),
         "read": growth(lambda: list(tfsynth.read(path))),
         "validate": growth(partial(tfsynth.validate, path)),
     }
