@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -44,11 +45,18 @@ def _resident(key: str) -> int:
     return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
+@tf.function(autograph=False)
+def _call_python() -> Any:
+    """TensorFlow frees the arrays of an earlier read only when it next calls Python."""
+    return tf.numpy_function(np.int64, [], tf.int64)
+
+
 def growth(work: Callable[[], object]) -> int:
     """How far the resident memory of this process rises during the work."""
-    # TensorFlow frees the arrays of an earlier read only when it next calls Python.
-    tf.function(lambda: tf.numpy_function(lambda: 0, [], tf.int64), autograph=False)()
-    gc.collect()
+    for _ in range(2):
+        gc.collect()
+        time.sleep(0.02)
+        _call_python()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")

@@ -64,6 +64,11 @@ def test_other_messages_are_payloads(payload, path):
     assert (list(files.schema), files.payload, files.records) == (["payload"], "raw", 3)
 
 
+def test_an_example_whose_writer_left_an_empty_feature_out_is_still_one():
+    payload = example(n=[1]) + part(1, part(1, part(1, b"empty")))
+    assert list(tfsynth.inspect(save([payload])).schema) == ["empty", "n"]
+
+
 def test_other_messages_after_examples_make_all_records_payloads():
     payloads = [example(n=[1])] * 20 + [OTHER_MESSAGES["a ranking list"]]
     assert read(save(payloads)) == {"payload": payloads}

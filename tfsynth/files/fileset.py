@@ -144,7 +144,8 @@ def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, 
             field = Example().plan({name: dataclasses.replace(field, encoding=chosen)}, None)[name]
         is_blob = field.encoding.startswith(("raw", "zlib"))
         shape = () if is_blob else field.undecoded().shape[feature_lists:]
-        varies = -1 in shape or (field.optional and not feature_lists)
+        may_lack = field.optional or field.default is not None
+        varies = -1 in shape or (may_lack and not feature_lists)
         found[field.key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
         found |= dict.fromkeys(field.length_keys, (None, "int64"))
     return found

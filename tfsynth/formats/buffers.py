@@ -1,7 +1,7 @@
 """Many byte strings in one buffer: ``Spans`` reads them, and ``Rows`` builds them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 _LENGTH = struct.Struct("<Q")
 _GROUP = 1 << 16  # Python's integers are large, so only this many positions become such at once.
-_INTEGER_TYPES = ("u1", "i1", "u2", "i2", "u4", "i4", "i8")
+_INTEGER_TYPES = [np.iinfo(name) for name in ("u1", "i1", "u2", "i2", "u4", "i4", "i8")]
 
 
 def bounds(lengths: np.ndarray) -> np.ndarray:
@@ -24,12 +24,19 @@ def common(values: np.ndarray) -> int | None:
     return int(values[0]) if len(values) and (values == values[0]).all() else None
 
 
-def narrowed(*parts: np.ndarray) -> np.ndarray:
-    """Arrays of integers, joined in the smallest type that holds them all."""
-    low = min(int(part.min(initial=0)) for part in parts)
-    high = max(int(part.max(initial=0)) for part in parts)
-    dtype = next(t for t in _INTEGER_TYPES if np.iinfo(t).min <= low and high <= np.iinfo(t).max)
-    return np.concatenate(parts, dtype=dtype, casting="unsafe")
+def narrowed(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """``count`` integers that come in parts, in one array of the smallest type that holds them."""
+    out, done, low, high = aligned(count), 0, 0, 0
+    for part in parts:
+        low, high = min(low, int(part.min(initial=0))), max(high, int(part.max(initial=0)))
+        limits = next(each for each in _INTEGER_TYPES if each.min <= low and high <= each.max)
+        if limits.dtype != out.dtype:
+            wider = aligned(count * limits.dtype.itemsize).view(limits.dtype)
+            wider[:done] = out[:done]
+            out = wider
+        out[done : done + len(part)] = part
+        done += len(part)
+    return out
 
 
 def cast(values: np.ndarray, dtype: Any) -> np.ndarray:

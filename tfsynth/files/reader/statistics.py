@@ -109,8 +109,8 @@ class FieldStatistics:
             facts |= {"lengths": vars(self.lengths), "absent": self.absent}
         if self.nan:
             facts["nan"] = self.nan
-        # Values that never repeat are identifiers, not classes.
-        if self.classes and self.classes.total() > len(self.classes) and not self.tensors:
+        # Values that hardly repeat are identifiers or measurements, not classes.
+        if self.classes and self.classes.total() >= 1.5 * len(self.classes) and not self.tensors:
             facts["classes"] = dict(sorted(self.classes.items()))
         if self.image_formats:
             sides = zip(("height", "width", "channels"), self.image_sides)

@@ -1,5 +1,7 @@
 """Version 3.0's integer arrays: a count, a 2-bit width code per value, and the values."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tfsynth.formats.buffers import (
@@ -74,7 +76,7 @@ def decode(key: str, arrays: Spans, dtype: str) -> tuple[np.ndarray, np.ndarray]
     codes = Spans(codes, 4 * bounds(sizes)[:-1], counts).joined()
     widths = np.left_shift(1, codes, out=codes)
     refuse(None, _row_sums(widths, counts) != body.lengths, problem)
-    return _of_any_widths(body.joined(), widths, dtype), counts
+    return narrowed(_of_any_widths(body.joined(), widths, dtype), len(widths)), counts
 
 
 def _row_sums(widths: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -83,14 +85,13 @@ def _row_sums(widths: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.array([row.sum(dtype=np.int64) for row in np.split(widths, bounds(counts)[1:-1])])
 
 
-def _of_any_widths(data: np.ndarray, widths: np.ndarray, dtype: str) -> np.ndarray:
+def _of_any_widths(data: np.ndarray, widths: np.ndarray, dtype: str) -> Iterator[np.ndarray]:
     """A part at a time, since the work takes forty bytes for each value."""
-    parts, start = [], 0
+    start = 0
     for first in range(0, len(widths), _VALUES_AT_ONCE):
         own = widths[first : first + _VALUES_AT_ONCE].astype(np.int64)
         places = bounds(own)
         part = np.append(data[start : start + places[-1]], np.zeros(7, np.uint8))
         spare = 64 - 8 * own
-        parts.append(narrowed((windows(part, "<i8")[places[:-1]] << spare >> spare).astype(dtype)))
+        yield (windows(part, "<i8")[places[:-1]] << spare >> spare).astype(dtype, copy=False)
         start += places[-1]
-    return narrowed(*parts)

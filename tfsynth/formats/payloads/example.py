@@ -61,12 +61,12 @@ class Example(Payload):
         for number in (_CONTEXT, _FEATURE_LISTS):
             entries = parts.field(number).children()
             halves = entries.children()
-            whole = all(
-                np.array_equal(halves.field(n).parents, range(len(entries))) for n in (1, 2)
-            )
-            if not (entries.are_all(1) and halves.are_all(1, 2) and whole):
-                return False
             features = halves.field(2)
+            keyed = np.array_equal(halves.field(1).parents, range(len(entries)))
+            # Some writers leave an empty Feature out, but in other messages no entry has one.
+            valued = np.isin(entries.records, features.records).all()
+            if not (entries.are_all(1) and halves.are_all(1, 2) and keyed and valued):
+                return False
             if number == _FEATURE_LISTS and not (features := features.children()).are_all(1):
                 return False
             lists = features.children()

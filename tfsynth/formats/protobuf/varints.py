@@ -165,27 +165,33 @@ def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values in all spans, perhaps in a type narrower than int64, and the count in each."""
     if spans.lengths.max(initial=0) <= _LONG_LIST_BYTES:
         return _decode_at_once(spans, records)
-    data, parts = np.frombuffer(spans.data, np.uint8), []
-    counts, edges = np.zeros(len(spans), np.int64), bounds(spans.lengths)
-    # Short lists that lie together are decoded together.
-    long = np.flatnonzero(spans.lengths > _MOST_BYTES_AT_ONCE)
-    steps = np.flatnonzero(np.diff(edges[:-1] // _MOST_BYTES_AT_ONCE)) + 1
-    for first, last in itertools.pairwise(np.unique([0, *long, *(long + 1), *steps, len(spans)])):
-        for part in _cut(data, spans[first:last]) if first in long else [spans[first:last]]:
-            values, more = _decode_at_once(part, records[first:last])
-            counts[first:last] += more
-            parts.append(narrowed(values))
-    return narrowed(*parts), counts
+    groups, counts = list(_groups(spans)), np.zeros(len(spans), np.int64)
+
+    def parts() -> Iterator[np.ndarray]:
+        for which, group in groups:
+            values, more = _decode_at_once(group, records[which])
+            counts[which] += more
+            yield values
+
+    total = sum(np.count_nonzero(group.joined() < 0x80) for _, group in groups)
+    return narrowed(parts(), int(total)), counts
 
 
-def _cut(data: np.ndarray, span: Spans) -> Iterator[Spans]:
-    """One long span in parts, each of which ends with the last byte of an integer."""
-    start, end = int(span.starts[0]), int(span.starts[0] + span.lengths[0])
-    while start < end:
-        stop = min(start + _MOST_BYTES_AT_ONCE, end)
-        stop += int(np.argmax(data[stop - 1 : min(stop + 10, end)] < 0x80))
-        yield Spans(data, np.array([start]), np.array([stop - start]))
-        start = stop
+def _groups(spans: Spans) -> Iterator[tuple[slice, Spans]]:
+    """Short spans together, and long ones in parts that end with the last byte of an integer."""
+    data, is_long = np.frombuffer(spans.data, np.uint8), spans.lengths > _MOST_BYTES_AT_ONCE
+    steps = np.flatnonzero(np.diff(bounds(spans.lengths)[:-1] // _MOST_BYTES_AT_ONCE)) + 1
+    cuts = np.unique([0, *np.flatnonzero(is_long), *steps, len(spans)])
+    for first, last in itertools.pairwise(cuts):
+        if not is_long[first]:
+            yield slice(first, last), spans[first:last]
+            continue
+        start, end = int(spans.starts[first]), int(spans.starts[first] + spans.lengths[first])
+        while start < end:
+            stop = min(start + _MOST_BYTES_AT_ONCE, end)
+            stop += int(np.argmax(data[stop - 1 : min(stop + 10, end)] < 0x80))
+            yield slice(first, last), Spans(data, np.array([start]), np.array([stop - start]))
+            start = stop
 
 
 def _decode_at_once(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
