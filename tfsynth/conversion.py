@@ -1,9 +1,15 @@
 """Copies record files, tables and folders of images into a set of record files."""
 
+import contextlib
+import itertools
+import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from tfsynth import arguments, storage
 from tfsynth.adapters.feeds import StreamFeed
@@ -14,7 +20,8 @@ from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, options_of, write
 from tfsynth.formats.columns import Block, Column, objects
-from tfsynth.formats.fields import StoredField
+from tfsynth.formats.errors import BadRecords
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema
@@ -22,6 +29,7 @@ from tfsynth.storage.pipes import is_stream
 from tfsynth.tables import is_table
 
 _CHANGES = ("names", "encoding", "schema", "floats")
+_SPARSE = "+sparse"  # follows the payload in the origin of a field that was made dense
 
 
 def convert(
@@ -127,16 +135,20 @@ def _from_records(
         # Images stay files, since JPEG would lose more if it were encoded again.
         stored = {name: field.undecoded() for name, field in layout.fields.items()}
         fields = {name: _unplanned(field, payload) for name, field in stored.items()}
+        blocks = files.with_layout(Layout(layout.structure, stored)).blocks()
         if goes_back:
             names = {name: (f.origin or "").partition(":")[2] for name, f in fields.items()}
             options = options | {"names": names, "payload": origin}
             if origin == "mxnet":
                 options.setdefault("dialect", "dmlc")
+            fields, blocks = _sparse_again(fields, blocks)
         if goes_back or wanted or options.get("schema") is not None:
             fields = {name: replace(field, origin=None) for name, field in fields.items()}
         elif payload not in (None, "example", *payloads):
-            fields = {name: replace(f, origin=f"{payload}:{name}") for name, f in fields.items()}
-        blocks = files.with_layout(Layout(layout.structure, stored)).blocks()
+            kinds = dict.fromkeys(_made_dense(files), f"{payload}{_SPARSE}")
+            fields = {
+                n: replace(f, origin=f"{kinds.get(n, payload)}:{n}") for n, f in fields.items()
+            }
         feed = StreamFeed(Layout(layout.structure, fields), blocks)
     feed.records = None if files.skip else files.records
     return feed, options
@@ -149,8 +161,38 @@ def _under_old_names(schema: Any, names: Any) -> Schema:
 
 def _origin(layout: Layout) -> str | None:
     """The kind of payload that an earlier conversion took all of these fields from."""
-    origins = {(field.origin or "").partition(":")[0] for field in layout.fields.values()}
+    origins = {re.split("[+:]", field.origin or "")[0] for field in layout.fields.values()}
     return origins.pop() if len(origins) == 1 else None
+
+
+def _made_dense(files: FileReader) -> Iterator[str]:
+    """The fields whose first records are sparse tensors, which reading fills up with zeros."""
+    for format, records, _ in itertools.islice(files.runs(quiet=True), 1):
+        with contextlib.suppress(BadRecords):  # The conversion itself will report them.
+            sparse = getattr(format.decode(records), "sparse", {})
+            for name, field in files.layout.fields.items():
+                if field.key in sparse and field.shape and not field.varies:
+                    values, _ = sparse[field.key]()
+                    if len(values.values) < len(records) * math.prod(field.shape):
+                        yield name
+
+
+def _sparse_again(fields: Fields, blocks: Iterator[Block]) -> tuple[Fields, Iterator[Block]]:
+    """Undo what ``_made_dense`` found."""
+    sparse = {
+        name: replace(field, shape=(-1,), dense_shape=field.shape)
+        for name, field in fields.items()
+        if (field.origin or "").partition(":")[0].endswith(_SPARSE)
+    }
+
+    def without_zeros(dense: np.ndarray) -> Column:
+        records, *axes = places = np.nonzero(dense)
+        splits = np.searchsorted(records, np.arange(len(dense) + 1))
+        return Column(dense[places], (splits,), indices=np.stack(axes, axis=1))
+
+    return fields | sparse, (
+        block | {name: without_zeros(block[name].values) for name in sparse} for block in blocks
+    )
 
 
 def _unplanned(field: StoredField, payload: str | None) -> StoredField:

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import stats
+from scipy import sparse, stats
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered, rows
@@ -110,6 +110,13 @@ def test_our_own_payloads_come_back_too(payload, manifest, other):
     data = np.arange(12.0).reshape(4, 3) / 7, np.arange(4, dtype="int32")
     tfsynth.write(data, "a.rec", payload=payload, manifest=manifest)
     assert_comes_back("a.rec", other)
+
+
+@pytest.mark.parametrize("manifest", [False, True])
+def test_sparse_tensors_come_back_sparse(manifest):
+    matrix = sparse.csr_array(np.float32([[0, 2, 0, 3], [0, 0, 0, 0], [1, 0, 0, 0]]))
+    tfsynth.write((matrix, np.float32([0, 1, 0])), "a.rec", payload="protobuf", manifest=manifest)
+    assert_comes_back("a.rec", "tfrecord")
 
 
 @pytest.mark.parametrize("target", TARGETS)
