@@ -1,6 +1,10 @@
 """Sources, beside what a user would write instead."""
 
+import gc
+import itertools
+import mmap
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,7 +19,10 @@ WIDE, CLASSES, MESSAGES = 784, 10, 16
 
 
 def rows() -> Iterator[Row]:
+    # This comes first, since memory that other rows have freed would hide growth.
+    yield _memory_kept()
     yield _gaussian()
+    yield _map()
     yield _onehot()
     yield _fit()
     for batch_size in (32, BATCH):
@@ -72,7 +79,7 @@ def _fit() -> Row:
     seconds = race(ours=training(_messages(steps)), constant=training(_constant(steps)), rounds=3)
     ratio = seconds["constant"] / seconds["ours"]
     return Row(
-        "`fit` of two layers on `onehot(16)`",
+        "`model.fit` of two layers on `onehot(16)`",
         "the same constant batch",
         ratio,
         target=0.9,
@@ -106,18 +113,57 @@ def _sequence(name: str, source: tfsynth.Source, make: Callable[[int, int], obje
 
 
 def _first_batch() -> Row:
-    seeds = iter(range(100))
+    seeds = itertools.count()
     seconds = race(
         ours=lambda: next(iter(tfsynth.gaussian(WIDE, CLASSES, seed=next(seeds)))),
         stateless=lambda: next(iter(_stateless_gaussian(100))),
-        rounds=3,
+        rounds=9,
     )
     return Row(
-        "Time to the first batch of `gaussian(784, 10)`",
+        "First batch of `gaussian(784, 10)` under a new seed",
         "the `stateless_normal` map, which compiles nothing",
-        seconds["ours"] / seconds["stateless"],
+        seconds["stateless"] / seconds["ours"],
+        target=0.3,
+        goal=1,
+        note=f"{seconds['ours'] * 1000:.0f} ms against {seconds['stateless'] * 1000:.0f}",
+    )
+
+
+def _memory_kept() -> Row:
+    def megabytes_after(seeds: range) -> float:
+        for seed in seeds:
+            for _ in tfsynth.gaussian(8, size=64, seed=seed):
+                pass
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+    before = megabytes_after(range(10))
+    kept = max(0.0, megabytes_after(range(10, 70)) - before) / 60
+    return Row(
+        "Memory kept by a dropped `gaussian(8)`, over 60 seeds",
+        "1 MB",
+        kept,
+        target=0.3,
+        goal=0,
         at_most=True,
-        note=f"{seconds['ours']:.2f} s once TensorFlow is imported",
+        note=f"{kept:.2f} MB of resident memory for each",
+    )
+
+
+def _map() -> Row:
+    steps = 1000
+    source = tfsynth.Gaussian(WIDE, CLASSES, batch_size=BATCH, size=None)
+    mapped = source.map(lambda rng, x, label: (x * 0.5, label))
+    seconds = race(
+        mapped=stepping(mapped.dataset(), steps), plain=stepping(source.dataset(), steps), rounds=7
+    )
+    return Row(
+        "`Gaussian(784, 10).map` that scales x, batch 256",
+        "the source without the map",
+        seconds["plain"] / seconds["mapped"],
+        target=0.9,
+        goal=1,
+        note=f"{steps * BATCH / seconds['mapped']:,.0f} records/s",
     )
 
 

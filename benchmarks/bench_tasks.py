@@ -95,13 +95,59 @@ def numpy_recall(vocab_size: int, length: int, pairs: int) -> Callable:
     return batch
 
 
+def numpy_blobs(dimension: int, classes: int) -> Callable:
+    means = rng.standard_normal((classes, dimension), np.float32)
+
+    def batch():
+        label = rng.integers(classes, size=BATCH)
+        x = rng.standard_normal((BATCH, dimension), np.float32)
+        x += means[label]
+        return x, label
+
+    return batch
+
+
+def numpy_moons() -> Callable:
+    def batch():
+        label, angle = rng.integers(2, size=BATCH), rng.random(BATCH, np.float32) * np.pi
+        lower = label.astype(np.float32)[:, None]
+        x = np.stack([np.cos(angle), np.sin(angle)], axis=1) * (1 - 2 * lower)
+        x += lower * np.float32([1, 0.5]) + 0.1 * rng.standard_normal((BATCH, 2), np.float32)
+        return x, label
+
+    return batch
+
+
+def numpy_timeseries(length: int, channels: int, period: int = 8) -> Callable:
+    seasons = -(-(length + 1) // period)
+    angle = 2 * np.pi * np.arange(period, dtype=np.float32)[:, None, None] / period
+    cosine, sine = np.cos(angle), np.sin(angle)
+
+    def batch():
+        x = 0.1 * rng.standard_normal((seasons, period, BATCH, channels), np.float32)
+        height = rng.standard_normal((2, BATCH, channels), np.float32)
+        x[0] += height[0] * cosine + height[1] * sine
+        for season in range(1, seasons):
+            x[season] += x[season - 1]
+        x = x.reshape(-1, BATCH, channels)
+        for step in range(length):
+            x[step + 1] += 0.5 * x[step]
+        return x[:length].swapaxes(0, 1), x[length : length + 1].swapaxes(0, 1)
+
+    return batch
+
+
+# Each has its NumPy twin, its arguments, the batches in a round, and its target.
 TASKS = [
-    (tfsynth.regression, numpy_regression, (64,), 1000),
-    (tfsynth.images, numpy_images, ((32, 32, 3), 10), 100),
-    (tfsynth.tokens, numpy_tokens, (32_000, 128), 400),
-    (tfsynth.adding, numpy_adding, (100,), 1000),
-    (tfsynth.copying, numpy_copying, (100,), 1000),
-    (tfsynth.recall, numpy_recall, (8192, 128, 16), 400),
+    (tfsynth.regression, numpy_regression, (64,), 1000, 1),
+    (tfsynth.images, numpy_images, ((32, 32, 3), 10), 100, 1),
+    (tfsynth.tokens, numpy_tokens, (32_000, 128), 400, 1),
+    (tfsynth.adding, numpy_adding, (100,), 1000, 1),
+    (tfsynth.copying, numpy_copying, (100,), 1000, 1),
+    (tfsynth.recall, numpy_recall, (8192, 128, 16), 400, 1),
+    (tfsynth.blobs, numpy_blobs, (64, 10), 1000, 2),
+    (tfsynth.moons, numpy_moons, (), 4000, 2),
+    (tfsynth.timeseries, numpy_timeseries, (96, 4), 200, 2),
 ]
 
 
@@ -146,11 +192,12 @@ def compare(
 
 
 def rows() -> Iterator[Row]:
-    for function, in_numpy, arguments, batches in TASKS:
+    for function, in_numpy, arguments, batches, target in TASKS:
         ours = function(*arguments, size=None, batch_size=BATCH)
         peer = generated(in_numpy(*arguments), ours.element_spec)
         work = f"`{function.__name__}({', '.join(map(str, arguments))})`, batch {BATCH}"
-        yield compare(work, "vectorised NumPy behind `from_generator`", ours, peer, batches, 1, 3)
+        against = "vectorised NumPy behind `from_generator`"
+        yield compare(work, against, ours, peer, batches, target, 3)
     ours = tfsynth.images((224, 224, 3), 1000, size=None, batch_size=32)
     work = "`images((224, 224, 3), 1000)`, batch 32"
     yield compare(work, "a parallel `stateless_uniform` map", ours, uniform_images(32), 24, 2)

@@ -1,0 +1,126 @@
+"""``tfsynth.fit``, beside ``model.fit`` at its defaults and at its best."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+import tfsynth
+from benchmarks.harness import Row
+
+layers = keras.layers
+TUNED = "`model.fit` on one constant batch with `steps_per_execution=100`, the faster of XLA or not"
+
+
+@dataclass(frozen=True)
+class Case:
+    work: str
+    make_layers: Callable[[], list[keras.Layer]]
+    loss: str
+    source: tfsynth.Source
+    # Steps in an epoch, so that each side takes some tenths of a second.
+    steps: dict[str, int]
+    targets: tuple[float, float]
+    goals: tuple[float, float]
+
+
+def two_dense() -> list[keras.Layer]:
+    return [layers.Dense(32, "relu"), layers.Dense(16, "softmax")]
+
+
+def autoencoder() -> list[keras.Layer]:
+    encoder = [layers.Dense(16, "relu"), layers.Dense(7), tfsynth.channels.PowerNormalization()]
+    decoder = [layers.Dense(16, "relu"), layers.Dense(16, "softmax")]
+    return [*encoder, tfsynth.AWGN(7.0, 4 / 7), *decoder]
+
+
+def small_cnn() -> list[keras.Layer]:
+    first = [layers.Rescaling(1 / 255), layers.Conv2D(8, 3, activation="relu"), layers.MaxPool2D()]
+    second = [layers.Conv2D(16, 3, activation="relu"), layers.GlobalAveragePooling2D()]
+    return [*first, *second, layers.Dense(10, "softmax")]
+
+
+def cases() -> Iterator[Case]:
+    def messages(batch_size: int) -> tfsynth.Source:
+        return tfsynth.OneHot(16, size=None, batch_size=batch_size)
+
+    def steps(ours: int, default: int, tuned: int, tuned_xla: int) -> dict[str, int]:
+        return {"ours": ours, "default": default, "tuned": tuned, "tuned XLA": tuned_xla}
+
+    entropy, dense = "categorical_crossentropy", "two Dense layers on `OneHot(16)`"
+    counts = steps(20_000, 400, 2000, 2000)
+    yield Case(f"{dense}, batch 32", two_dense, entropy, messages(32), counts, (30, 5), (100, 15))
+    counts = steps(6000, 400, 1500, 1500)
+    yield Case(f"{dense}, batch 256", two_dense, entropy, messages(256), counts, (12, 2.5), (50, 6))
+    work, counts = "the (7,4) autoencoder, batch 512", steps(1500, 300, 800, 600)
+    yield Case(work, autoencoder, entropy, messages(512), counts, (4, 0.9), (15, 3))
+    yield Case(
+        "LSTM(32) on `Adding(20)`, batch 64",
+        lambda: [layers.LSTM(32), layers.Dense(1)],
+        "mse",
+        tfsynth.Adding(20, size=None, batch_size=64),
+        steps(400, 100, 100, 300),
+        (4, 0.9),
+        (15, 3),
+    )
+    work, images = "a small CNN on `Images()`, batch 32", tfsynth.Images(size=None)
+    yield Case(
+        work, small_cnn, f"sparse_{entropy}", images, steps(100, 60, 100, 10), (1, 0.8), (2, 1)
+    )
+
+
+def epoch_seconds(fit: Callable[..., Any], steps: int) -> list[float]:
+    """The duration of each of four epochs; the first includes tracing and compiling."""
+    ends = [time.perf_counter()]
+    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+    fit(epochs=4, steps_per_epoch=steps, callbacks=[clock], verbose=0)
+    return [end - start for start, end in zip(ends, ends[1:])]
+
+
+def measure(case: Case) -> Iterator[Row]:
+    def model(**settings: Any) -> keras.Model:
+        made = keras.Sequential(case.make_layers())
+        made.compile("adam", case.loss, **settings)
+        return made
+
+    constant = tf.data.Dataset.from_tensors(case.source[0]).repeat()
+
+    def tuned(side: str, jit_compile: bool) -> Callable[..., Any]:
+        # Keras takes a whole execution, even if that is longer than the epoch.
+        each = min(100, case.steps[side])
+        made = model(steps_per_execution=each, jit_compile=jit_compile)
+        return partial(made.fit, constant, shuffle=False)
+
+    sides = {
+        "default": partial(model().fit, case.source.dataset(), shuffle=False),
+        "ours": partial(tfsynth.fit, model(), case.source),
+        "tuned": tuned("tuned", jit_compile=False),
+        "tuned XLA": tuned("tuned XLA", jit_compile=True),
+    }
+    rate, start_up = {}, {}
+    for side, fit in sides.items():
+        first, *later = epoch_seconds(fit, case.steps[side])
+        rate[side] = case.steps[side] / statistics.median(later)
+        start_up[side] = max(0.0, first - statistics.median(later))
+    best = max("tuned", "tuned XLA", key=rate.__getitem__)
+    peers = [("default", "default `model.fit` on our Dataset"), (best, TUNED)]
+    for (side, against), target, goal in zip(peers, case.targets, case.goals):
+        yield Row(
+            f"`tfsynth.fit`, {case.work}",
+            against,
+            rate["ours"] / rate[side],
+            target,
+            goal,
+            note=f"{rate['ours']:,.0f} steps/s against {rate[side]:,.0f}; compiling takes "
+            f"{start_up['ours']:.1f} s against {start_up[side]:.1f}",
+        )
+
+
+def rows() -> Iterator[Row]:
+    for case in cases():
+        yield from measure(case)
