@@ -69,3 +69,13 @@ def test_a_shared_function_does_not_keep_its_first_source_alive():
     del source
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("fresh", [True, False])
+def test_datasets_that_share_a_pipeline_keep_their_own_seeds_and_epochs(fresh):
+    sources = [tfsynth.Bits(9, size=4, fresh=fresh, seed=n, epoch=5 * n) for n in range(2)]
+    datasets = [source.dataset() for source in sources]
+    for _ in range(2):
+        for source, dataset in zip(sources, datasets):
+            np.testing.assert_array_equal(next(iter(dataset))[0], source[0][0])
+            source.on_epoch_end()

@@ -1,28 +1,97 @@
 """A source as a ``tf.data.Dataset``."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import tensorflow as tf
 
 from tfsynth import rebatch
+from tfsynth.sources import tracing
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.kernel import Kernel
+from tfsynth.threads import usable_cores
+
+if TYPE_CHECKING:
+    from tfsynth.sources.source import Source
 
 Dataset: TypeAlias = tf.data.Dataset
 
 _MOST_WASTE = 1 / 8
+_MOST_THREADS = 8
+
+
+def source_dataset(source: "Source", batching: Batching) -> Dataset:
+    """These batches of a source, from its current epoch on."""
+    kernel, is_fresh = source._kernel, source.fresh and source.size is not None
+    threads = 2 if source.fetches else min(usable_cores() + 1, _MOST_THREADS)
+    kernel.function()
+
+    def build(key: tf.Tensor, epoch: Any) -> Dataset:
+        pipeline = Pipeline(kernel, key, batching, source.fetch_records, threads)
+        return pipeline.fresh(epoch) if is_fresh else pipeline.stateless(epoch)
+
+    with tf.device("/CPU:0"):
+        key = tf.constant(kernel.key)
+        epoch = _host_variable(source.epoch) if is_fresh else tf.constant(source.epoch, tf.int64)
+        definition = tracing.definition(source)
+        if definition and tf.executing_eagerly() and not source.fetches:
+            # Tracing the pipeline is most of what a new seed would cost.
+            dataset = tracing.shared.get(
+                (definition, batching, is_fresh, threads),
+                lambda: tf.function(build, autograph=False).get_concrete_function(key, epoch),
+            )(key, epoch)
+        else:
+            dataset = build(key, epoch)
+        is_counted = tf.executing_eagerly() and dataset.cardinality() == batching.count
+        if source.size is not None and not is_counted:
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
+    if is_fresh:
+        dataset.epoch_counter = epoch
+    # Sinks read these hints from either form.
+    dataset.batched = True
+    for hint in ("schema", "payload"):
+        if hasattr(source, hint):
+            setattr(dataset, hint, getattr(source, hint))
+    return dataset
+
+
+def distributed_dataset(source: "Source", strategy: tf.distribute.Strategy) -> Any:
+    """A source's batches, of which each worker computes only its own replicas' records."""
+    if not hasattr(strategy, "distribute_datasets_from_function"):
+        raise TypeError(f"strategy must be a tf.distribute.Strategy, got {strategy!r}.")
+    replicas = strategy.num_replicas_in_sync
+    if source.batch_size % replicas:
+        raise ValueError(
+            f"batch_size={source.batch_size} cannot be split evenly among {replicas} replicas; "
+            f"use a multiple of {replicas}."
+        )
+    whole = dataclasses.replace(
+        source._batching,
+        batch_size=source.batch_size // replicas,
+        drop_remainder=True,
+        replicas=replicas,
+    )
+    source._check_batches(whole)
+
+    def of_worker(context: tf.distribute.InputContext) -> Dataset:
+        own = max(1, replicas // context.num_input_pipelines)
+        first = context.input_pipeline_id * own % replicas
+        batching = dataclasses.replace(whole, first_replica=first, own_replicas=own)
+        return source_dataset(source, batching)
+
+    return strategy.distribute_datasets_from_function(of_worker)
 
 
 class Pipeline:
     """Computes stacks of batches in parallel, and hands out their batches one by one."""
 
     def __init__(
-        self, kernel: Kernel, batching: Batching, least_records: int, threads: int
+        self, kernel: Kernel, key: tf.Tensor, batching: Batching, least_records: int, threads: int
     ) -> None:
-        self._kernel, self._batching, self._threads = kernel, batching, threads
+        self._kernel, self._key, self._batching, self._threads = kernel, key, batching, threads
         self._length = min(batching.batch_size, batching.records)
         self._batches = min(
             stack_batches(self._length, kernel.block, least_records), batching.count
@@ -30,9 +99,8 @@ class Pipeline:
         # `unbatch` would copy a stack of one dense batch for nothing.
         specs = tf.nest.flatten(kernel.record_spec)
         self._single = self._batches == 1 and all(isinstance(s, tf.TensorSpec) for s in specs)
-        kernel.function()
 
-    def stateless(self, epoch: int) -> Dataset:
+    def stateless(self, epoch: tf.Tensor) -> Dataset:
         """One epoch again and again, with nothing but ``range`` for state."""
         batching, each = self._batching, self._batches
         if batching.size is None:
@@ -46,10 +114,9 @@ class Pipeline:
             (full, 1, batching.count - full, batching.last_length),
         ]
         runs = [self._run(epoch, *piece) for piece in pieces if all(piece[1:])]
-        dataset = functools.reduce(lambda rest, run: run.concatenate(rest), reversed(runs))
-        return self._counted(dataset)
+        return functools.reduce(lambda rest, run: run.concatenate(rest), reversed(runs))
 
-    def fresh(self, first_epoch: int) -> Dataset:
+    def fresh(self, counter: tf.Variable) -> Dataset:
         """A new epoch each pass."""
         batching, each = self._batching, self._batches
         last = batching.count - 1
@@ -68,14 +135,11 @@ class Pipeline:
         def one_pass(epochs: Dataset) -> Dataset:
             return self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
 
-        counting = counting_epochs(first_epoch, one_pass)
-        dataset = self._counted(self._unstack(counting))
-        dataset.epoch_counter = counting.epoch_counter
-        return dataset
+        return self._unstack(_counting(counter, one_pass))
 
-    def _run(self, epoch: int, first: int, stacks: int, count: int, length: int) -> Dataset:
+    def _run(self, epoch: Any, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:
-            return self._stack(tf.constant(epoch, tf.int64), start, count, count, length)
+            return self._stack(epoch, start, count, count, length)
 
         starts = Dataset.range(first, first + stacks * count, count)
         if self._batching.size is None:
@@ -87,19 +151,14 @@ class Pipeline:
         return numbers.map(_plain(make), num_parallel_calls=self._threads, deterministic=True)
 
     def _stack(self, epoch: tf.Tensor, first: tf.Tensor, most: int, count: Any, length: Any) -> Any:
-        kernel = self._kernel
-        stack = compute_stack(kernel, self._batching, kernel.key, epoch, first, most, count, length)
+        kernel, key = self._kernel, self._key
+        stack = compute_stack(kernel, self._batching, key, epoch, first, most, count, length)
         if self._single:
             return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
         return stack
 
     def _unstack(self, stacks: Dataset) -> Dataset:
         return stacks if self._single else stacks.unbatch()
-
-    def _counted(self, dataset: Dataset) -> Dataset:
-        if tf.executing_eagerly() and dataset.cardinality() == self._batching.count:
-            return dataset
-        return dataset.apply(tf.data.experimental.assert_cardinality(self._batching.count))
 
 
 def counting_epochs(first_epoch: int, one_pass: Callable[[Dataset], Dataset]) -> Dataset:
@@ -110,8 +169,10 @@ def counting_epochs(first_epoch: int, one_pass: Callable[[Dataset], Dataset]) ->
     ``one_pass`` gets a Dataset that repeats the epoch's number. It returns pairs of a mark and an
     element. The mark is the next epoch's number for the last element, and 0 for the others.
     """
-    counter = _host_variable(first_epoch)
+    return _counting(_host_variable(first_epoch), one_pass)
 
+
+def _counting(counter: tf.Variable, one_pass: Callable[[Dataset], Dataset]) -> Dataset:
     def deliver(next_epoch: tf.Tensor, element: Any) -> Any:
         at_least = tf.IndexedSlices(next_epoch[None], tf.constant([0]))
         with tf.control_dependencies([counter.scatter_max(at_least)]):
@@ -128,9 +189,7 @@ def counting_epochs(first_epoch: int, one_pass: Callable[[Dataset], Dataset]) ->
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
-    dataset = lazy.with_options(options)
-    dataset.epoch_counter = counter
-    return dataset
+    return lazy.with_options(options)
 
 
 def compute_stack(

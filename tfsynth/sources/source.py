@@ -1,6 +1,5 @@
 """The base class of all sources."""
 
-import dataclasses
 import inspect
 import operator
 import reprlib
@@ -18,16 +17,14 @@ from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction, docstrings
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.dataset import Pipeline
+from tfsynth.sources.dataset import distributed_dataset, source_dataset
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
 from tfsynth.sources.sequence import BatchCache, Epochs
-from tfsynth.threads import usable_cores
 
 # Tensors or arrays, alone or in tuples and dicts, whose first axis counts records.
 Batch: TypeAlias = Any
 
-_MOST_THREADS = 8
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
 
@@ -187,7 +184,7 @@ class Source(keras.utils.Sequence):
             >>> len(tfsynth.OneHot(4, size=64).dataset())
             2
         """
-        return self._dataset(self._batching)
+        return source_dataset(self, self._batching)
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
         """Give a distributed dataset in which each worker computes only its own records.
@@ -208,28 +205,7 @@ class Source(keras.utils.Sequence):
             >>> import tfsynth
             >>> batches = tfsynth.OneHot(4).distribute(tf.distribute.get_strategy())
         """
-        if not hasattr(strategy, "distribute_datasets_from_function"):
-            raise TypeError(f"strategy must be a tf.distribute.Strategy, got {strategy!r}.")
-        replicas = strategy.num_replicas_in_sync
-        if self.batch_size % replicas:
-            raise ValueError(
-                f"batch_size={self.batch_size} cannot be split evenly among {replicas} replicas; "
-                f"use a multiple of {replicas}."
-            )
-        whole = dataclasses.replace(
-            self._batching,
-            batch_size=self.batch_size // replicas,
-            drop_remainder=True,
-            replicas=replicas,
-        )
-        self._check_batches(whole)
-
-        def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            own = max(1, replicas // context.num_input_pipelines)
-            first = context.input_pipeline_id * own % replicas
-            return self._dataset(dataclasses.replace(whole, first_replica=first, own_replicas=own))
-
-        return strategy.distribute_datasets_from_function(of_worker)
+        return distributed_dataset(self, strategy)
 
     def records(self, start: int, stop: int) -> Batch:
         """Compute any range of records of the current epoch, whatever the shard.
@@ -441,19 +417,6 @@ class Source(keras.utils.Sequence):
             for name, value in (self._options | {"epoch": self.epoch}).items()
             if name in self._given or (name in declared and name not in self._passed)
         }
-
-    def _dataset(self, batching: Batching) -> tf.data.Dataset:
-        threads = 2 if self.fetches else min(usable_cores() + 1, _MOST_THREADS)
-        pipeline = Pipeline(self._kernel, batching, self.fetch_records, threads)
-        build = pipeline.fresh if self.fresh and self.size is not None else pipeline.stateless
-        with tf.device("/CPU:0"):
-            dataset = build(self.epoch)
-        # Sinks read these hints from either form.
-        dataset.batched = True
-        for hint in ("schema", "payload"):
-            if hasattr(self, hint):
-                setattr(dataset, hint, getattr(self, hint))
-        return dataset
 
     @cached_property
     def _cache(self) -> BatchCache:

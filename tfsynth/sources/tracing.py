@@ -57,7 +57,7 @@ class RecentlyUsed:
         return value
 
 
-_shared = RecentlyUsed(128)
+shared = RecentlyUsed(128)
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,13 @@ def definition(source: "Source") -> tuple[Any, ...] | None:
 def for_one_record(source: "Source") -> Trace:
     """A trace that shows the structure, the types and the shapes of a record."""
     known = definition(source)
-    return _shared.get(known and (known, "record"), lambda: _trace(source, 1, compiled=False)[1])
+    return shared.get(known and (known, "record"), lambda: _trace(source, 1, compiled=False)[1])
 
 
 def for_block(source: "Source", records: int) -> Trace:
     """A trace for blocks of this many records, compiled if that can be done."""
     known = definition(source)
-    return _shared.get(known and (known, records), lambda: _compile(source, records))
+    return shared.get(known and (known, records), lambda: _compile(source, records))
 
 
 def _compile(source: "Source", records: int) -> Trace:
@@ -125,7 +125,7 @@ def checked(function: Any) -> Any:
 
     with tf.init_scope(), tf.device("/CPU:0"):
         concrete = function.get_concrete_function()
-        return _shared.get(_graph_digest(concrete), check)
+        return shared.get(_graph_digest(concrete), check)
 
 
 def nodes(function: Any) -> list[Any]:
