@@ -78,6 +78,13 @@ def test_integers_and_bits_follow_the_manual(manual, words, draw):
     assert bits == [[manual.bit(word) for word in row] for row in words(50)]
 
 
+def test_choices_follow_the_manual(manual, words, draw):
+    tables = [[7], [0, 1, 0], [0.1, 0.2, 0.7], [1e300, 3e300, 1e-300], list(range(37))]
+    drawn = draw(lambda rng: [rng.choice("x", [20], weights=weights) for weights in tables])
+    for values, weights in zip(drawn, tables):
+        assert values == [[manual.choice(word, weights) for word in row] for row in words(20)]
+
+
 def test_bounds_may_differ_from_record_to_record(manual, words, draw):
     highs = [-2, 1000, 2**32 - 3, 2**63 - 1]
     drawn = draw(lambda rng: rng.integers("x", [50], low=-3, high=tf.constant(highs)[:, None]))
