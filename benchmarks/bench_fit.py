@@ -1,5 +1,6 @@
 """``tfsynth.fit``, beside ``model.fit`` at its defaults and at its best."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -34,7 +35,7 @@ def two_dense() -> list[keras.Layer]:
 
 
 def autoencoder() -> list[keras.Layer]:
-    encoder = [layers.Dense(16, "relu"), layers.Dense(7), tfsynth.channels.PowerNormalization()]
+    encoder = [layers.Dense(16, "relu"), layers.Dense(7), layers.UnitNormalization()]
     decoder = [layers.Dense(16, "relu"), layers.Dense(16, "softmax")]
     return [*encoder, tfsynth.AWGN(7.0, 4 / 7), *decoder]
 
@@ -79,7 +80,7 @@ def epoch_seconds(fit: Callable[..., Any], steps: int) -> list[float]:
     ends = [time.perf_counter()]
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
     fit(epochs=4, steps_per_epoch=steps, callbacks=[clock], verbose=0)
-    return [end - start for start, end in zip(ends, ends[1:])]
+    return [end - start for start, end in itertools.pairwise(ends)]
 
 
 def measure(case: Case) -> Iterator[Row]:
