@@ -1,7 +1,4 @@
-"""Stand-ins, with the same signatures, for two scripts that people copy between projects.
-
-They replace an existing file safely, and write no manifest.
-"""
+"""Stand-ins for the script that writes RecordIO files for SageMaker's TensorFlow tests."""
 
 import io
 import secrets
@@ -18,16 +15,6 @@ from tfsynth.formats import recordio
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
-
-__all__ = [
-    "build_record_file",
-    "build_single_record_file",
-    "generate_mindrecord_file",
-    "validate_record_file",
-    "write_numpy_array",
-    "write_recordio",
-    "write_recordio_multipart",
-]
 
 _LABELS = "labels"
 _PARTS = 3
@@ -94,28 +81,6 @@ def write_numpy_array(
     labels = np.array([arguments.integer(-(2**63), 2**63 - 1, label=label)], np.int64)
     payload = _one_payload({_LABELS: labels, _checked(feature_name): [np.asarray(arr).tobytes()]})
     (write_recordio_multipart if multipart else write_recordio)(f, payload)
-
-
-def generate_mindrecord_file(
-    seq_length: int = 128,
-    batch_size: int = 1,
-    train_steps: int = 1000,
-    dataset_path: Any = None,
-    data_schema: Any = None,
-) -> None:
-    """Write ``batch_size * train_steps`` rows of a schema, with seed 0, as MindRecord.
-
-    >>> schema = {"input_ids": {"type": "int32", "shape": [-1]}}
-    >>> generate_mindrecord_file(8, 2, 5, "mock.mindrecord", schema)
-    >>> tfsynth.inspect("mock.mindrecord").records
-    10
-    """
-    if not dataset_path or not data_schema:
-        lacking = "data_schema" if dataset_path else "dataset_path"
-        raise ValueError(f"generate_mindrecord_file needs {lacking}; it has no default.")
-    size = arguments.positive(batch_size=batch_size) * arguments.positive(train_steps=train_steps)
-    source = tfsynth.FromSchema(data_schema, seq_length=seq_length, size=size)
-    tfsynth.write_mindrecord(source, dataset_path, overwrite=True, manifest=False)
 
 
 def _checked(name: str) -> str:

@@ -1,9 +1,7 @@
-"""A noisy channel to train through, and error rates measured across it."""
+"""Sends data through a model, and counts its errors at each noise level."""
 
 import math
-import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -11,121 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth.adapters import adapt
-from tfsynth.arguments import flag, integer, real
-from tfsynth.display import html_table, text_table
+from tfsynth.arguments import flag, real
+from tfsynth.channels.error_rates import ErrorRates
+from tfsynth.channels.layers import _WEIGHT_NAME, _shortest
 
-__all__ = ["AWGN", "ErrorRates", "block_error_rate"]
-
-# Keras lists a model's weights at any depth, but not its layers, so channels are found by this.
-_WEIGHT_NAME = "awgn_ebno_db"
 _VALUES_PER_CALL = 250_000
-
-
-@keras.saving.register_keras_serializable(package="tfsynth")
-class AWGN(keras.layers.Layer):
-    """Adds white Gaussian noise to real symbols of unit power, in evaluation too.
-
-    The variance is ``1 / (2 * rate * Eb/N0)``. ``rate`` is information bits per symbol.
-    Assigning to ``ebno_db`` takes effect at once, also in a compiled model.
-
-    >>> channel = AWGN(0.0, rate=1 / 2, seed=0)
-    >>> round(float(np.var(channel(np.zeros((1000, 100))))), 1)
-    1.0
-    >>> channel.ebno_db = 10
-    >>> round(float(np.var(channel(np.zeros((1000, 100))))), 2)
-    0.1
-    """
-
-    def __init__(
-        self, ebno_db: float, rate: float = 1.0, *, seed: int | None = None, **layer_options: Any
-    ) -> None:
-        super().__init__(**layer_options)
-        if real(0, rate=rate) == 0:
-            raise ValueError("rate must be above 0: it is bits per symbol, such as 4 / 7.")
-        self.rate = float(rate)
-        self.seed = None if seed is None else integer(0, 2**31 - 1, seed=seed)
-        self.supports_masking = True
-        self._seeds = keras.random.SeedGenerator(self.seed)
-        self._ebno_db = self.add_weight(
-            name=_WEIGHT_NAME,
-            shape=(),
-            initializer=keras.initializers.Constant(real(ebno_db=ebno_db)),
-            dtype="float32",
-            trainable=False,
-            autocast=False,
-        )
-        self.built = True
-
-    @property
-    def ebno_db(self) -> float:
-        """Energy per information bit over the noise density, in decibels."""
-        return _shortest(self._ebno_db)
-
-    @ebno_db.setter
-    def ebno_db(self, value: float) -> None:
-        self._ebno_db.assign(real(ebno_db=value))
-
-    def call(self, symbols: Any) -> Any:
-        ops, dtype = keras.ops, self.compute_dtype
-        deviation = ops.rsqrt(2 * self.rate * ops.power(10.0, self._ebno_db / 10))
-        noise = keras.random.normal(ops.shape(symbols), dtype="float32", seed=self._seeds)
-        return ops.cast(symbols, dtype) + ops.cast(noise * deviation, dtype)
-
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"ebno_db": self.ebno_db, "rate": self.rate, "seed": self.seed}
-        return super().get_config() | own
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ErrorRates:
-    """Block error rates, as arrays with one entry for each of ``ebno_db``.
-
-    ``rate`` is ``errors / blocks``; ``low`` and ``high`` are its Wilson score interval.
-
-    >>> ErrorRates(np.array([4.0]), np.array([12]), blocks=1000)
-    Eb/N0 (dB)  block error rate  95% interval       errors in 1,000
-    4           0.012             0.00688 to 0.0209  12
-    """
-
-    ebno_db: np.ndarray
-    errors: np.ndarray
-    blocks: int
-    confidence: float = 0.95
-
-    @property
-    def rate(self) -> np.ndarray:
-        return self.errors / self.blocks
-
-    @property
-    def low(self) -> np.ndarray:
-        return np.where(self.errors == 0, 0.0, self._wilson(-1))
-
-    @property
-    def high(self) -> np.ndarray:
-        return np.where(self.errors == self.blocks, 1.0, self._wilson(+1))
-
-    def __repr__(self) -> str:
-        return text_table(*self._table())
-
-    def _repr_html_(self) -> str:
-        return html_table("ErrorRates", *self._table())
-
-    def _wilson(self, side: int) -> np.ndarray:
-        z = statistics.NormalDist().inv_cdf((1 + self.confidence) / 2)
-        spread = z * np.sqrt(self.errors * (1 - self.rate) + z * z / 4)
-        return (self.errors + z * z / 2 + side * spread) / (self.blocks + z * z)
-
-    def _table(self) -> tuple[list[list[str]], list[str]]:
-        columns = zip(self.ebno_db, self.rate, self.low, self.high, self.errors)
-        rows = [
-            [f"{ebno_db:g}", f"{rate:.3g}", f"{low:.3g} to {high:.3g}", f"{errors:,}"]
-            for ebno_db, rate, low, high, errors in columns
-        ]
-        interval = f"{100 * self.confidence:g}% interval"
-        return rows, ["Eb/N0 (dB)", "block error rate", interval, f"errors in {self.blocks:,}"]
 
 
 def block_error_rate(
@@ -148,6 +36,7 @@ def block_error_rate(
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
 
+    >>> from tfsynth import AWGN
     >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
     >>> sent = np.arange(20_000).reshape(-1, 1) % 2
     >>> block_error_rate(bpsk, [(sent, sent)], [0, 12], from_logits=True).rate.round(2)
@@ -195,11 +84,6 @@ def block_error_rate(
         for channel, level in zip(channels, before):
             channel.assign(level)
     return ErrorRates(levels, as_classes if classes else as_bits, blocks, confidence)
-
-
-def _shortest(weight: Any) -> float:
-    """A float32 weight as the number that was typed: 0.1, not 0.10000000149."""
-    return float(str(np.float32(weight.numpy())))
 
 
 def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
