@@ -3,6 +3,7 @@ import os
 import struct
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -59,3 +60,75 @@ def test_a_mindrecord_file_has_batch_size_times_steps_rows():
     assert sorted(os.listdir("d")) == ["a.mindrecord", "a.mindrecord.db"]
     with pytest.raises(ValueError, match="dataset_path"):
         compat.generate_mindrecord_file(data_schema=schema)
+
+
+@pytest.mark.parametrize("length", [3, 20_000])  # one block of rows, and several
+def test_mindrecord_values_are_numpy_s_draws_row_by_row(length):
+    schema = {
+        "z_ids": {"type": "int32", "shape": [-1]},
+        "weights": {"type": "float32", "shape": [2, -1]},
+        "label": {"type": "int64", "shape": [1]},
+        "exact": {"type": "float64", "shape": [3]},
+        "scalar": {"type": "int32"},
+    }
+    before = np.random.get_state()
+    compat.generate_mindrecord_file(length, 2, 25, "a.mindrecord", schema)
+    np.testing.assert_equal(np.random.get_state(), before)
+    (got,), numpy = tfsynth.read("a.mindrecord", batch_size=50), np.random.RandomState(0)
+    for row in range(50):
+        for name, field in schema.items():
+            shape = [length if size == -1 else size for size in field.get("shape", [])]
+            drawn = numpy.randint(0, 1024, shape) if "int" in field["type"] else numpy.rand(*shape)
+            wanted = np.asarray(drawn).astype(field["type"])
+            np.testing.assert_array_equal(got[name].numpy()[row], wanted, strict=True)
+
+
+def test_a_schema_beyond_the_script_gets_the_values_of_from_schema():
+    schema = {"ids": {"type": "int32", "shape": [-1], "high": 5}, "name": {"type": "string"}}
+    compat.generate_mindrecord_file(4, 1, 8, "a.mindrecord", schema)
+    (got,) = tfsynth.read("a.mindrecord")
+    wanted = tfsynth.FromSchema(schema, seq_length=4, size=8)[0]
+    np.testing.assert_array_equal(got["ids"], wanted["ids"])
+
+
+def test_the_features_make_the_example_that_write_numpy_array_writes():
+    array, file = np.arange(6.0).reshape(2, 3).T, io.BytesIO()
+    compat.write_numpy_array(file, "data", 7, array)
+    features = {"data": compat.string_feature(array), "labels": compat.label_feature(np.int64(7))}
+    (length,) = struct.unpack_from("<I", file.getvalue(), 4)
+    written = tf.train.Example.FromString(file.getvalue()[8 : 8 + length])
+    assert written.features == tf.train.Features(feature=features)
+    with pytest.raises(TypeError, match="array of numbers"):
+        compat.string_feature([None])
+
+
+def test_the_generators_have_the_script_s_shapes_and_fair_values():
+    bits = compat.BinaryGenerator(1e5, 3, seed=0)
+    assert (len(bits), bits.x.shape, bits.x.dtype) == (100_002, (33_334, 3), tf.bool)
+    assert np.mean(bits.x) == pytest.approx(0.5, abs=0.01)
+    messages = compat.BinaryOneHotGenerator(1e5, 3, seed=0)
+    assert (messages.size, messages.x.shape) == (100_002, (33_334, 8))
+    np.testing.assert_allclose(messages.x.mean(axis=0), 1 / 8, atol=0.01)
+    sequences = compat.BinaryTimeDistributedOneHotGenerator(100, 4, blocks=6)
+    x, y = sequences[99]
+    assert (x.shape, sequences.middle, len(list(sequences))) == ((100, 6, 4), 2, 100)
+    assert (x.sum(axis=-1) == 1).all() and (y == x[:, 2]).all()
+
+
+@pytest.mark.parametrize(
+    "name", ["BinaryGenerator", "BinaryOneHotGenerator", "BinaryTimeDistributedOneHotGenerator"]
+)
+def test_a_generator_draws_anew_each_epoch_and_repeats_only_under_a_seed(name):
+    first, again, *unseeded = (getattr(compat, name)(200, seed=seed) for seed in (1, 1, None, None))
+    before = first[0][0]
+    assert first[7][0] is before and np.array_equal(before, again.x)
+    first.on_epoch_end()
+    assert not np.array_equal(first.x, before)
+    assert not np.array_equal(unseeded[0].x, unseeded[1].x)
+
+
+def test_keras_trains_on_a_generator():
+    model = keras.Sequential([keras.Input([4]), keras.layers.Dense(4, "softmax")])
+    model.compile(keras.optimizers.Adam(0.1), "categorical_crossentropy")
+    history = model.fit(compat.BinaryOneHotGenerator(40, seed=0), epochs=2, verbose=0)
+    assert history.history["loss"][-1] < 0.2
