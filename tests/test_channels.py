@@ -1,16 +1,27 @@
 import itertools
 import math
+import re
 import subprocess
 import sys
+import warnings
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 from scipy import stats
 
 import tfsynth
-from tfsynth.channels import AWGN, ErrorRates, block_error_rate
+from tfsynth.channels import (
+    AWGN,
+    ISI,
+    ErrorRates,
+    PowerNormalization,
+    RayleighFading,
+    bit_error_rate,
+    block_error_rate,
+)
 
 MESSAGES = np.array(list(itertools.product([0, 1], repeat=4)))
 PARITY = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]])
@@ -107,12 +118,12 @@ def test_class_indices_count_like_one_hot_labels():
 
 def test_an_autoencoder_learns_a_code_as_good_as_hamming():
     keras.utils.set_random_seed(0)
-    encoder = [layers.Dense(7), layers.UnitNormalization(), layers.Rescaling(math.sqrt(7))]
+    encoder = [layers.Dense(7), PowerNormalization()]
     decoder = [layers.Dense(32, "relu"), layers.Dense(16, "softmax")]
     model = keras.Sequential([keras.Input([16]), *encoder, AWGN(4.0, 4 / 7), *decoder])
     schedule = keras.optimizers.schedules.CosineDecay(0.01, 4000)
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy")
-    model.fit(tfsynth.onehot(16, batch_size=512, size=512 * 4000), shuffle=False, verbose=0)
+    tfsynth.fit(model, tfsynth.OneHot(16, batch_size=512, size=512 * 4000), verbose=0)
     assert block_error_rate(model, tfsynth.onehot(16, split="test", batch_size=1000)).high < 0.015
 
 
@@ -148,8 +159,173 @@ def test_bad_input_is_named_and_the_channel_is_set_back(data, options, message):
 
 def test_a_missing_channel_endless_data_and_a_zero_rate_are_refused():
     with pytest.raises(ValueError, match=r"no tfsynth\.AWGN layer"):
-        block_error_rate(keras.Sequential([layers.Dense(4)]), BITS)
+        block_error_rate(keras.Sequential([layers.Dense(4)]), BITS, 3)
     with pytest.raises(ValueError, match="endless"):
         block_error_rate(bpsk(), tfsynth.bits(4, size=None))
     with pytest.raises(ValueError, match="rate must be above 0"):
         AWGN(4.0, rate=0)
+
+
+needs_complex = pytest.mark.skipif(
+    keras.__version__.startswith("3.5."), reason="Keras 3.5 has no complex types"
+)
+
+
+def complex_link(*channel):
+    """Sends two bits in each QPSK symbol, and gives the logits of the bits."""
+
+    def modulate(bits):
+        signs = (2 * bits - 1) / math.sqrt(2)
+        return tf.complex(signs[:, :2], signs[:, 2:])
+
+    ends = [
+        layers.Lambda(modulate),
+        layers.Lambda(lambda z: tf.concat([tf.math.real(z), tf.math.imag(z)], 1)),
+    ]
+    return keras.Sequential([keras.Input([4]), ends[0], *channel, ends[1]])
+
+
+def rayleigh_flip_probability(ebno_db):
+    ratio = 10 ** (np.asarray(ebno_db) / 10)
+    return (1 - np.sqrt(ratio / (1 + ratio))) / 2
+
+
+@pytest.mark.filterwarnings("error:The symbols")
+@pytest.mark.parametrize(
+    ("make", "theory"),
+    [
+        (bpsk, flip_probability),
+        (
+            lambda: keras.Sequential(
+                [layers.Rescaling(2, -1), RayleighFading(seed=1), AWGN(0, seed=1)]
+            ),
+            rayleigh_flip_probability,
+        ),
+        pytest.param(
+            lambda: complex_link(AWGN(0, rate=2, seed=1)), flip_probability, marks=needs_complex
+        ),
+    ],
+    ids=["bpsk", "bpsk-rayleigh", "qpsk"],
+)
+def test_bit_error_rates_match_theory_within_the_999_permille_interval(make, theory):
+    data, levels = tfsynth.Bits(4, batch_size=1000), [0, 3, 6]
+    rates = bit_error_rate(make(), data, levels, from_logits=True, confidence=0.999)
+    assert (rates.blocks, rates.bits) == (100_000, 400_000)
+    assert_covers(rates, theory(levels))
+
+
+def test_a_class_stands_for_the_bits_of_its_index():
+    model, sent = keras.Sequential([layers.Identity()]), np.array([0, 5, 7, 3])
+    x = np.eye(8)[[0, 4, 0, 3]]
+    for y in (sent, np.eye(8)[sent]):
+        rates = bit_error_rate(model, (x, y))
+        assert (rates.errors[0], rates.bits, np.isnan(rates.ebno_db[0])) == (4, 12, True)
+    assert "bit error rate" in repr(rates)
+    assert block_error_rate(model, (x, sent)).rate[0] == 0.5
+    with pytest.raises(ValueError, match="not a power of two"):
+        bit_error_rate(model, (np.eye(3), np.arange(3)))
+
+
+def test_max_errors_ends_endless_data_once_every_level_has_enough():
+    data = tfsynth.Bits(100, size=None, batch_size=1250)
+    rates = bit_error_rate(bpsk(), data, [0, 8], from_logits=True, max_errors=100)
+    assert 100 <= rates.errors[1] < 150  # each call adds about 24
+
+
+def test_a_wrong_power_is_warned_of_and_measuring_it_leaves_the_noise_alone():
+    model = keras.Sequential([layers.Rescaling(4, -2), AWGN(0.0, seed=1)])
+    twin = keras.Sequential([layers.Rescaling(4, -2), AWGN(0.0, seed=1)])
+    with pytest.warns(UserWarning, match="mean power of 4,"):
+        block_error_rate(model, BITS, from_logits=True)
+    twin.predict_on_batch(MESSAGES)
+    np.testing.assert_allclose(model(MESSAGES), twin(MESSAGES), atol=1e-5)
+    fixed = keras.Sequential([layers.Rescaling(4, -2), PowerNormalization(), ISI([1, 1]), AWGN(0)])
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        block_error_rate(fixed, BITS, from_logits=True)
+
+
+def test_each_record_draws_its_level_from_the_range():
+    model = keras.Sequential([keras.Input([2000]), AWGN((0, 20), seed=0)])
+    levels = -10 * np.log10(2 * np.var(model(np.zeros((500, 2000))), axis=1))
+    assert stats.kstest(levels, stats.uniform(0, 20).cdf).pvalue > 1e-3
+    ones = np.ones((4, 2000))
+    assert block_error_rate(model, (ones, ones), 30, from_logits=True).errors[0] == 0
+    assert model.layers[0].ebno_db == (0, 20)
+    with pytest.raises(ValueError, match="cannot take a range"):
+        AWGN(3).ebno_db = (0, 5)
+
+
+@needs_complex
+def test_complex_symbols_keep_both_parts_and_get_circular_noise_and_gains():
+    sent = np.full((20_000, 2), 1 + 5j, "complex64")
+    noise = AWGN(0.0, seed=0)(sent).numpy() - sent
+    gains = RayleighFading(seed=0)(sent).numpy() / sent
+    for drawn in (noise.ravel(), gains.ravel()):
+        np.testing.assert_allclose(np.cov(drawn.real, drawn.imag), np.eye(2) / 2, atol=0.02)
+        assert abs(drawn.mean()) < 0.02
+    steady = RayleighFading(block_fading=True, coherent=True)(sent).numpy() / sent
+    np.testing.assert_allclose(steady, abs(steady[:, ::-1]), atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1, pytest.param(1 + 2j, marks=needs_complex)])
+def test_interference_is_a_convolution_across_the_blocks_of_a_record(unit):
+    x, taps = (
+        np.random.default_rng(0).normal(size=(3, 4, 2)) * unit,
+        np.array([0.8, -0.5, 0.3]) * unit,
+    )
+    layer = ISI.from_config(ISI(taps).get_config())
+    wanted = [np.convolve(record.ravel(), taps)[:8].reshape(4, 2) for record in x]
+    np.testing.assert_allclose(layer(x), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1, pytest.param(1 + 2j, marks=needs_complex)])
+@pytest.mark.parametrize(("axis", "axes"), [(None, (1, 2)), (-1, 2), ((0, 1, 2), None)])
+def test_power_normalization_scales_to_a_mean_power_of_one(unit, axis, axes):
+    x = np.random.default_rng(0).normal(3, size=(3, 4, 2)) * unit
+    wanted = x / np.sqrt(np.mean(abs(x) ** 2, axes, keepdims=True))
+    np.testing.assert_allclose(PowerNormalization(axis)(x), wanted, rtol=1e-5)
+    assert not np.any(PowerNormalization(axis)(0 * x))
+
+
+def whole_link():
+    channel = [ISI([0.8, 0.6]), RayleighFading(block_fading=True, seed=2), AWGN((10, 20), seed=3)]
+    ends = [layers.Dense(4), PowerNormalization()], [layers.Dense(4, "softmax")]
+    return keras.Sequential([keras.Input([4]), *ends[0], *channel, *ends[1]])
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_all_the_layers_train_inside_fit_and_load_again(jit_compile):
+    model = whole_link()
+    model.compile(keras.optimizers.Adam(0.03), "categorical_crossentropy")
+    tfsynth.fit(model, tfsynth.OneHot(4, size=10_000), jit_compile=jit_compile, verbose=0)
+    model.save("link.keras")
+    loaded = keras.saving.load_model("link.keras")
+    assert [x.get_config() for x in loaded.layers] == [x.get_config() for x in model.layers]
+    x = np.tile(np.eye(4), (500, 1))
+    assert block_error_rate(loaded, (x, x), 30).high[0] < 0.05
+
+
+def test_onnx_export_names_the_channel_and_gives_code_for_the_two_halves():
+    model = whole_link()
+    with pytest.raises(tfsynth.onnx.UnsupportedLayerError, match="3 layers") as caught:
+        tfsynth.onnx.export(model)
+    assert "tf2onnx" not in str(caught.value)
+    advice = re.findall(r"before it is (.*), and the part after it is (.*)\.", str(caught.value))
+    assert len(advice) == 3 and len(set(advice)) == 1
+    for code in advice[0]:
+        assert tfsynth.onnx.export(eval(code), verify=True).graph.node
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ISI([]),
+        lambda: ISI(0.5),
+        lambda: ISI([[1]]),
+        lambda: ISI(["a"]),
+        lambda: AWGN((5, 0)),
+    ],
+)
+def test_bad_taps_and_ranges_are_refused(make):
+    with pytest.raises(ValueError, match=r"taps must be|range \(low, high\)"):
+        make()

@@ -103,3 +103,29 @@ def test_what_cannot_be_drawn_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ModuleNotFoundError, match=r"tfsynth\[plot\]"):
         tfsynth.plot(3)
+
+
+def test_complex_values_are_a_constellation_coloured_by_class():
+    classes = np.arange(100) % 4
+    symbols = np.exp(0.5j * np.pi * classes).astype("complex64")
+    drawn = panels((symbols, classes))["x"]
+    points = [each.get_offsets()[0] for each in drawn.collections]
+    np.testing.assert_allclose(points, [[1, 0], [0, 1], [-1, 0], [0, -1]], atol=1e-6)
+    (unlabelled,) = panels({"z": symbols.reshape(10, 10)})["z"].collections
+    assert len(unlabelled.get_offsets()) == 100
+
+
+def test_up_to_64_classes_in_the_plane_are_named_at_their_points():
+    classes = np.arange(640) % 64
+    qam = np.stack(divmod(classes, 8), axis=1) * 2.0 - 7
+    for y in (classes, np.eye(64)[classes]):
+        drawn = panels((qam, y))["x"]
+        assert (len(drawn.collections), drawn.texts[9].get_text()) == (64, "9")
+        assert tuple(drawn.texts[9].xy) == (-5, -5)
+
+
+def test_bit_error_rates_are_named_and_a_model_without_a_level_is_a_line():
+    curve = ErrorRates(np.array([0.0, 2.0]), np.array([40, 4]), 100, bits=400)
+    as_it_is = ErrorRates(np.array([np.nan]), np.array([8]), 100, bits=400)
+    (axes,) = panels({"swept": curve, "as it is": as_it_is}).values()
+    assert (axes.get_ylabel(), axes.lines[-1].get_ydata()) == ("bit error rate", [0.02, 0.02])

@@ -1,6 +1,7 @@
 """Sends data through a model, and counts its errors at each noise level."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth.adapters import adapt
-from tfsynth.arguments import flag, real
+from tfsynth.arguments import flag, positive, real
 from tfsynth.channels.error_rates import ErrorRates
-from tfsynth.channels.layers import _WEIGHT_NAME, _shortest
+from tfsynth.channels.layers import AWGN, EBNO_WEIGHT, as_typed, recorded_arrivals
+from tfsynth.errors import warn
 
 _VALUES_PER_CALL = 250_000
+_POWER_TOLERANCE = 1.25  # a factor, which is about 1 dB
 
 
 def block_error_rate(
@@ -23,67 +26,205 @@ def block_error_rate(
     *,
     from_logits: bool = False,
     confidence: float = 0.95,
+    max_errors: int | None = None,
 ) -> ErrorRates:
-    """The share of records that ``model`` gets wrong in any place, at each Eb/N0.
+    """The share of records that a model gets wrong in any place, at each Eb/N0.
 
-    Every ``AWGN`` layer in the model is set to each value in turn, and then set back.
+    Every ``AWGN`` layer in the model is set to each level in turn, and then set back. There is a
+    warning if the symbols that reach the channel do not have a mean power of about 1.
 
     Args:
-        model: A Keras model with an ``AWGN`` layer at any depth.
+        model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
         data: Batches of ``(x, y)``, read once. If ``y`` is one-hot or a class index, the model's
             largest output is its answer. Otherwise ``y`` is bits, and an output above 0.5 is a 1.
-        ebno_db: The values to measure at. None is the channel's present one.
+        ebno_db: The levels to measure at, in decibels. None scores any model as it is.
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
+        max_errors: Stop once every level has this many errors. Then ``data`` may be endless.
 
-    >>> from tfsynth import AWGN
-    >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
-    >>> sent = np.arange(20_000).reshape(-1, 1) % 2
-    >>> block_error_rate(bpsk, [(sent, sent)], [0, 12], from_logits=True).rate.round(2)
-    array([0.08, 0.  ])
+    Returns:
+        The rates with their confidence intervals. They print as a table, and ``plot`` draws them.
+
+    Raises:
+        ValueError: The labels and the outputs cannot be compared, or an output is NaN.
+
+    Example:
+        >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
+        >>> sent = np.random.default_rng(0).integers(2, size=(50_000, 2))
+        >>> block_error_rate(bpsk, (sent, sent), [0, 12], from_logits=True).rate.round(2)
+        array([0.15, 0.  ])
     """
+    return _measure(model, data, ebno_db, from_logits, confidence, max_errors, count_bits=False)
+
+
+def bit_error_rate(
+    model: keras.Model,
+    data: Any,
+    ebno_db: float | Iterable[float] | None = None,
+    *,
+    from_logits: bool = False,
+    confidence: float = 0.95,
+    max_errors: int | None = None,
+) -> ErrorRates:
+    """The share of bits that a model gets wrong, at each Eb/N0.
+
+    A class stands for the binary digits of its index, so the number of classes must be a power of
+    two. The intervals assume independent errors, and are too narrow if errors come in bursts.
+
+    Every ``AWGN`` layer in the model is set to each level in turn, and then set back. There is a
+    warning if the symbols that reach the channel do not have a mean power of about 1.
+
+    Args:
+        model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
+        data: Batches of ``(x, y)``, read once. If ``y`` is one-hot or a class index, the model's
+            largest output is its answer. Otherwise ``y`` is bits, and an output above 0.5 is a 1.
+        ebno_db: The levels to measure at, in decibels. None scores any model as it is.
+        from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
+        confidence: The coverage of the intervals.
+        max_errors: Stop once every level has this many errors. Then ``data`` may be endless.
+
+    Returns:
+        The rates with their confidence intervals. They print as a table, and ``plot`` draws them.
+
+    Raises:
+        ValueError: The labels and the outputs cannot be compared, or an output is NaN.
+
+    Example:
+        >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
+        >>> sent = np.random.default_rng(0).integers(2, size=(50_000, 2))
+        >>> bit_error_rate(bpsk, (sent, sent), [0, 12], from_logits=True).rate.round(2)
+        array([0.08, 0.  ])
+    """
+    return _measure(model, data, ebno_db, from_logits, confidence, max_errors, count_bits=True)
+
+
+class _Tally:
+    """The errors at one level.
+
+    Bits can look one-hot for a while, so both readings are counted until the labels rule one out.
+    """
+
+    def __init__(self, count_bits: bool, from_logits: bool) -> None:
+        self._count_bits, self._from_logits = count_bits, from_logits
+        self._may_be_classes = True
+        self._as_classes, self._as_bits = np.zeros(
+            (2, 2), np.int64
+        )  # the errors, and the bits sent
+
+    @property
+    def totals(self) -> np.ndarray:
+        """The errors, and the bits that were sent."""
+        return self._as_classes if self._may_be_classes else self._as_bits
+
+    def add(self, y: np.ndarray, output: np.ndarray) -> None:
+        sent = _classes(y, output) if self._may_be_classes else None
+        if sent is None:
+            self._may_be_classes = False
+            _check_bits(y, output, self._from_logits)
+        else:
+            received = output.argmax(axis=-1)
+            if self._count_bits:
+                sent, received = (_digits(each, output.shape[-1]) for each in (sent, received))
+            self._as_classes += self._count(sent, received)
+        if y.size == output.size:
+            self._as_bits += self._count(y, output > (0 if self._from_logits else 0.5))
+
+    def _count(self, sent: np.ndarray, received: np.ndarray) -> tuple[int, int]:
+        differs = sent.reshape(len(sent), -1) != received.reshape(len(sent), -1)
+        return np.count_nonzero(differs if self._count_bits else differs.any(axis=1)), differs.size
+
+
+def _measure(
+    model: keras.Model,
+    data: Any,
+    ebno_db: Any,
+    from_logits: bool,
+    confidence: float,
+    max_errors: int | None,
+    count_bits: bool,
+) -> ErrorRates:
     if not isinstance(model, keras.Model):
         raise TypeError(f"model must be a Keras model, got a {type(model).__name__}.")
-    channels = [weight for weight in model.weights if weight.name == _WEIGHT_NAME]
-    if not channels:
-        raise ValueError("model has no tfsynth.AWGN layer; put one between encoder and decoder.")
     if not 0 < real(confidence=confidence) < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
-    from_logits = flag(from_logits=from_logits)
-    before = [_shortest(channel) for channel in channels]
-    given: Any = before[0] if ebno_db is None else ebno_db
-    listed = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-    levels = np.array([real(ebno_db=level) for level in listed])
-    if not listed:
-        raise ValueError("ebno_db is empty; give at least one value, such as [0, 2, 4].")
+    enough = math.inf if max_errors is None else positive(max_errors=max_errors)
+    channels = [weight for weight in model.weights if weight.name == EBNO_WEIGHT]
+    levels = _present_level(channels) if ebno_db is None else _checked_levels(ebno_db, channels)
+    tallies = [_Tally(count_bits, flag(from_logits=from_logits)) for _ in levels]
     stream = adapt(data)
-    if stream.endless:
-        raise ValueError("data is endless; give it a size, which is the number of blocks to send.")
+    if stream.endless and max_errors is None:
+        raise ValueError("data is endless. Give it a size, or pass max_errors.")
 
-    # Bits can look one-hot for a while, so both readings are counted until the data has ended.
-    as_classes, as_bits = np.zeros((2, len(levels)), np.int64)
-    blocks, classes = 0, True
+    swept = [] if ebno_db is None else channels
+    before, blocks = [channel.numpy() for channel in swept], 0
     try:
         for x, y in _merged(stream.batches(), model):
+            for level, tally in zip(levels, tallies):
+                for channel in swept:
+                    channel.assign(np.full(channel.shape, level, np.float32))
+                tally.add(y, _predict(model, x, level))
+            if channels and not blocks:
+                _check_power(model, x)
             blocks += len(y)
-            for position, level in enumerate(levels):
-                for channel in channels:
-                    channel.assign(level)
-                output = np.asarray(model.predict_on_batch(x), np.float32)
-                if np.isnan(output).any():
-                    raise ValueError(f"The model's output is NaN at {level:g} dB.")
-                sent = _classes(y, output)
-                classes = classes and sent is not None
-                if classes:
-                    as_classes[position] += _wrong_blocks(sent, output.argmax(axis=-1))
-                else:
-                    _check_bits(y, output, from_logits)
-                if y.size == output.size:
-                    as_bits[position] += _wrong_blocks(y, output > (0 if from_logits else 0.5))
+            if all(tally.totals[0] >= enough for tally in tallies):
+                break
     finally:
-        for channel, level in zip(channels, before):
+        for channel, level in zip(swept, before):
             channel.assign(level)
-    return ErrorRates(levels, as_classes if classes else as_bits, blocks, confidence)
+    errors, bits = np.array([tally.totals for tally in tallies]).T
+    return ErrorRates(levels, errors, blocks, confidence, int(bits[0]) if count_bits else None)
+
+
+def _present_level(channels: list[Any]) -> np.ndarray:
+    levels = {level for channel in channels for level in as_typed(channel)}
+    return np.array([levels.pop() if len(levels) == 1 else math.nan])
+
+
+def _checked_levels(ebno_db: Any, channels: list[Any]) -> np.ndarray:
+    if not channels:
+        raise ValueError(
+            "model has no tfsynth.AWGN layer, so ebno_db cannot be set. Put one between the "
+            "encoder and the decoder, or leave ebno_db out to score the model as it is."
+        )
+    listed = list(ebno_db) if np.iterable(ebno_db) and not isinstance(ebno_db, str) else [ebno_db]
+    if not listed:
+        raise ValueError("ebno_db is empty; give at least one value, such as [0, 2, 4].")
+    return np.array([real(ebno_db=level) for level in listed])
+
+
+def _predict(model: keras.Model, x: Any, level: float) -> np.ndarray:
+    output = np.asarray(model.predict_on_batch(x))
+    if np.iscomplexobj(output):
+        raise ValueError(
+            "The model's output is complex. End it with a decision on bits or classes."
+        )
+    output = output.astype(np.float32)
+    if np.isnan(output).any():
+        where = "" if math.isnan(level) else f" at {level:g} dB"
+        raise ValueError(f"The model's output is NaN{where}.")
+    return output
+
+
+def _check_power(model: keras.Model, x: Any) -> None:
+    """Warn unless the power is about 1 where the channel begins, or where its noise is added."""
+    # The scope drops the updates of seeds, so this call leaves the later noise as it would be.
+    quiet = warnings.catch_warnings(action="ignore")
+    with recorded_arrivals() as arrivals, keras.StatelessScope(), quiet:
+        model(tf.nest.map_structure(keras.ops.convert_to_tensor, x), training=False)
+    noisy = [symbols for layer, symbols in arrivals if isinstance(layer, AWGN)]
+    if not noisy or tf.is_symbolic_tensor(noisy[0]):  # inside a tf.function of the user's
+        return
+    powers = [_mean_power(symbols) for symbols in (arrivals[0][1], noisy[0])]
+    if not any(1 / _POWER_TOLERANCE <= power <= _POWER_TOLERANCE for power in powers):
+        warn(
+            f"The symbols that reach the channel have a mean power of {powers[0]:.3g}, but AWGN "
+            "assumes 1, so the true Eb/N0 differs from ebno_db by the same factor. Put "
+            "tfsynth.channels.PowerNormalization() before the channel."
+        )
+
+
+def _mean_power(symbols: Any) -> float:
+    return float(np.mean(np.abs(keras.ops.convert_to_numpy(symbols).astype(complex)) ** 2))
 
 
 def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
@@ -130,6 +271,11 @@ def _check_bits(y: np.ndarray, output: np.ndarray, from_logits: bool) -> None:
         )
 
 
-def _wrong_blocks(sent: Any, received: np.ndarray) -> int:
-    differs = sent.reshape(len(sent), -1) != received.reshape(len(sent), -1)
-    return int(differs.any(axis=1).sum())
+def _digits(indices: np.ndarray, classes: int) -> np.ndarray:
+    """The binary digits of class indices, on a new last axis."""
+    if classes.bit_count() != 1:
+        raise ValueError(
+            f"The model has {classes} classes, which is not a power of two, so a class is not a "
+            "whole number of bits. Use block_error_rate."
+        )
+    return indices.astype(np.int64)[..., None] >> np.arange(classes.bit_length() - 1) & 1

@@ -67,18 +67,32 @@ def how_to_split(model: Any, layer: Any) -> str:
     """A sentence with the code for the parts of ``model`` before and after ``layer``."""
     if not is_container(model) or declared_inputs(model) is None or layer not in model.layers:
         return "Make one model of the layers before it, and one of the layers after it."
+    first = last = model.layers.index(layer)
+    while first > 0 and _one_channel(*model.layers[first - 1 : first + 1]):
+        first -= 1
+    while last + 1 < len(model.layers) and _one_channel(*model.layers[last : last + 2]):
+        last += 1
+    start, end = model.layers[first], model.layers[last]
     if isinstance(model, keras.Sequential):
-        index = model.layers.index(layer)
-        before = f"keras.Sequential([{_input_code(model.inputs[0])}, *model.layers[:{index}]])"
-        after = f"keras.Sequential([{_input_code(layer.output)}, *model.layers[{index + 1}:]])"
-        is_first = index == 0
+        before = f"keras.Sequential([{_input_code(model.inputs[0])}, *model.layers[:{first}]])"
+        after = f"keras.Sequential([{_input_code(end.output)}, *model.layers[{last + 1}:]])"
+        is_first = first == 0
     else:
-        before = f"keras.Model(model.input, model.get_layer({layer.name!r}).input)"
-        after = f"keras.Model(model.get_layer({layer.name!r}).output, model.output)"
-        is_first = any(layer.input is x for x in model.inputs)
+        before = f"keras.Model(model.input, model.get_layer({start.name!r}).input)"
+        after = f"keras.Model(model.get_layer({end.name!r}).output, model.output)"
+        is_first = any(start.input is x for x in model.inputs)
     parts = [] if is_first else [f"the part before it is {before}"]
-    parts += [] if layer is model.layers[-1] else [f"the part after it is {after}"]
+    parts += [] if end is model.layers[-1] else [f"the part after it is {after}"]
     return f"In this model, {', and '.join(parts) or 'there is no other layer'}."
+
+
+def simulates_channel(layer: Any) -> bool:
+    return getattr(layer, "simulates_channel", False)
+
+
+def _one_channel(layer: Any, following: Any) -> bool:
+    """Channel layers in a row are left out together."""
+    return simulates_channel(layer) and simulates_channel(following)
 
 
 def _input_code(tensor: Any) -> str:

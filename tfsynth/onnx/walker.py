@@ -149,7 +149,7 @@ class Graph(Builder):
             return self._convert_natively(layer, args, kwargs)
         except UnsupportedLayerError as error:
             reason = _reason_for_declining(error)
-        if getattr(layer, "simulates_channel", False):
+        if containers.simulates_channel(layer):
             advice = (
                 f"Export the transmitter and the receiver as two models. {self.how_to_split(layer)}"
             )

@@ -33,8 +33,12 @@ def plot(thing: Any, *, records: int = 500) -> "Figure":
             a ``SoftmaxResult``; an input profile; or ``ErrorRates``, alone or in a dict by name.
         records: The most records to look at, from the start. Large records get fewer.
 
-    >>> import tfsynth
-    >>> plot(tfsynth.Gaussian(2, 3, separation=3)).savefig("classes.png")
+    Returns:
+        The figure. Complex values, and points in the plane by class, are drawn as a constellation.
+
+    Example:
+        >>> import tfsynth
+        >>> plot(tfsynth.Gaussian(2, 3, separation=3)).savefig("classes.png")
     """
     pyplot = require("matplotlib.pyplot", "plot", "Plotting")
     records = positive(records=records)

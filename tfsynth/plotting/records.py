@@ -14,6 +14,9 @@ from tfsynth.plotting.panels import Panel, label, whole_ticks
 from tfsynth.schema.structure import name_parts
 
 _MOST_CATEGORIES = 20
+_MOST_CLASSES_IN_LEGEND = 10
+_MOST_CLASSES_IN_PLANE = 64
+_MOST_SYMBOLS = 20_000
 _PICTURES_PER_SIDE = 4
 _PICTURE_SIDE = 96
 _MAP_ROWS = 32
@@ -57,12 +60,12 @@ def _plain(part: Any) -> np.ndarray:
         return np.array(text, object).reshape(array.shape)
     if array.dtype.kind in "biu":
         return array.astype(np.uint8) if array.dtype == bool else array
-    return (abs(array) if array.dtype.kind == "c" else array).astype(float)
+    return array.astype(complex if array.dtype.kind == "c" else float)
 
 
 def _classes(rows: list[np.ndarray]) -> list[Any] | None:
     """Each record's class, if the field holds class indices or one-hot vectors."""
-    if len({row.shape for row in rows}) > 1 or rows[0].dtype == object or not rows[0].size:
+    if len({row.shape for row in rows}) > 1 or rows[0].dtype.kind in "Oc" or not rows[0].size:
         return None
     y = np.stack(rows).reshape(len(rows), -1)
     if y.shape[1] == 1:
@@ -76,8 +79,10 @@ def _draw(name: str, rows: list[np.ndarray], classes: list[Any] | None, axes: An
     axes.set_title(label(name))
     filled, shape = [row for row in rows if row.size], rows[0].shape
     same_shape = all(row.shape == shape for row in rows)
-    pictures = _pictures(rows[: _PICTURES_PER_SIDE**2])
-    if pictures:
+    few_classes = classes if classes and len(set(classes)) <= _MOST_CLASSES_IN_PLANE else None
+    if filled and filled[0].dtype.kind == "c":
+        _constellation(axes, rows, few_classes)
+    elif pictures := _pictures(rows[: _PICTURES_PER_SIDE**2]):
         _montage(axes, pictures, classes)
     elif not filled or (not same_shape and max(row.size for row in rows) > 1):
         _distribution(axes, np.array([len(row) for row in rows]), "length")
@@ -87,8 +92,9 @@ def _draw(name: str, rows: list[np.ndarray], classes: list[Any] | None, axes: An
         _distribution(axes, np.concatenate([row.ravel() for row in filled]), "value")
     elif len(shape) > 1:
         _map(axes, rows[0].reshape(shape[0], -1).T, "step of the first record", "channel")
-    elif classes and len(set(classes)) <= 10 and len(np.unique(rows)) > _MOST_CATEGORIES:
-        _scatter(axes, np.stack(rows), classes)
+    elif few_classes and _are_points(np.stack(rows), few_classes):
+        _scatter(axes, np.stack(rows), few_classes)
+        axes.set(xlabel="coordinate 0", ylabel="coordinate 1")
     else:
         _map(axes, np.stack(rows[:_MAP_ROWS]), "position", "record")
 
@@ -141,7 +147,7 @@ def _distribution(axes: Any, values: np.ndarray, what: str) -> None:
     else:
         axes.hist(finite, bins=np.linspace(distinct[0], distinct[-1], 31) if span else 1)
     left_out = len(values) - len(finite)
-    axes.set(xlabel=what + f" ({left_out:,} not finite)" * bool(left_out), ylabel="records")
+    axes.set(xlabel=f"{what} ({left_out:,} not finite)" if left_out else what, ylabel="records")
     whole_ticks(axes.yaxis)
 
 
@@ -157,12 +163,43 @@ def _text(axes: Any, items: list[bytes]) -> None:
     whole_ticks(axes.xaxis)
 
 
-def _scatter(axes: Any, x: np.ndarray, classes: list[Any]) -> None:
-    for name in sorted(set(classes)):
+def _are_points(x: np.ndarray, classes: list[Any]) -> bool:
+    """Whether vectors show better as points than as rows of a heat map, as bits and ids do."""
+    varied = len(np.unique(x)) > _MOST_CATEGORIES
+    if x.shape[1] == 2:
+        return varied or not np.isin(x, (0, 1)).all()
+    return varied and len(set(classes)) <= _MOST_CLASSES_IN_LEGEND
+
+
+def _constellation(axes: Any, rows: list[np.ndarray], classes: list[Any] | None) -> None:
+    """Every complex value as a point, in the colour of its record's class."""
+    symbols = np.concatenate([row.ravel() for row in rows])
+    owners = np.repeat(np.arange(len(rows)), [row.size for row in rows])
+    stride = math.ceil(len(symbols) / _MOST_SYMBOLS)
+    points = np.stack([symbols.real, symbols.imag], axis=1)[::stride]
+    _scatter(axes, points, classes and [classes[owner] for owner in owners[::stride]])
+    axes.set(xlabel="in-phase (real)", ylabel="quadrature (imaginary)")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.grid(alpha=0.3)
+
+
+def _scatter(axes: Any, x: np.ndarray, classes: list[Any] | None) -> None:
+    """Points by class. Too many classes for a legend are named where their points are."""
+    if not classes:
+        axes.scatter(x[:, 0], x[:, 1], s=10, alpha=0.7)
+        return
+    names = sorted(set(classes))
+    for name in names:
         points = x[[own == name for own in classes]]
         axes.scatter(points[:, 0], points[:, 1], s=10, alpha=0.7, label=label(name))
-    axes.set(xlabel="coordinate 0", ylabel="coordinate 1")
-    axes.legend(title="class", fontsize=8, title_fontsize=8, ncols=1 + (len(set(classes)) > 5))
+        if len(names) > _MOST_CLASSES_IN_LEGEND:
+            center = np.median(points[:, :2], axis=0)
+            axes.annotate(label(name), center, xytext=(3, 3), textcoords="offset points", size=8)
+    if len(names) > _MOST_CLASSES_IN_LEGEND:
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.margins(0.08)
+    else:
+        axes.legend(title="class", fontsize=8, title_fontsize=8, ncols=1 if len(names) <= 5 else 2)
 
 
 def _map(axes: Any, values: np.ndarray, across: str, down: str) -> None:

@@ -67,6 +67,11 @@ def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
 
     def draw(axes: Any) -> None:
         for (name, rates), style in zip(curves.items(), itertools.cycle(_STYLES)):
+            if np.isnan(rates.ebno_db).all():  # a model that was scored as it is
+                (line,) = axes.plot([], [], "--", label=label(name))
+                height = rates.rate[0] if rates.errors[0] else rates.high[0]
+                axes.axhline(height, color=line.get_color(), ls="--")
+                continue
             order = np.argsort(rates.ebno_db)
             seen, clean = order[rates.errors[order] > 0], order[rates.errors[order] == 0]
             levels = rates.ebno_db[seen]
@@ -76,7 +81,9 @@ def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
             color = line.get_color()
             axes.fill_between(levels, rates.low[seen], rates.high[seen], color=color, alpha=0.2)
             axes.plot(rates.ebno_db[clean], rates.high[clean], "v", color=color, fillstyle="none")
-        axes.set(xlabel="Eb/N0 (dB)", ylabel="block error rate", yscale="log")
+        measures = {rates.name for rates in curves.values()}
+        measure = measures.pop() if len(measures) == 1 else "error rate"
+        axes.set(xlabel="Eb/N0 (dB)", ylabel=measure, yscale="log")
         axes.grid(alpha=0.3)
         if axes.get_legend_handles_labels()[1]:
             axes.legend()
