@@ -88,13 +88,11 @@ def test_a_custom_cell_becomes_a_loop(opset):
     assert {"Loop", "GRU"} <= set(operators(assert_matches_keras(model, opset=opset)))
 
 
-@pytest.mark.parametrize(
-    ("finish", "fused"), [(lambda y: y * 2, True), (lambda y: ops.cumprod(y, 1), False)]
-)
-def test_a_subclassed_model_stays_fused_unless_it_needs_tf2onnx(finish, fused):
+@pytest.mark.parametrize("finish", [tf.sin, lambda y: ops.cumprod(y, 1)])
+def test_a_subclassed_model_keeps_its_native_node_even_if_one_operation_needs_tf2onnx(finish):
     model, ids = Tagger(finish), keras.Input((None,), dtype="int32")
     model(ops.ones((1, 2), "int32"))
-    assert is_fused(assert_matches_keras(model, inputs=ids, input_signature=ids)) == fused
+    assert "GRU" in operators(assert_matches_keras(model, inputs=ids, input_signature=ids))
 
 
 @pytest.mark.usefixtures("without_tf2onnx")

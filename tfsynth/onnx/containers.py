@@ -1,5 +1,7 @@
 """Walks Sequential and Functional models, layer by layer."""
 
+import inspect
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -46,6 +48,27 @@ def convert(graph: "Graph", model: Any, inputs: Any, training: Any = None, mask:
             inputs = graph.convert(layer, inputs, **context)
         return inputs
     return _only(_walk(graph, model, inputs, context))
+
+
+def functional_twin(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A Functional twin of a subclassed model whose ``call`` uses only Keras, or else None."""
+    if not isinstance(model, keras.Model) or len(args) != 1:
+        return None
+    if any(x is not None and x is not False for x in kwargs.values()):
+        return None
+    if any(x.mask for x in tree.flatten(args)) or not all(
+        map(is_built_in, (type(model).compute_mask, type(model).__call__))
+    ):
+        return None
+    inputs = tree.map_structure(lambda x: keras.Input(batch_shape=x.shape, dtype=x.dtype), args[0])
+    options = {"training": False} if "training" in inspect.signature(model.call).parameters else {}
+    try:
+        with warnings.catch_warnings(action="ignore"), keras.StatelessScope() as scope:
+            outputs = model.call(inputs, **options)
+        # The twin would lack any update of a variable.
+        return None if scope.state_mapping else keras.Model(inputs, outputs)
+    except Exception:  # `call` is the user's code, and may need real tensors in any way
+        return None
 
 
 def inner_layers(layer: Any) -> list[Any]:

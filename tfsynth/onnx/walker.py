@@ -159,24 +159,32 @@ class Graph(Builder):
     def _convert_traced(
         self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
     ) -> Any:
+        trace, unknown = None, []
         try:
             trace = Trace(layer, args, kwargs)
         except Exception as error:  # the layer's own code may raise anything
-            reason = f"{reason}, and TensorFlow cannot trace its call: {summary(error)}"
-            raise refusal(layer, reason) from error
-        translation = Translation(self, trace)
-        obstacle = f"its call uses TensorFlow's {', '.join(translation.unknown)}"
-        outputs = None
-        if not translation.unknown:
+            obstacle = f"TensorFlow cannot trace its call: {summary(error)}"
+        else:
+            translation = Translation(self, trace)
+            unknown = translation.unknown
+            obstacle = f"its call uses TensorFlow's {', '.join(unknown)}"
             try:
-                outputs = translation.write()
+                if not unknown:
+                    return self._after(trace, translation.write())
             except UnsupportedLayerError as error:
                 obstacle = _reason_for_declining(error)
-        if outputs is None:
-            fallback.refuse_state(trace)
-            outputs = fallback.convert(
-                self, trace, f"{reason}, and {obstacle}", translation.unknown
-            )
+        # In a twin, only the operation that needs tf2onnx goes there. It also needs no TensorFlow
+        # tensors, and so works on the other backends of Keras.
+        if (twin := containers.functional_twin(layer, args, kwargs)) is not None:
+            return containers.convert(self, twin, *args)
+        reason = f"{reason}, and {obstacle}"
+        if trace is None:
+            raise refusal(layer, reason)
+        fallback.refuse_state(trace)
+        return self._after(trace, fallback.convert(self, trace, reason, unknown))
+
+    def _after(self, trace: Trace, outputs: Any) -> Any:
+        """``outputs``, once it is noted which of its inputs the traced layer left unmasked."""
         self._unmasked |= {(x.name, x.mask.name) for x in trace.unmasked if x.mask}
         return outputs
 
