@@ -131,7 +131,8 @@ class _Tally:
 
     def _count(self, sent: np.ndarray, received: np.ndarray) -> tuple[int, int]:
         differs = sent.reshape(len(sent), -1) != received.reshape(len(sent), -1)
-        return np.count_nonzero(differs if self._count_bits else differs.any(axis=1)), differs.size
+        wrong = differs if self._count_bits else differs.any(axis=1)
+        return int(wrong.sum()), differs.size
 
 
 def _measure(
