@@ -124,6 +124,13 @@ def test_with_a_schema_nothing_is_guessed(monkeypatch):
     assert rows(tfsynth.read(files))["age"] == [[], [], [7]]
 
 
+def test_a_feature_with_a_default_may_be_absent():
+    spec = {"a": tf.io.FixedLenFeature([], tf.int64, default_value=-1)}
+    files = written([{"a": 1}, {}], schema=spec)
+    assert features(files) == [{"a": [1]}, {}]
+    assert rows(tfsynth.read(files, schema=spec)) == {"a": [1, -1]}
+
+
 def test_no_records_with_a_schema_are_an_empty_set_of_those_fields():
     files = written([], schema={"a": "int8"})
     assert (files.records, files.schema) == (0, tfsynth.Schema({"a": "int8"}))

@@ -1,3 +1,6 @@
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import tfsynth
@@ -26,3 +29,20 @@ def test_python_integers_get_a_type_that_holds_them_all(numbers, type):
 def test_what_would_change_is_refused(data, message):
     with pytest.raises(ValueError, match=message):
         tfsynth.write(data, "a.tfrecord")
+
+
+LARGE = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"id": pd.array([LARGE, None], dtype="Int64")}),
+        pl.DataFrame({"id": [LARGE, None]}),
+        pa.record_batch({"id": [LARGE, None]}),
+    ],
+)
+def test_integers_beside_a_null_stay_exact_in_a_column_or_a_generator_of_frames(frame):
+    for data in {"id": frame["id"]}, iter([frame]):
+        files = tfsynth.write(data, "a.tfrecord", overwrite=True)
+        assert rows(tfsynth.read(files)) == {"id": [[LARGE], []]}

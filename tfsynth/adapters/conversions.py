@@ -20,7 +20,7 @@ from tfsynth.schema.types import FLOATS, INTEGERS, TEXT, numpy_type
 Declare = Callable[[Any], Mapping[str, Field]]
 
 GUESSED = "The first records decided each field's type and shape. Pass schema= to declare them."
-DECLARED = "Change the data, or the type and shape that were asked for, as in schema=."
+DECLARED = "Change the data, or the field in schema=."
 
 
 def declared_field(described: Field, found: StoredField, fixed_sizes: bool = False) -> StoredField:
@@ -113,7 +113,7 @@ def as_array(name: str, leaf: Any) -> Any:
 def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
     column = values.column
     if values.absent is not None and field.shape[:1] != (-1,):
-        raise Misfit('is absent, which needs a key such as "present": 0.5 in the schema.')
+        raise Misfit('is absent. A schema allows that with a key such as "present": 0.5.')
     cast = _cast(column.values, values.type, field.type, guessed)
     column = _reshaped(Column(cast, column.splits), field, values.type is not None)
     indices, absent = _indices(values, field), values.column.absent
@@ -183,7 +183,8 @@ def _reshaped(column: Column, field: StoredField, typed: bool) -> Column:
     ]
     if len(sizes) != len(shape) or any(n >= 0 and s - {n} for s, n in zip(sizes, shape)):
         last = column.cut(max(len(column) - 1, 0), len(column))
-        raise Misfit(f"has the shape {list(last.dimensions())}, not {list(shape)}.")
+        hint = " If the data gives single records, pass batched=False." if missing == 1 else ""
+        raise Misfit(f"has the shape {list(last.dimensions())}, not {list(shape)}.{hint}")
     if len(splits) > rank:
         rows = len(splits[rank]) - 1
         return Column(values.reshape(rows, *shape[rank:]), splits[:rank])

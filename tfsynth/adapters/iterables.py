@@ -25,6 +25,7 @@ from tfsynth.adapters.values import Values, values_of
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.schema import Field
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.schema.types import FLOATS, TEXT, numpy_type
 
@@ -112,7 +113,7 @@ class IterableAdapter(Adapter):
                 "in some, but not a field or in another place in others."
             )
         if declare:
-            fields = {name: declared_field(described[name], fields[name]) for name in names}
+            fields = {name: _declared_field(described[name], fields[name]) for name in names}
         else:
             structure = pruned(structure, names)
         added = {name: name for name in names if name not in seen}
@@ -156,7 +157,8 @@ def _copied(leaf: Any) -> Any:
         return objects(_copied(leaf.ravel().tolist())).reshape(leaf.shape)
     if isinstance(leaf, bytearray | memoryview):
         return bytes(leaf)
-    if not hasattr(leaf, "shape") or isinstance(leaf, np.generic):
+    # Columns of Arrow and Polars never change.
+    if not hasattr(leaf, "shape") or isinstance(leaf, np.generic) or hasattr(leaf, "null_count"):
         return leaf
     if any(is_tf(leaf, kind) for kind in ("Tensor", "RaggedTensor", "SparseTensor")):
         return leaf
@@ -164,7 +166,7 @@ def _copied(leaf: Any) -> Any:
 
 
 def _length(leaf: Any) -> int | None:
-    if isinstance(leaf, list):
+    if isinstance(leaf, list) or hasattr(leaf, "null_count"):
         return len(leaf)
     return leaf.shape[0] if is_array(leaf) else None
 
@@ -182,7 +184,7 @@ def _nbytes(leaf: Any) -> int:
         return _nbytes(leaf.values)
     if sparse.is_sparse(leaf):
         return 16 * leaf.nnz
-    return getattr(leaf, "nbytes", 8)
+    return getattr(leaf, "nbytes", 8 * (_length(leaf) or 1))
 
 
 def _batches(items: Iterable[Any]) -> Iterator[_Group]:
@@ -275,6 +277,13 @@ def _is_parsed_lists(values: Values) -> bool:
     if not values.dense_shape or not sparse.is_lists(values.column):
         return False
     return values.dense_shape in ((-1,), (values.column.counts().max(initial=0),))
+
+
+def _declared_field(described: Field, found: StoredField) -> StoredField:
+    """A parser that has a default for a field lets any record lack it."""
+    if described.default is not None:
+        described = described.replace(present=0.5, default=None)
+    return declared_field(described, found)
 
 
 def _wider(one: str, other: str) -> str:
