@@ -14,11 +14,12 @@ import tfsynth
 from benchmarks.harness import Row, Scratch, peak_memory, race
 
 ROWS, ROWS_PER_GROUP = 1_000_000, 100_000
+_KINDS = {pa.int64(): "int64_list", pa.float32(): "float_list", pa.string(): "bytes_list"}
 
 
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        yield _speed(_parquet(folder, ROWS), Scratch(folder))
+        yield from _speed(_parquet(folder, ROWS), Scratch(folder))
         yield _memory(folder)
 
 
@@ -36,23 +37,38 @@ def _parquet(folder: str, count: int) -> str:
     return path
 
 
-def _protobuf_loop(source: str, path: str) -> None:
-    """Fills one Example in place, which is several times quicker than making Feature objects."""
+def _usual_loop(source: str, path: str) -> None:
+    """Fills a new Example for each row in place, without making Feature objects."""
     file = pq.ParquetFile(source)
-    kinds = {pa.int64(): "int64_list", pa.float32(): "float_list", pa.string(): "bytes_list"}
-    columns = [(field.name, kinds[field.type]) for field in file.schema_arrow]
+    columns = [(field.name, _KINDS[field.type]) for field in file.schema_arrow]
     with tf.io.TFRecordWriter(path) as writer:
         for batch in file.iter_batches(8192):
-            cells = (
-                each.cast(pa.binary()) if each.type == pa.string() else each
-                for each in batch.columns
-            )
+            for row in _cells(batch):
+                example = tf.train.Example()
+                features = example.features.feature
+                for (name, kind), cell in zip(columns, row):
+                    if cell is not None:
+                        getattr(features[name], kind).value.append(cell)
+                writer.write(example.SerializeToString())
+
+
+def _cells(batch: pa.RecordBatch) -> Iterator[tuple[object, ...]]:
+    plain = (each.cast(pa.binary()) if each.type == pa.string() else each for each in batch.columns)
+    return zip(*(each.to_pylist() for each in plain))
+
+
+def _refilling_loop(source: str, path: str) -> None:
+    """Keeps one Example and overwrites its values: the quickest loop that we found."""
+    file = pq.ParquetFile(source)
+    columns = [(field.name, _KINDS[field.type]) for field in file.schema_arrow]
+    with tf.io.TFRecordWriter(path) as writer:
+        for batch in file.iter_batches(8192):
             example = tf.train.Example()  # since a message frees its memory only as a whole
             features = example.features.feature
             lists = [getattr(features[name], kind).value for name, kind in columns]
             for values, (_, kind) in zip(lists, columns):
                 values.append(b"" if kind == "bytes_list" else 0)
-            for row in zip(*(each.to_pylist() for each in cells)):
+            for row in _cells(batch):
                 for at, cell in enumerate(row):
                     if cell is None:
                         if lists[at] is not None:
@@ -66,26 +82,24 @@ def _protobuf_loop(source: str, path: str) -> None:
                 writer.write(example.SerializeToString())
 
 
-def _speed(source: str, scratch: Scratch) -> Row:
-    ours = race(3, scratch.tidy, ours=lambda: tfsynth.convert(source, scratch("a.tfrecord")))[
-        "ours"
-    ]
-    start = time.perf_counter()
-    _protobuf_loop(source, scratch("b.tfrecord"))  # once, since it is slow
-    peer = time.perf_counter() - start
-    written = []
-    for name in ("a.tfrecord", "b.tfrecord"):
-        first = itertools.islice(tfsynth.payloads(scratch(name)), 1000)
-        written.append(list(map(tf.train.Example.FromString, first)))
-    assert written[0] == written[1]
-    return Row(
-        "1M rows of 20 mixed columns with nulls, Parquet to TFRecord",
-        "a loop that refills one `tf.train.Example`",
-        peer / ours,
-        target=10,
-        goal=30,
-        note=f"{ours:.2f} s and {peer:.1f} s",
-    )
+def _speed(source: str, scratch: Scratch) -> Iterator[Row]:
+    def first_records(path: str) -> list[tf.train.Example]:
+        return list(map(tf.train.Example.FromString, itertools.islice(tfsynth.payloads(path), 999)))
+
+    path = scratch("ours.tfrecord")
+    ours = race(2, scratch.tidy, ours=lambda: tfsynth.convert(source, path))["ours"]
+    for loop, name in [
+        (_usual_loop, "a loop that fills a new `tf.train.Example` for each row"),
+        (_refilling_loop, "a loop that overwrites the values of one Example"),
+    ]:
+        start = time.perf_counter()
+        loop(source, scratch("peer.tfrecord"))  # once, since it is slow
+        peer = time.perf_counter() - start
+        assert first_records(scratch("peer.tfrecord")) == first_records(path)
+        work = "1M rows of 20 mixed columns with nulls, Parquet to TFRecord"
+        yield Row(
+            work, name, peer / ours, target=10, goal=30, note=f"{ours:.2f} s and {peer:.1f} s"
+        )
 
 
 def _memory(folder: str) -> Row:

@@ -66,6 +66,11 @@ def test_every_kind_of_table_gives_the_same_records():
             assert_same_stream(Sample(table, holdout=0.25, buffer=buffer, **FILLED), expected)
 
 
+def test_like_takes_such_a_table_whatever_its_suffix():
+    FRAME.to_csv("t.data", index=False)
+    assert tfsynth.infer_schema("t.data")["ticket"].type == "string"
+
+
 def test_it_keeps_the_contracts_of_a_source():
     FRAME.to_csv("t.csv", index=False)
     check_source(Sample("t.csv", holdout=0.2, **FILLED))

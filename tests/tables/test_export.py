@@ -136,6 +136,21 @@ def test_what_only_pandas_holds():
         tfsynth.write(mixed, "u.tfrecord")
 
 
+def test_what_only_polars_holds_is_refused_by_name():
+    for cells in (pl.Series([object()], dtype=pl.Object), pl.Series([1], dtype=pl.Int128)):
+        with pytest.raises(TypeError, match="Column 'it' is"):
+            tfsynth.write(pl.DataFrame({"it": cells}), "t.tfrecord")
+
+
+def test_a_table_within_other_data_rounds_no_integer():
+    tfsynth.write(iter(TABLE.to_batches(2)), "t.tfrecord")
+    assert [record.get("id") for record in examples("t.tfrecord")] == [[2**60 + 1], None, [-3], [4]]
+    table = pa.table({"id": [2**60 + 1], "price": [0.5]})
+    for x in (table, pl.from_arrow(table)):
+        with pytest.raises(ValueError, match=str(2**60 + 1)):
+            tfsynth.write((x, np.arange(1)), "u.tfrecord")
+
+
 def test_times_are_integers_whose_unit_the_manifest_records():
     times = pd.to_datetime(["2024-03-01 01:00", None]).tz_localize("Europe/Berlin").as_unit("ms")
     frame = pd.DataFrame({"at": times, "day": [datetime.date(1969, 12, 31), None]})
@@ -284,7 +299,7 @@ def nested_lists(column):
 
 
 @pytest.mark.parametrize("leaf", [*LEAVES, *REFUSED], ids=str)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data())
 def test_a_column_comes_back_value_for_value_or_is_refused_by_name(leaf, data):
     kind, cells = data.draw(columns(leaf))

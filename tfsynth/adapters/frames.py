@@ -1,5 +1,6 @@
 """A pandas, Polars or Arrow table, with one field for each column."""
 
+import contextlib
 import datetime
 import functools
 from collections.abc import Callable
@@ -27,10 +28,10 @@ class FrameAdapter(ArrayAdapter):
 
     def blocks(self, declare: Declare | None = None) -> Feed:
         frame = self.data
-        if is_frame_of("polars", frame):
-            frame = frame.to_arrow()
-        if isinstance(frame, pa.Table | pa.RecordBatch):
+        if is_frame_of("pyarrow", frame):
             columns = list(zip(frame.schema.names, frame.columns))
+        elif is_frame_of("polars", frame):
+            columns = list(zip(frame.columns, frame.get_columns()))
         else:
             columns = [(str(name), cells) for name, cells in frame.items()]
         structure, declared = picked((name for name, _ in columns), declare)
@@ -51,6 +52,8 @@ class FrameAdapter(ArrayAdapter):
 
 def _stored(name: str, cells: Any, declared: Field | None) -> tuple[StoredField, Cut, int]:
     """A column's field, a function that gives some of its rows, and about how many bytes it has."""
+    if hasattr(type(cells), "to_arrow"):
+        cells = _from_polars(name, cells)
     array = cells if isinstance(cells, pa.Array | pa.ChunkedArray) else _as_arrow(name, cells)
     if array is None:
         if cells.dtype == object:
@@ -66,6 +69,16 @@ def _stored(name: str, cells: Any, declared: Field | None) -> tuple[StoredField,
 
 def _cut(stored: ArrowField, cells: Any, start: int, stop: int) -> Column:
     return stored.column(cells[start:stop])
+
+
+def _from_polars(name: str, series: Any) -> pa.ChunkedArray:
+    if not series.dtype.is_object():  # of which Arrow would get the addresses
+        with contextlib.suppress(pa.ArrowException):
+            return series.to_frame().to_arrow().column(0)
+    raise TypeError(
+        f"Column {name!r} is {series.dtype}, which a record cannot hold. Cast it to another type, "
+        "or pick the other columns with schema=."
+    )
 
 
 def _as_arrow(name: str, series: Any) -> pa.Array | pa.ChunkedArray | None:

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
+import numpy as np
+
 from tfsynth.schema.structure import arrange, name_parts
 
 NOT_A_BATCH = (
@@ -24,7 +26,8 @@ def nested(data: Any, top: bool = True) -> Any:
     if isinstance(data, tuple) and hasattr(data, "_make"):
         return data._make(nested(data._asdict()).values())  # type: ignore[attr-defined]
     if top and is_frame_of("pyarrow", data):
-        return dict(zip(data.schema.names, data.columns))
+        columns = zip(data.schema.names, data.columns)
+        return {name: c.to_pylist() if c.null_count else np.asarray(c) for name, c in columns}
     if top and hasattr(data, "columns") and hasattr(data, "to_numpy"):
         return nested({name: data[name] for name in data.columns})
     if isinstance(data, tuple) or (isinstance(data, list) and _lists_parts(data, top)):

@@ -118,13 +118,18 @@ def as_numpy(leaf: Any) -> np.ndarray:
         if nulls:
             return objects(leaf.to_pylist() if hasattr(leaf, "to_pylist") else leaf.to_list())
     array = np.asarray(leaf)
-    if not hasattr(leaf, "isna"):
-        return array
-    if array.ndim == 1:  # NaN is a value only where NumPy holds the column as numbers
+    if array.ndim == 1 and hasattr(leaf, "isna"):
+        # NaN is a value only where NumPy holds the column as numbers.
         plain = isinstance(leaf.dtype, np.dtype) and leaf.dtype != object
         return array if plain or not leaf.isna().any() else _with_none(leaf)
-    large = array.dtype.kind == "f" and (abs(array) >= _EXACT_IN_FLOAT64).any()
-    return leaf.astype(object).to_numpy() if large else array
+    # A table as one matrix, in which its integers have become floats.
+    is_table = hasattr(leaf, "columns") and array.dtype.kind == "f"
+    if not is_table or not (abs(array) >= _EXACT_IN_FLOAT64).any():
+        return array
+    if hasattr(leaf, "isna"):
+        return leaf.astype(object).to_numpy()
+    rows = leaf.to_pylist() if hasattr(leaf, "to_pylist") else leaf.to_dicts()
+    return np.array([list(row.values()) for row in rows], object)
 
 
 def _with_none(series: Any) -> np.ndarray:

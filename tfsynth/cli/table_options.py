@@ -124,6 +124,7 @@ def _in_flags(advice: str, prefixed: Collection[str]) -> str:
     advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", unwrapped, advice)
     advice = re.sub(r"\b(header|categorical)=True", r"--\1", advice)
     advice = re.sub(r",? header=False", " --no-header", advice)
+    advice = re.sub(r'\bfloats="(\w+)"', r"--floats \1", advice)
     advice = advice.replace("use tfsynth.convert to", "use `tfsynth convert` to")
     names = "|".join(name for name in [*_ARGUMENTS, "categorical"] if name not in prefixed)
     advice = re.sub(rf"(?<= )({names})=(?!None)(?:\[('.*?'|\.\.\.)\])?", as_flag, advice)

@@ -34,7 +34,7 @@ def files_likeness(path: Any, records: int, dialect: str | None) -> Likeness:
 
 def table_likeness(table: Any, records: int) -> Likeness:
     """Describes each column from the first ``records`` rows."""
-    rows = preview_table(table, records).flatten()
+    rows = preview_table(table, records, codes_as_text=True).flatten()
     if not rows.num_rows:
         raise ValueError("The table has no rows to imitate.")
     columns = {}

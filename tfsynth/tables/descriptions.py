@@ -74,14 +74,24 @@ _PLACES = {"path": without_password, "url": database_name, "folder": without_pas
 
 @dataclass(frozen=True, repr=False)
 class CSV(_Description):
-    """A CSV or TSV file, folder or glob. Whatever is left at None is detected.
+    """A CSV or TSV table with options. Whatever is left at None is detected.
 
-    ``skip_rows`` and ``skip_footer`` count lines above and below the table. ``names`` replaces
-    the header's names, or supplies them. ``missing_values`` lists the words that stand for an
-    empty cell, and ``text_columns`` the columns that are text even if they look like numbers.
+    Args:
+        path: A file, folder, glob or URL. Files may be compressed.
+        delimiter: The character between cells. A space stands for any run of spaces and tabs.
+        decimal: The decimal mark, "." or ",".
+        thousands: The mark between thousands: ",", ".", " " or "'".
+        encoding: The text encoding, such as "cp1251".
+        header: Whether the first row holds the columns' names.
+        names: Names for the columns, in place of the header's.
+        skip_rows: The number of lines above the table.
+        skip_footer: The number of lines below the table.
+        missing_values: More words that stand for an empty cell, such as "?".
+        text_columns: Columns that are text even if they look like numbers.
 
-    >>> CSV("sales.csv", delimiter=";", decimal=",")
-    CSV(path='sales.csv', delimiter=';', decimal=',')
+    Example:
+        >>> CSV("sales.csv", delimiter=";", decimal=",")
+        CSV(path='sales.csv', delimiter=';', decimal=',')
     """
 
     path: str | os.PathLike[str]
@@ -128,13 +138,17 @@ class CSV(_Description):
 
 @dataclass(frozen=True, repr=False)
 class SQL(_Description):
-    """A table, view or query in the database at a SQLAlchemy URL.
+    """A table, view or query in a database.
 
-    ``key`` names the column, or columns, that order the rows and tell them apart. A table's
-    primary key is the default.
+    Args:
+        url: A SQLAlchemy URL or engine, such as "sqlite:///shop.db".
+        table_or_query: The name of a table or view, perhaps after its schema's, or a SELECT.
+        key: The column or columns that order the rows and tell them apart. By default, a table's
+            primary key.
 
-    >>> SQL("postgresql://ann:s3cret@db/shop", "orders")
-    SQL(url='postgresql://ann:***@db/shop', table_or_query='orders')
+    Example:
+        >>> SQL("postgresql://ann:s3cret@db/shop", "orders")
+        SQL(url='postgresql://ann:***@db/shop', table_or_query='orders')
     """
 
     url: str
@@ -160,12 +174,16 @@ class SQL(_Description):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Spark(_Description):
-    """A Spark DataFrame, in the order of the column, or columns, named by ``key``.
+    """A Spark DataFrame with options. It is read from a Parquet copy, which is removed afterwards.
 
-    The executors write the rows as Parquet under ``folder``, which they and the driver must all
-    reach. With a local master it defaults to a temporary folder.
+    Args:
+        frame: A DataFrame of a classic or a Spark Connect session.
+        key: The column or columns that order the rows. By default they keep the frame's order.
+        folder: Where the executors write the copy. They and this process must all reach it. With
+            a local master or Spark Connect, the default is a temporary folder.
 
-    >>> Spark(frame, key="id", folder="s3a://bucket/scratch")  # doctest: +SKIP
+    Example:
+        >>> Spark(frame, key="id", folder="s3a://bucket/scratch")  # doctest: +SKIP
     """
 
     frame: Any

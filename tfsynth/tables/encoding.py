@@ -72,8 +72,8 @@ class Features:
             kind = table.schema.field(name).type
             if column.categories is None and columns.width(kind) != column.width:
                 raise ValueError(
-                    f"{table.name}: the feature {name!r} is {columns.describe(kind)}, but in the "
-                    f"training table each row had {column.width} of numbers there."
+                    f"{table.name}: the feature {name!r} is {columns.describe(kind)}, but "
+                    f"the training table has numbers there ({column.width} in each row)."
                 )
             found.append(dataclasses.replace(column, name=name))
         label = None if encoder.label is None else columns.find(table, encoder.label, "label")

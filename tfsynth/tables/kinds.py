@@ -26,8 +26,15 @@ def is_table(thing: object) -> bool:
 
     A path counts by its suffix, or by its content: Parquet, or text that is no record file.
 
-    >>> is_table("cars.CSV"), is_table({"x": [1, 2]}), is_table({"x": {"type": "int32"}})
-    (True, True, False)
+    Args:
+        thing: Any object or path.
+
+    Returns:
+        True if `Sample` would take it as its table.
+
+    Example:
+        >>> is_table("cars.CSV"), is_table({"x": [1, 2]}), is_table({"x": {"type": "int32"}})
+        (True, True, False)
     """
     if isinstance(thing, CSV | SQL | Spark):
         return True
@@ -46,15 +53,28 @@ def is_table(thing: object) -> bool:
     return first is not None and (_has_table_suffix(first) or _holds_a_table(first))
 
 
-def preview_table(table: Any, rows: int) -> "pa.Table":
-    """The first rows with all their columns, but for a saved row index.
+def preview_table(table: Any, rows: int, *, codes_as_text: bool = False) -> "pa.Table":
+    """The first rows of a table, as tfsynth reads them.
 
-    >>> preview_table({"x": [0.5, 1.5, 2.5], "kind": ["a", "b", "a"]}, 2).to_pydict()
-    {'x': [0.5, 1.5], 'kind': ['a', 'b']}
+    Args:
+        table: Any table that `Sample` takes.
+        rows: The most rows to give.
+        codes_as_text: Whether a column of numbers mixed with words is text, rather than an error.
+
+    Returns:
+        An Arrow table with all the columns, except a saved row index.
+
+    Raises:
+        ValueError: If a column cannot be read as one type.
+
+    Example:
+        >>> preview_table({"x": [0.5, 1.5, 2.5], "kind": ["a", "b", "a"]}, 2).to_pydict()
+        {'x': [0.5, 1.5], 'kind': ['a', 'b']}
     """
     opened = open_table(table, keep=_PREVIEW_BYTES, limit=positive(rows=rows))
     columns = opened.data_columns()
-    opened.require_readable(columns)
+    codes = [name for name, word in opened.mixed.items() if any(map(str.isalnum, word))]
+    opened.require_readable(name for name in columns if not (codes_as_text and name in codes))
     return opened.head(rows).select(columns)
 
 

@@ -81,7 +81,8 @@ class Label:
         if gaps and self.name not in self._table.declared_text:
             yield (
                 f"{start} the class {gaps[0]!r}, which often marks an empty cell. If it does, pass "
-                f"tfsynth.CSV(path, missing_values=[{gaps[0]!r}]) and missing='drop'. If it is a "
+                f"tfsynth.CSV(path, missing_values=[{gaps[0]!r}]); then missing='drop' or 'mean' "
+                "skips those rows. If it is a "
                 f"class, pass tfsynth.CSV(path, text_columns=[{self.name!r}]) to end this warning."
             )
         first: dict[str, str] = {}

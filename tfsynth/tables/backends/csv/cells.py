@@ -205,9 +205,10 @@ def _fault(name: str, kind: str, cell: str, form: str, mark: str | None) -> str:
     is_code = form == "word" and any(map(str.isalnum, cell))
     codes = " With categorical=True, such a column is text." if is_code else ""
     return (
-        f"is not {wanted}. Mend it, or leave the column out by listing the features, or pass "
-        f"tfsynth.CSV(path, ...) with text_columns=[{name!r}] or, if it stands for no value, "
-        f"missing_values=[{cell[:60]!r}].{codes}"
+        f"is not {wanted}. If it stands for no value, pass "
+        f"tfsynth.CSV(path, missing_values=[{cell[:60]!r}]). If the column is text, pass "
+        f"tfsynth.CSV(path, text_columns=[{name!r}]).{codes} Otherwise mend the cell, or leave "
+        "the column out with features=[...]."
     )
 
 

@@ -45,7 +45,8 @@ def find_grid(file: File, options: CSV) -> Grid:
     delimiter = delimiter or _find_delimiter(start)
     rows = _rows(start, delimiter, skipped)
     if not rows:
-        raise ValueError(f"{file.name} is empty{f' below line {skipped}' * bool(skipped)}.")
+        below = f" below line {skipped}" if skipped else ""
+        raise ValueError(f"{file.name} is empty{below}.")
     header, first = _Head(file.name, rows, options).split()
     width = len(header.cells) if first is None else _usual_width(rows[rows.index(first) :])
     given = [] if header is None else _header_cells(header, rows, width)
@@ -60,7 +61,7 @@ def find_grid(file: File, options: CSV) -> Grid:
     names = [name or f"column_{position}" for position, name in enumerate(given)]
     if header is not None and not given[0]:
         # These are pandas' names for an index that it saved.
-        spare = (f"Unnamed: 0{f'.{copy}' * bool(copy)}" for copy in itertools.count())
+        spare = (f"Unnamed: 0.{copy}" if copy else "Unnamed: 0" for copy in itertools.count())
         names[0] = next(name for name in spare if name not in given)
     fix = "Rename them with tfsynth.CSV(path, names=[...]), and header=False if that line is data."
     require_distinct_names(file.name, names, fix)

@@ -41,8 +41,8 @@ def numbered_rows(chunk: bytes, grid: Grid) -> Iterator[tuple[int, list[str]]]:
             raise BadRecord(before, "opens a quote that is not closed. Close it, or remove it.")
         if not any(cells):
             continue
-        if len(cells) < width and grid.unnamed.issuperset(grid.names[len(cells) :]):
-            cells += [""] * (width - len(cells)) * grid.has_header
+        if grid.has_header and grid.unnamed.issuperset(grid.names[len(cells) :]):
+            cells += [""] * (width - len(cells))
         if len(cells) < width or any(cells[width:]):
             raise BadRecord(before, _ragged(cells, grid))
         yield before, cells[:width]
@@ -50,7 +50,8 @@ def numbered_rows(chunk: bytes, grid: Grid) -> Iterator[tuple[int, list[str]]]:
 
 def _ragged(cells: list[str], grid: Grid) -> str:
     width = len(grid.names)
-    found = f"has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has {width} columns: "
+    count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+    found = f"has {count}, but the table has {width} columns: "
     if len(cells) > width:
         return (
             f"{found}{cells[width]!r} comes after column {grid.names[-1]!r}. A cell that "
