@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth import arguments, storage
-from tfsynth.adapters.feeds import StreamFeed
+from tfsynth.adapters.blocks import StreamBlocks
 from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
 from tfsynth.extras import require
@@ -81,9 +81,9 @@ def convert(
         folder = ImageFolder(source, skip)
         if shuffle:
             folder.files = [folder.files[i] for i in random_order(len(folder.files), seed)]
-        feed = StreamFeed(folder.layout, folder.blocks())
-        feed.records = None if skip else len(folder.files)
-        return write(feed, path, format=format, **options)
+        blocks = StreamBlocks(folder.layout, folder.blocks())
+        blocks.records = None if skip else len(folder.files)
+        return write(blocks, path, format=format, **options)
     if is_table(source):
         require("pyarrow", "tables", "Converting a table")
         from tfsynth.tables.export import TableAdapter
@@ -97,21 +97,21 @@ def convert(
     files = FileReader(
         source, source_dialect, on_error, dialect_option="source_dialect", split=split
     )
-    feed, options = _from_records(files, format, options)
+    blocks, options = _from_records(files, format, options)
     if shuffle:
-        feed = _shuffled(feed, seed, _scratch_folder(path))
-    return write(feed, path, format=format, **options)
+        blocks = _shuffled(blocks, seed, _scratch_folder(path))
+    return write(blocks, path, format=format, **options)
 
 
-def _shuffled(feed: StreamFeed, seed: int, folder: str | None) -> StreamFeed:
-    mixed = StreamFeed(feed.layout, shuffled(feed.blocks(0, None), seed, folder))
-    mixed.records, mixed.payload, mixed.contents = feed.records, feed.payload, feed.contents
+def _shuffled(blocks: StreamBlocks, seed: int, folder: str | None) -> StreamBlocks:
+    mixed = StreamBlocks(blocks.layout, shuffled(blocks.read(0, None), seed, folder))
+    mixed.records, mixed.payload, mixed.contents = blocks.records, blocks.payload, blocks.contents
     return mixed
 
 
 def _from_records(
     files: FileReader, format: str, options: dict[str, Any]
-) -> tuple[StreamFeed, dict[str, Any]]:
+) -> tuple[StreamBlocks, dict[str, Any]]:
     """The records for a sink, and the options that are left for it."""
     files.check_sizes()
     changed = any(options.get(name) is not None for name in _CHANGES)
@@ -124,8 +124,8 @@ def _from_records(
     origin = _origin(layout)
     goes_back = origin in payloads and wanted in (None, origin) and not changed
     if payload in payloads and wanted in (None, payload) and not changed and not goes_back:
-        feed = StreamFeed(RAW_LAYOUT, _payloads(files))
-        feed.payload, feed.contents = payload, None if files.conflicts else layout
+        blocks = StreamBlocks(RAW_LAYOUT, _payloads(files))
+        blocks.payload, blocks.contents = payload, None if files.conflicts else layout
     elif files.conflicts:
         raise ValueError(
             f"{files.paths[0]}: {describe_conflicts(files.conflicts)} Pass a schema of the other "
@@ -135,13 +135,13 @@ def _from_records(
         # Images stay files, since JPEG would lose more if it were encoded again.
         stored = {name: field.undecoded() for name, field in layout.fields.items()}
         fields = {name: _unplanned(field, payload) for name, field in stored.items()}
-        blocks = files.with_layout(Layout(layout.structure, stored)).blocks()
+        decoded = files.with_layout(Layout(layout.structure, stored)).blocks()
         if goes_back:
             names = {name: (f.origin or "").partition(":")[2] for name, f in fields.items()}
             options = options | {"names": names, "payload": origin}
             if origin == "mxnet":
                 options.setdefault("dialect", "dmlc")
-            fields, blocks = _sparse_again(fields, blocks)
+            fields, decoded = _sparse_again(fields, decoded)
         if goes_back or wanted or options.get("schema") is not None:
             fields = {name: replace(field, origin=None) for name, field in fields.items()}
         elif payload not in (None, "example", *payloads):
@@ -149,9 +149,9 @@ def _from_records(
             fields = {
                 n: replace(f, origin=f"{kinds.get(n, payload)}:{n}") for n, f in fields.items()
             }
-        feed = StreamFeed(Layout(layout.structure, fields), blocks)
-    feed.records = None if files.skip else files.records
-    return feed, options
+        blocks = StreamBlocks(Layout(layout.structure, fields), decoded)
+    blocks.records = None if files.skip else files.records
+    return blocks, options
 
 
 def _under_old_names(schema: Any, names: Any) -> Schema:

@@ -10,7 +10,7 @@ import pytest
 import tfsynth
 from tests.examples import run_examples
 from tests.files.records import TARGETS, contents
-from tfsynth.adapters.feeds import block_records
+from tfsynth.adapters.blocks import block_records
 
 pytestmark = pytest.mark.xdist_group("spark")
 

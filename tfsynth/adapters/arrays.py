@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.adapters.conversions import Declare, as_array, converted, declared_field
-from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
 from tfsynth.adapters.structure import (
     batch_length,
     common_length,
@@ -45,7 +45,7 @@ class ArrayAdapter(Adapter):
     def head(self, records: int) -> Iterator[Any]:
         yield self._batch(first_rows(self._whole, records))
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         structure, leaves = named_leaves(self.data)
         described = declare(structure) if declare else {}
         found = {
@@ -62,7 +62,7 @@ class ArrayAdapter(Adapter):
         records = common_length({name: len(column) for name, column in block.items()})
         step = block_records(block_bytes(block) / max(records, 1))
         fetch = functools.partial(cut_block, block)
-        blocks = IndexedFeed(Layout(structure, fields), records, fetch, step)
+        blocks = IndexedBlocks(Layout(structure, fields), records, fetch, step)
         blocks.declared = bool(declare)
         blocks.incidental_floats = any(values.incidental_floats for values in found.values())
         return blocks

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tfsynth.adapters.blocks import Blocks
 from tfsynth.adapters.conversions import Declare, as_array
-from tfsynth.adapters.feeds import Feed
 from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, nested
 
 
@@ -32,7 +32,7 @@ class Adapter:
     def end_pass(self) -> None:
         """Called when ``batches`` has given out a whole pass."""
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         """The records of one pass as columns, for a sink.
 
         The sink applies ``schema=`` to them. An adapter that would have to guess, or that can skip

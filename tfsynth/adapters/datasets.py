@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks, block_records
 from tfsynth.adapters.conversions import Declare, block_of, checked, converted
-from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, StreamFeed, block_records
 from tfsynth.adapters.iterables import IterableAdapter
 from tfsynth.adapters.structure import common_length, named_leaves, nested
 from tfsynth.adapters.values import are_examples, values_of
@@ -70,7 +70,7 @@ class DatasetAdapter(Adapter):
                 "batched=True."
             )
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         specs, batched = self._specs, bool(self.batched)
         for spec in specs.values():
             type_name(spec.dtype)
@@ -92,7 +92,7 @@ class DatasetAdapter(Adapter):
             known = self.num_batches is not None and len(lengths) == 1
             return ((self.num_batches or 0) * max(lengths) or None) if known else None
 
-        blocks = StreamFeed(Layout(self._structure, fields), found, estimate)
+        blocks = StreamBlocks(Layout(self._structure, fields), found, estimate)
         blocks.endless = self.endless
         if None not in sizes and sizes:
             blocks.records = estimate()

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tfsynth.adapters.arrays import ArrayAdapter
 from tfsynth.adapters.arrow import ArrowField, picked
+from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.adapters.conversions import Declare, converted
-from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
 from tfsynth.adapters.structure import is_frame_of
 from tfsynth.adapters.values import values_of
 from tfsynth.formats.columns import Block, Column, objects
@@ -26,7 +26,7 @@ Cut = Callable[[int, int], Column]
 class FrameAdapter(ArrayAdapter):
     """Gives a sink each column in its own type, and leaves a null out of its record."""
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         frame = self.data
         if is_frame_of("pyarrow", frame):
             columns = list(zip(frame.schema.names, frame.columns))
@@ -45,9 +45,9 @@ class FrameAdapter(ArrayAdapter):
             return {name: cut(start, stop) for name, cut in cuts.items()}
 
         step = block_records(size / max(len(frame), 1))
-        feed = IndexedFeed(Layout(structure, fields), len(frame), fetch, step)
-        feed.incidental_floats = True
-        return feed
+        blocks = IndexedBlocks(Layout(structure, fields), len(frame), fetch, step)
+        blocks.incidental_floats = True
+        return blocks
 
 
 def _stored(name: str, cells: Any, declared: Field | None) -> tuple[StoredField, Cut, int]:

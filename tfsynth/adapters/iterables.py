@@ -11,6 +11,7 @@ import numpy as np
 
 from tfsynth.adapters import sparse
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks
 from tfsynth.adapters.conversions import (
     DECLARED,
     GUESSED,
@@ -19,7 +20,6 @@ from tfsynth.adapters.conversions import (
     converted,
     declared_field,
 )
-from tfsynth.adapters.feeds import BLOCK_BYTES, Feed, StreamFeed
 from tfsynth.adapters.structure import common_length, is_array, is_tf, named_leaves, nested, pruned
 from tfsynth.adapters.values import Values, values_of
 from tfsynth.formats.columns import Block, Column, objects
@@ -88,7 +88,7 @@ class IterableAdapter(Adapter):
                 groups = _grouped(itertools.chain([item], items), _LOOKAHEAD_BYTES)
                 yield from (arrange(group.structure, group.leaves) for group in groups)
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         items = self._items()
         head = list(itertools.islice(items, 1))
         items = itertools.chain(head, items)
@@ -120,7 +120,7 @@ class IterableAdapter(Adapter):
         layout = Layout(_with_fields(structure, added), fields)
         estimate = self._estimate(ahead[0].records if self.batched else 1) if ahead else None
         stream = _converted_blocks(_drained(ahead, groups), fields, not declare, advice)
-        blocks = StreamFeed(layout, stream, lambda: estimate)
+        blocks = StreamBlocks(layout, stream, lambda: estimate)
         blocks.endless, blocks.declared = self.endless, bool(declare)
         if not declare:
             blocks.shapes = dict.fromkeys(name for name in names if _is_dense(found[name]))
@@ -320,7 +320,7 @@ def _converted_blocks(
         )
 
 
-def payload_blocks(payloads: Iterable[Any]) -> StreamFeed:
+def payload_blocks(payloads: Iterable[Any]) -> StreamBlocks:
     """Finished records, for a sink to write as they are."""
 
     def generate() -> Iterator[Block]:
@@ -337,6 +337,6 @@ def payload_blocks(payloads: Iterable[Any]) -> StreamFeed:
                 run, size = [], 0
         yield {"payload": Column(objects(run))}
 
-    blocks = StreamFeed(RAW_LAYOUT, generate())
+    blocks = StreamBlocks(RAW_LAYOUT, generate())
     blocks.payload = "raw"
     return blocks

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.adapters.feeds import BLOCK_BYTES
+from tfsynth.adapters.blocks import BLOCK_BYTES
 from tfsynth.adapters.structure import NOT_A_BATCH, named_leaves
 from tfsynth.formats.buffers import bounds
 from tfsynth.formats.columns import Block, Column

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.adapters.conversions import Declare, block_of
-from tfsynth.adapters.feeds import Feed, IndexedFeed, block_records
 from tfsynth.adapters.structure import batch_length, named_leaves
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.fields import StoredField
@@ -50,7 +50,7 @@ class SourceAdapter(Adapter):
             yield self._batch(self.data.records(start, stop))
             start = stop
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         source = self.data
         structure, specs = named_leaves(source.element_spec)
         fields = {}
@@ -77,6 +77,6 @@ class SourceAdapter(Adapter):
             probe = fetch(0, min(records or 16, 16))
             record_bytes = block_bytes(probe) / block_length(probe)
         step = max(block_records(record_bytes), source.fetch_records)
-        blocks = IndexedFeed(layout, records, fetch, step)
+        blocks = IndexedBlocks(layout, records, fetch, step)
         blocks.source = source
         return blocks

@@ -8,7 +8,7 @@ import numpy as np
 
 import tfsynth
 from tfsynth import arguments
-from tfsynth.adapters.feeds import StreamFeed, block_records
+from tfsynth.adapters.blocks import StreamBlocks, block_records
 from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
@@ -54,7 +54,7 @@ def generate_mindrecord_file(
     data: Any = source
     if isinstance(data_schema, Mapping) and all(map(_script_fills, data_schema.values())):
         fields = {name: _stored(field, source.seq_length) for name, field in data_schema.items()}
-        data = StreamFeed(Layout.flat(fields), _blocks(fields, size), lambda: size)
+        data = StreamBlocks(Layout.flat(fields), _blocks(fields, size), lambda: size)
     tfsynth.write_mindrecord(data, dataset_path, overwrite=True, manifest=False)
 
 

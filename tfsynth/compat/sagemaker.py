@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfsynth
 from tfsynth import arguments, storage
-from tfsynth.adapters.feeds import IndexedFeed, block_records
+from tfsynth.adapters.blocks import IndexedBlocks, block_records
 from tfsynth.files.filenames import Target
 from tfsynth.formats import recordio
 from tfsynth.formats.columns import Block, Column
@@ -48,9 +48,9 @@ def build_record_file(
         4
     """
     count = arguments.integer(0, num_records=num_records)
-    feed = _gaussians(count, dimension, classes, data_feature_name, "cycle", seed)
+    blocks = _gaussians(count, dimension, classes, data_feature_name, "cycle", seed)
     parts = _PARTS if multipart else 1
-    tfsynth.write_recordio(feed, filename, parts=parts, overwrite=True, manifest=False)
+    tfsynth.write_recordio(blocks, filename, parts=parts, overwrite=True, manifest=False)
 
 
 def build_single_record_file(
@@ -73,8 +73,8 @@ def build_single_record_file(
     Example:
         >>> build_single_record_file("request.pb", dimension=8)
     """
-    feed = _gaussians(1, dimension, classes, data_feature_name, "random", seed)
-    storage.save(filename, _one_payload(feed))
+    blocks = _gaussians(1, dimension, classes, data_feature_name, "random", seed)
+    storage.save(filename, _one_payload(blocks))
     storage.remove(Target.of(storage.as_text(filename)).manifest_path)  # of a set that was here
 
 
@@ -189,7 +189,7 @@ def _checked(name: str) -> str:
 
 def _gaussians(
     count: int, dimension: int, classes: int, name: str, labels: Any, seed: int | None
-) -> IndexedFeed:
+) -> IndexedBlocks:
     seed = secrets.randbits(64) if seed is None else seed
     options: dict[str, Any] = {"size": max(count, 1), "batch_size": 1, "seed": seed}
     source = tfsynth.Gaussian(dimension, classes, labels=labels, dtype="float64", **options)
@@ -201,7 +201,7 @@ def _gaussians(
     def fetch(start: int, stop: int) -> Block:
         return dict(zip(fields, map(Column, source.records(start, stop))))
 
-    return IndexedFeed(Layout.flat(fields), count, fetch, block_records(8 * source.dimension))
+    return IndexedBlocks(Layout.flat(fields), count, fetch, block_records(8 * source.dimension))
 
 
 def _one_payload(data: Any) -> bytes:

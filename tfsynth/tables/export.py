@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tfsynth.adapters.arrow import ArrowField, picked
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.blocks import Blocks, StreamBlocks
 from tfsynth.adapters.conversions import Declare
-from tfsynth.adapters.feeds import Feed, StreamFeed
 from tfsynth.adapters.kinds import adapt
 from tfsynth.adapters.shuffle import shuffled
 from tfsynth.adapters.structure import is_frame_of
@@ -35,20 +35,22 @@ class TableAdapter(Adapter):
         super().__init__(table, "source")
         self._seed, self._folder = seed, folder
 
-    def blocks(self, declare: Declare | None = None) -> Feed:
+    def blocks(self, declare: Declare | None = None) -> Blocks:
         is_stored = isinstance(self.data, str | os.PathLike | CSV | SQL | Spark)
         if is_stored or is_frame_of("pyspark", self.data):
-            feed = self._streamed(declare)
+            blocks = self._streamed(declare)
         else:
-            feed = adapt(self.data, self.name).blocks(declare)
+            blocks = adapt(self.data, self.name).blocks(declare)
         if self._seed is None:
-            return feed
-        mixed = StreamFeed(feed.layout, shuffled(feed.blocks(0, None), self._seed, self._folder))
-        mixed.records, mixed.declared = feed.records, feed.declared
-        mixed.incidental_floats = feed.incidental_floats
+            return blocks
+        mixed = StreamBlocks(
+            blocks.layout, shuffled(blocks.read(0, None), self._seed, self._folder)
+        )
+        mixed.records, mixed.declared = blocks.records, blocks.declared
+        mixed.incidental_floats = blocks.incidental_floats
         return mixed
 
-    def _streamed(self, declare: Declare | None) -> Feed:
+    def _streamed(self, declare: Declare | None) -> Blocks:
         table = open_table(self.data, exact=True)
         names = (name for name in table.schema.names if not _UNNAMED_INDEX.fullmatch(name))
         structure, declared = picked(names, declare)
@@ -74,12 +76,14 @@ class TableAdapter(Adapter):
                 for name in unknown:
                     fields[name].survey(cells(part, name))
 
-        def blocks() -> Iterator[Block]:
+        def generate() -> Iterator[Block]:
             parts = table.scan(list(fields))
             # A database's connection must stay in its thread, and CSV has threads of its own.
             for part in prefetch(parts) if isinstance(table, ParquetTable) else parts:
                 yield {name: field.column(cells(part, name)) for name, field in fields.items()}
 
-        feed = StreamFeed(Layout(structure, {n: f.field for n, f in fields.items()}), blocks())
-        feed.records, feed.incidental_floats = len(table), True
-        return feed
+        blocks = StreamBlocks(
+            Layout(structure, {n: f.field for n, f in fields.items()}), generate()
+        )
+        blocks.records, blocks.incidental_floats = len(table), True
+        return blocks

@@ -91,7 +91,7 @@ def write_tfds(
         path = storage.join(folder, f"{name}-{split}.tfrecord")
         options = sink_options | {"shard_name": _SHARD_NAME}
         plans[split], writes[split] = sinks.prepare(data, path, _TfdsRecord(), "example", options)
-        if plans[split].feed.payload:
+        if plans[split].blocks.payload:
             raise ValueError(
                 f"The split {split!r} is plain bytes, but TFDS needs named fields. Pass a dict "
                 "such as {'text': strings}, or for Examples, tfsynth.read(path)."
@@ -183,7 +183,7 @@ def _hints(data: Any, plan: Plan, options: dict[str, Any]) -> dict[str, Field]:
         else Schema(options["schema"])
     )
     known = dict(schema) if isinstance(schema, Schema) else {}
-    if isinstance(classes := getattr(plan.feed.source, "classes", None), int):
+    if isinstance(classes := getattr(plan.blocks.source, "classes", None), int):
         known.setdefault("y", Field("int64", high=classes))
     return known | {new: known[old] for old, new in plan.encoder.renames.items() if old in known}
 

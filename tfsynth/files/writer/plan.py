@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth import arguments, storage
-from tfsynth.adapters.feeds import Feed
+from tfsynth.adapters.blocks import Blocks
 from tfsynth.display import progress_bar
 from tfsynth.files.filenames import Target, checked_template
 from tfsynth.files.fileset import FileSet, file_set
@@ -79,20 +79,20 @@ class Settings:
 class Plan:
     """What is to be written."""
 
-    feed: Feed
+    blocks: Blocks
     encoder: Encoder
     format: Format  # and `layout`, as the manifest gives them; a copy of payloads has others
     layout: Layout
     declared: bool = False  # whether a schema gave the layout
 
     def glance(self) -> Glance:
-        glance = self.feed.glance(any(field.varies for field in self.layout.fields.values()))
+        glance = self.blocks.glance(any(field.varies for field in self.layout.fields.values()))
         return Glance(list(self.encoder.prepared(glance.blocks, 0)), glance.whole)
 
     def final_layout(self) -> Layout:
         """The layout, with the shapes that only became known while the data passed."""
         fields = dict(self.layout.fields)
-        for name, shape in self.feed.seen_shapes().items():
+        for name, shape in self.blocks.seen_shapes().items():
             new = self.encoder.renames.get(name)
             if new and not self.declared:
                 fields[new] = dataclasses.replace(fields[new], shape=shape)
@@ -111,21 +111,21 @@ def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
     if given := settings.parallel_options() + [name for name, used in needs.items() if used]:
         raise ValueError(f"{given[0]} needs a file's name; a pipe or file object is one stream.")
     counts: list[int] = [0]
-    with open_pipe(path) as pipe, _bar(settings, plan.feed.records) as bar:
-        if plan.feed.endless and pipe.keeps_everything:
+    with open_pipe(path) as pipe, _bar(settings, plan.blocks.records) as bar:
+        if plan.blocks.endless and pipe.keeps_everything:
             raise _endless()
 
         def advance(records: int) -> None:
             counts[0] += records
             bar.update(records)
 
-        plan.encoder.write(plan.feed.blocks(0, None), 0, Destination(pipe, None, [], 0), advance)
+        plan.encoder.write(plan.blocks.read(0, None), 0, Destination(pipe, None, [], 0), advance)
     return file_set([], plan.format, plan.final_layout(), counts[0], pipe.bytes)
 
 
 def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
-    feed = plan.feed
-    if feed.endless:
+    blocks = plan.blocks
+    if blocks.endless:
         raise _endless()
     if settings.spark is not None:
         spark.check(settings.spark, target)
@@ -149,7 +149,7 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
         shards = _run(transaction, plan, records, chosen, settings)
         layout = plan.final_layout()
         if settings.only is None:
-            known = feed.payload is None or feed.contents is not None
+            known = blocks.payload is None or blocks.contents is not None
             manifest = Manifest(plan.format, layout if known else None, shards, recipe, id, name)
             transaction.commit(manifest)
             if given != target:  # Readers of the link look for a manifest beside it.
@@ -176,15 +176,15 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     format, fields, count = plan.encoder.format, plan.encoder.fields, settings.shards
     names = target.shard_names(format, count)
     if count == 1 and settings.shard_size is None and format.streams:
-        return plan, names, plan.feed.records or 0
+        return plan, names, plan.blocks.records or 0
     near = target.folder or "."
     # Counting can take the whole of a stream, which must not be spent on a refusal.
-    careful = not plan.feed.repeatable and not settings.overwrite
+    careful = not plan.blocks.repeatable and not settings.overwrite
     if careful and storage.exists(target.manifest_path):
         raise Transaction.exists(target, [target.name])
     while storage.is_local(near) and not os.path.isdir(near):
         near = os.path.dirname(near) or "."
-    records = plan.feed.count(near if storage.is_local(near) else None)
+    records = plan.blocks.count(near if storage.is_local(near) else None)
     if settings.shard_size is not None and records:
         sizes = np.concatenate(
             [format.record_bytes(fields, block) for block in plan.glance().blocks[:4]]
@@ -205,7 +205,7 @@ def _identity(
     plan: Plan, shards: int, custom_names: list[str]
 ) -> tuple[dict[str, Any] | None, str | None]:
     """A source's recipe, and a fingerprint that is equal for writes of the same bytes."""
-    source = plan.feed.source
+    source = plan.blocks.source
     if source is None:
         return None, None
     try:
@@ -214,7 +214,7 @@ def _identity(
             unseen = dict.fromkeys(("batch_size", "drop_remainder", "fresh"))
             what = recipe | {"options": recipe["options"] | unseen}
     except TypeError:
-        first = next(plan.feed.blocks(0, min(plan.feed.records or 0, 1024)), {})
+        first = next(plan.blocks.read(0, min(plan.blocks.records or 0, 1024)), {})
         values = [repr(column.values.ravel()[:4096].tolist()) for column in first.values()]
         recipe, what = (
             None,
@@ -225,7 +225,7 @@ def _identity(
         plan.format.options(),
         plan.layout.to_json(),
         shards,
-        plan.feed.records,
+        plan.blocks.records,
     ]
     text = json.dumps([what, how + custom_names], sort_keys=True)
     return recipe, hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -238,13 +238,13 @@ def _bar(settings: Settings, total: int | None) -> Any:
 def _run(
     transaction: Transaction, plan: Plan, records: int, chosen: Sequence[int], settings: Settings
 ) -> list[ShardInfo]:
-    feed, write = plan.feed, functools.partial(write_shard, transaction, plan.encoder)
+    blocks, write = plan.blocks, functools.partial(write_shard, transaction, plan.encoder)
     if settings.spark is not None:
         return spark.write_shards(
-            settings.spark, transaction.target, write, feed.source, records, chosen
+            settings.spark, transaction.target, write, blocks.source, records, chosen
         )
     workers = min(settings.workers or min(usable_cores(), _USUAL_WORKERS), len(chosen))
-    total = feed.records and feed.records * len(chosen) // transaction.marker.shards
+    total = blocks.records and blocks.records * len(chosen) // transaction.marker.shards
     stopping, counting = threading.Event(), threading.Lock()
     with _bar(settings, total) as bar:
 
@@ -256,9 +256,9 @@ def _run(
 
         def shard(number: int) -> ShardInfo:
             with Lock(transaction.target.staged(f"{number}.lock")):
-                return write(feed, records, number, advance)
+                return write(blocks, records, number, advance)
 
-        if workers < 2 or not feed.repeatable:
+        if workers < 2 or not blocks.repeatable:
             return list(map(shard, chosen))
         pool = ThreadPoolExecutor(workers, "tfsynth-shard")
         try:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tfsynth import arguments
 from tfsynth.adapters import adapt
-from tfsynth.adapters.feeds import Feed
+from tfsynth.adapters.blocks import Blocks
 from tfsynth.adapters.iterables import payload_blocks
 from tfsynth.adapters.values import are_examples
 from tfsynth.errors import warn
@@ -23,59 +23,61 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
     hint, usual = getattr(data, "schema", None), getattr(data, "payload", None)
     stored_names = getattr(data, "stored_names", None)
     naming = Naming(options, hint if isinstance(hint, Schema) else {}, stored_names)
-    feed = data
-    if not isinstance(data, Feed):
+    blocks = data
+    if not isinstance(data, Blocks):
         adapter = adapt(data, batched=options.batched is not False)
-        feed = adapter.blocks(None if options.schema is None else naming.declare)
-        if format.payloads and not payload and not options.given() and _holds_examples(feed):
-            feed = _as_payloads(feed)
+        blocks = adapter.blocks(None if options.schema is None else naming.declare)
+        if format.payloads and not payload and not options.given() and _holds_examples(blocks):
+            blocks = _as_payloads(blocks)
         elif options.batched is None and options.schema is None:
             adapter.warn_if_unbatched()
-    if format.payloads and feed.payload:
-        return _plan_payloads(feed, format, payload, options)
+    if format.payloads and blocks.payload:
+        return _plan_payloads(blocks, format, payload, options)
     if not payload and isinstance(usual, str) and usual in format.payloads:
         format = format.with_payload(usual)
-    return _plan_fields(feed, format, naming)
+    return _plan_fields(blocks, format, naming)
 
 
-def _holds_examples(feed: Feed) -> bool:
+def _holds_examples(blocks: Blocks) -> bool:
     """Whether it is a stream of serialized Examples, as a ``TFRecordDataset`` is."""
-    if feed.repeatable or feed.layout != Layout("x", {"x": StoredField("string")}):
+    if blocks.repeatable or blocks.layout != Layout("x", {"x": StoredField("string")}):
         return False
-    first = feed.glance(varies=True).blocks[:1]
+    first = blocks.glance(varies=True).blocks[:1]
     return any(are_examples(block["x"].values[:8].tolist()) for block in first)
 
 
-def _as_payloads(feed: Feed) -> Feed:
-    copy = payload_blocks(each for block in feed.blocks(0, None) for each in block["x"].values)
-    copy.records, copy.endless = feed.records, feed.endless
+def _as_payloads(blocks: Blocks) -> Blocks:
+    copy = payload_blocks(each for block in blocks.read(0, None) for each in block["x"].values)
+    copy.records, copy.endless = blocks.records, blocks.endless
     return copy
 
 
-def _plan_payloads(feed: Feed, format: Format, payload: str | None, options: FieldOptions) -> Plan:
+def _plan_payloads(
+    blocks: Blocks, format: Format, payload: str | None, options: FieldOptions
+) -> Plan:
     if given := options.given():
         raise ValueError(f"Bytes are written as they are, so {given[0]}= does not apply to them.")
     encoder = Encoder(format.with_payload("raw"), RAW_LAYOUT.fields, {"payload": "payload"}, {})
     if payload == "raw":
-        feed.contents = RAW_LAYOUT
-    described = format.with_payload(payload or str(feed.payload))
-    return Plan(feed, encoder, described, feed.contents or RAW_LAYOUT)
+        blocks.contents = RAW_LAYOUT
+    described = format.with_payload(payload or str(blocks.payload))
+    return Plan(blocks, encoder, described, blocks.contents or RAW_LAYOUT)
 
 
-def _plan_fields(feed: Feed, format: Format, naming: Naming) -> Plan:
-    layout, renames = naming.apply(feed.layout, feed.declared)
+def _plan_fields(blocks: Blocks, format: Format, naming: Naming) -> Plan:
+    layout, renames = naming.apply(blocks.layout, blocks.declared)
     if (size := layout.record_bytes) > arguments.MAX_RECORD_BYTES:
         raise ValueError(f"A record would take {size:,} bytes, and the limit is 1 GiB. Split it.")
-    pairs = {old: (feed.layout.fields[old], layout.fields[new]) for old, new in renames.items()}
+    pairs = {old: (blocks.layout.fields[old], layout.fields[new]) for old, new in renames.items()}
     conversions = {name: pair for name, pair in pairs.items() if _values_change(*pair)}
-    unplanned = Plan(feed, Encoder(format, {}, renames, conversions), format, layout)
+    unplanned = Plan(blocks, Encoder(format, {}, renames, conversions), format, layout)
     fields = format.plan(layout.fields, layout.structure, unplanned.glance)
     _check_keys(fields)
     declared = naming.options.schema is not None
-    if feed.incidental_floats and not declared and naming.options.floats is None:
+    if blocks.incidental_floats and not declared and naming.options.floats is None:
         _warn_of_float64(layout.fields, fields)
     encoder = Encoder(format, fields, renames, conversions)
-    return Plan(feed, encoder, format, Layout(layout.structure, fields), declared)
+    return Plan(blocks, encoder, format, Layout(layout.structure, fields), declared)
 
 
 def _values_change(old: StoredField, new: StoredField) -> bool:

@@ -11,8 +11,8 @@ from typing import Any
 from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
+from tfsynth.adapters.blocks import Blocks
 from tfsynth.adapters.conversions import converted_column
-from tfsynth.adapters.feeds import Feed
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format
@@ -29,7 +29,7 @@ Advance = Callable[[int], object]  # told of each block's records; may raise to 
 
 @dataclass(frozen=True)
 class Encoder:
-    """How a feed's blocks become a file."""
+    """How blocks become a file."""
 
     format: Format
     fields: Fields
@@ -60,7 +60,7 @@ class Encoder:
 def write_shard(
     transaction: Transaction,
     encoder: Encoder,
-    feed: Feed,
+    blocks: Blocks,
     records: int,
     number: int,
     advance: Advance = lambda count: None,
@@ -85,7 +85,7 @@ def write_shard(
             try:
                 with contextlib.closing(_OutputFile(data)) as file:
                     place = Destination(file, index if format.indexed else None, names, number)
-                    encoder.write(feed.blocks(start, None if last else stop), start, place, count)
+                    encoder.write(blocks.read(start, None if last else stop), start, place, count)
                     size, checksum = file.finish()
                 transaction.check_claim()
                 listed = None
@@ -101,8 +101,8 @@ def write_shard(
         return ShardInfo(names[number], size, checksum, sum(counts), listed)
 
     transaction.check_claim()
-    shard = storage.retried(attempt, storage.ATTEMPTS if feed.repeatable else 1)
-    if feed.source is not None:
+    shard = storage.retried(attempt, storage.ATTEMPTS if blocks.repeatable else 1)
+    if blocks.source is not None:
         transaction.save_receipt(number, shard)
     return shard
 

@@ -255,7 +255,7 @@ def prepare(
     field_options, settings = FieldOptions(**what).checked(), Settings(**options).checked()
     target = None if is_stream(path) else _target(path)
     plan = plan_for(data, format, payload, field_options)
-    if (parallel := settings.parallel_options()) and plan.feed.source is None:
+    if (parallel := settings.parallel_options()) and plan.blocks.source is None:
         raise TypeError(
             f"{parallel[0]} needs a Source, whose shards can be made one by one. Use the class "
             "form, such as tfsynth.Gaussian(...) in place of tfsynth.gaussian(...)."

@@ -25,7 +25,7 @@ def block_records(record_bytes: float) -> int:
     return min(1 << round(math.log2(fitting)), _MOST_BLOCK_RECORDS)
 
 
-class Feed:
+class Blocks:
     """Records that can be asked for in runs."""
 
     layout: Layout
@@ -38,7 +38,7 @@ class Feed:
     declared = False  # whether its fields are already those of the sink's schema=
     incidental_floats = False  # whether its float64 fields are Python floats or a table's columns
 
-    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+    def read(self, start: int, stop: int | None) -> Iterator[Block]:
         """Non-empty blocks of the records from ``start`` up to ``stop``, or to the end."""
         raise NotImplementedError
 
@@ -65,7 +65,7 @@ class Feed:
         return Glance(found, True)
 
 
-class IndexedFeed(Feed):
+class IndexedBlocks(Blocks):
     """Records that ``fetch(start, stop)`` gives as often as asked."""
 
     def __init__(
@@ -75,7 +75,7 @@ class IndexedFeed(Feed):
         self._fetch, self._step = fetch, step
         self._glance: Glance | None = None
 
-    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+    def read(self, start: int, stop: int | None) -> Iterator[Block]:
         stop = self.records if stop is None else stop
         firsts = (
             itertools.count(start, self._step) if stop is None else range(start, stop, self._step)
@@ -91,11 +91,11 @@ class IndexedFeed(Feed):
             yield from regrouped([block])
 
     def glance(self, varies: bool) -> Glance:
-        self._glance = self._glance or self._look_ahead(self.blocks(0, None), varies)
+        self._glance = self._glance or self._look_ahead(self.read(0, None), varies)
         return self._glance
 
 
-class StreamFeed(Feed):
+class StreamBlocks(Blocks):
     """Records that pass once. ``estimate`` is used where the exact number would cost a pass."""
 
     repeatable = False
@@ -113,7 +113,7 @@ class StreamFeed(Feed):
         #: Dense fields that were declared to vary, and the shape that their records have shared.
         self.shapes: dict[str, tuple[int, ...] | None] = {}
 
-    def blocks(self, start: int, stop: int | None) -> Iterator[Block]:
+    def read(self, start: int, stop: int | None) -> Iterator[Block]:
         self._glance = None
         while start != stop and (block := next(self._remaining(), None)):
             if stop is not None and block_length(block) > stop - start:
