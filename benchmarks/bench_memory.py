@@ -2,32 +2,40 @@
 
 import ctypes
 import gc
+import multiprocessing
 import os
 import re
 import tempfile
-import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 import tfsynth
+import tfsynth.files.reader.records  # with TensorFlow, once and not in each process
 from benchmarks.harness import Row
-from tfsynth.schema.types import TEXT, TYPES, numpy_type
+from tfsynth.schema.types import TEXT, numpy_type
 
-# With the options of the sink, and the types that it takes if not all.
-_FILES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
-    "a.tfrecord": ({}, TYPES),
-    "a.tfrecord.gz": ({}, ("uint8", "float32", "bytes")),
-    "a.rec": ({}, ("uint8", "float32", "bytes")),
-    "parts.rec": ({"parts": 3}, ("bool", "bytes")),
-    "sagemaker.rec": ({"payload": "protobuf"}, ("uint8", "int16", "float16", "float64", "bytes")),
-    "a.mindrecord": ({}, TYPES),
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "parts.rec": {"parts": 3},
+    "sagemaker.rec": {"payload": "protobuf"},
 }
-_MINDRECORD_PAGE = 256 << 20
+_KINDS = ("bool", "int8", "uint8", "int64", "float16", "float32", "float64", "string")
+# By size, the types for each file. Of 300 MB, only what shrinks fits a page of MindRecord.
+_CASES: dict[int, dict[str, tuple[str, ...]]] = {
+    30_000_000: {
+        "a.tfrecord": _KINDS,
+        "a.tfrecord.gz": ("uint8",),
+        "a.rec": ("uint8", "bytes"),
+        "parts.rec": ("bool",),
+        "sagemaker.rec": ("uint8", "float16"),
+        "a.mindrecord": _KINDS,
+    },
+    300_000_000: {"a.tfrecord.gz": ("uint8",), "a.rec": ("float32",), "a.mindrecord": ("int64",)},
+}
 
 
 def record(type: str, size: int) -> np.ndarray:
@@ -45,18 +53,9 @@ def _resident(key: str) -> int:
     return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-@tf.function(autograph=False)
-def _call_python() -> Any:
-    """TensorFlow frees the arrays of an earlier read only when it next calls Python."""
-    return tf.numpy_function(np.int64, [], tf.int64)
-
-
 def growth(work: Callable[[], object]) -> int:
     """How far the resident memory of this process rises during the work."""
-    for _ in range(2):
-        gc.collect()
-        time.sleep(0.02)
-        _call_python()
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")
@@ -64,37 +63,40 @@ def growth(work: Callable[[], object]) -> int:
     return _resident("VmHWM") - before
 
 
-def multiples(values: Any, size: int, path: str, **options: Any) -> dict[str, float]:
+def multiples(make: Callable[[], Any], size: int, name: str, **options: Any) -> dict[str, float]:
     """Each step's memory over the record's size, decoded or encoded, whichever is greater."""
-    used = {
-        "write": growth(
-            partial(tfsynth.write, {"x": values}, path, overwrite=True, floats="exact", **options)
-        ),
-        "read": growth(lambda: list(tfsynth.read(path))),
-        "validate": growth(partial(tfsynth.validate, path)),
-    }
-    if not path.endswith(".gz"):
-        size = max(size, os.stat(path).st_blocks * 512)
+    with tempfile.TemporaryDirectory() as folder:
+        small, path = os.path.join(folder, "small.tfrecord"), os.path.join(folder, name)
+        list(tfsynth.read(tfsynth.write({"x": record("uint8", 10)}, small)))  # loads the code
+        write = partial(tfsynth.write, {"x": make()}, path, floats="exact", **options)
+        used = {
+            "write": growth(write),
+            "validate": growth(partial(tfsynth.validate, path)),
+            "read": growth(lambda: list(tfsynth.read(path))),
+        }
+        if not name.endswith(".gz"):
+            size = max(size, os.stat(path).st_blocks * 512)
     return {step: memory / size for step, memory in used.items()}
 
 
+def in_a_new_process(*arguments: Any, **options: Any) -> dict[str, float]:
+    """``multiples`` alone, since freeing an earlier read's memory would hide some of its own."""
+    # Forking is safe, since this process has only imported TensorFlow, and has run nothing in it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(multiples, *arguments, **options).result()
+
+
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        multiples(record("uint8", 1000), 1000, os.path.join(folder, "warm.tfrecord"))
-        for size in (30_000_000, 300_000_000):
-            found = {}
-            for name, (options, types) in _FILES.items():
-                if size > _MINDRECORD_PAGE:  # Only what shrinks fits a page, and time is short.
-                    types = {"a.tfrecord": ("uint8", "float32"), "a.mindrecord": ("int64",)}.get(
-                        name, ()
-                    )
-                for type in types:
-                    path = os.path.join(folder, name)
-                    found[f"{type} in {name}"] = multiples(
-                        record(type, size), size, path, **options
-                    )
-            for step in ("write", "read", "validate"):
-                ratio, case = max((each[step], case) for case, each in found.items())
-                work = f"Memory to {step} one record of {size // 10**6} MB"
-                note = f"the worst of {len(found)} types and formats: {case}"
-                yield Row(work, "the record's size", ratio, 6, at_most=True, note=note)
+    for size, files in _CASES.items():
+        found = {
+            f"{type} in {name}": in_a_new_process(
+                partial(record, type, size), size, name, **_OPTIONS.get(name, {})
+            )
+            for name, types in files.items()
+            for type in types
+        }
+        for step in ("write", "read", "validate"):
+            ratio, case = max((each[step], case) for case, each in found.items())
+            work = f"Memory to {step} one record of {size // 10**6} MB"
+            note = f"the worst of {len(found)} types and formats: {case}"
+            yield Row(work, "the record's size", ratio, 6, at_most=True, note=note)

@@ -5,6 +5,7 @@ where the payload holds the magic number at a multiple of four, and leaves that 
 """
 
 import io
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -107,21 +108,24 @@ class RecordIO(Framed):
 
 
 def part(data: bytes, flag: int = WHOLE) -> bytes:
+    return b"".join(_framed(data, flag))
+
+
+def _framed(data: Any, flag: int) -> tuple[bytes, ...]:
     _check_part(len(data))
-    return (
-        _MAGIC + struct.pack("<I", flag << _LENGTH_BITS | len(data)) + data + bytes(-len(data) % 4)
-    )
+    return _MAGIC, struct.pack("<I", flag << _LENGTH_BITS | len(data)), data, bytes(-len(data) % 4)
 
 
 def in_parts(data: bytes, count: int) -> bytes:
     """A SageMaker record of equal parts, the last of which takes the remainder."""
     cuts = [number * (len(data) // count) for number in range(count)]
-    return _parts([data[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(data)])])
+    view = memoryview(data)
+    return _parts([view[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(data)])])
 
 
-def _parts(pieces: list[bytes]) -> bytes:
+def _parts(pieces: list[memoryview]) -> bytes:
     flags = [WHOLE] if len(pieces) == 1 else [FIRST, *[MIDDLE] * (len(pieces) - 2), LAST]
-    return b"".join(map(part, pieces, flags))
+    return b"".join(itertools.chain.from_iterable(map(_framed, pieces, flags)))
 
 
 def _joined(records: list[bytes]) -> Spans:
@@ -141,9 +145,9 @@ def _magic_places(data: bytes) -> np.ndarray:
     return np.flatnonzero(np.frombuffer(data, "<u4", len(data) // 4) == _MAGIC_WORD) * 4
 
 
-def _between_magics(data: bytes) -> list[bytes]:
-    places = _magic_places(data).tolist()
-    return [data[start + 4 : stop] for start, stop in zip([-4, *places], [*places, len(data)])]
+def _between_magics(data: bytes) -> list[memoryview]:
+    places, view = _magic_places(data).tolist(), memoryview(data)
+    return [view[start + 4 : stop] for start, stop in zip([-4, *places], [*places, len(data)])]
 
 
 class _Fault(Exception):

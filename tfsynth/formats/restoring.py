@@ -210,12 +210,14 @@ def _of_tensors(
 
 def _nested_splits(field: StoredField, lengths: list[Column], rows: np.ndarray) -> list[np.ndarray]:
     problem = f"has row lengths that do not add up for {field.key!r}."
+    splits: list[np.ndarray] = []
     for level in reversed(lengths):
-        owners = np.repeat(np.arange(len(level)), level.counts())
-        mismatch(owners, (level.values < 0) | (level.values >= 1 << 31), problem)
-        mismatch(None, np.diff(bounds(level.values)[level.splits[0]]) != rows, problem)
+        if (wrong := (level.values < 0) | (level.values >= 1 << 31)).any():
+            mismatch(None, per_row(np.logical_or, wrong, level.counts()), problem)
+        splits.insert(0, bounds(level.values))
+        mismatch(None, np.diff(splits[0][level.splits[0]]) != rows, problem)
         rows = level.counts()
-    return [lengths[0].splits[0], *(bounds(level.values) for level in lengths)]
+    return [lengths[0].splits[0], *splits]
 
 
 def _typed(
@@ -235,7 +237,9 @@ def _typed(
             else np.diff(bounds(values.lengths)[bounds(counts)])
         )
         mismatch(
-            owners, sizes % dtype.itemsize != 0, f"has bytes in {field.key!r} that are not {dtype}."
+            owners,
+            sizes % dtype.itemsize != 0,
+            f"has bytes in {field.key!r} that are no whole number of {dtype} values.",
         )
         data = values.joined()
         return (data != 0 if dtype.kind == "b" else data.view(dtype)), sizes // dtype.itemsize

@@ -85,7 +85,7 @@ class Header:
         text = stream.read(length) if 0 < length <= MAX_HEADER_BYTES else b""
         if not text or len(text) < length:
             raise CorruptRecordError(
-                "cannot be found: the header is cut short or damaged.", path, 0, 0
+                "cannot be read: the file's header is cut short or damaged.", path, 0, 0
             )
         try:
             return cls._parse(json.loads(text))
@@ -97,7 +97,9 @@ class Header:
             AttributeError,
             RecursionError,
         ) as error:
-            problem = f"cannot be found: the header is damaged ({type(error).__name__}: {error})."
+            problem = (
+                f"cannot be read: the file's header is damaged ({type(error).__name__}: {error})."
+            )
             raise CorruptRecordError(problem, path, 0, 0) from None
 
     @classmethod

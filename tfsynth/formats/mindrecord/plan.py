@@ -106,9 +106,7 @@ def most_bytes(fields: Fields) -> int:
 def check_index_fields(names: Sequence[str], schema: dict[str, dict[str, Any]]) -> None:
     for name in names:
         if name not in schema:
-            raise ValueError(
-                f"index_fields names {name!r}, which is no field.{suggestion(name, schema)}"
-            )
+            raise ValueError(f"Unknown field {name!r} in index_fields.{suggestion(name, schema)}")
         if "shape" in schema[name] or schema[name]["type"] == "bytes":
             raise ValueError(
                 f"index_fields can name only single numbers and strings, not {name!r}."
@@ -120,7 +118,7 @@ def check_index_fields(names: Sequence[str], schema: dict[str, dict[str, Any]]) 
         ):
             raise ValueError(
                 f"MindSpore cannot index {name!r}: a name must not start with a digit, be 'inc', "
-                "or equal another but for case. Rename it with names=."
+                "or differ from another only in upper and lower case. Rename it with names=."
             )
 
 

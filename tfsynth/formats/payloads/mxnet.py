@@ -45,7 +45,10 @@ class IRHeader(Payload):
     def encode(self, fields: Fields, block: Block, numbers: np.ndarray) -> Rows:
         count, lists = len(numbers), flatten(fields, block)
         if extra := set(lists) - {"data", "label", "id", "id2"}:
-            raise ValueError(f'payload="mxnet" has no place for the row lengths {sorted(extra)}.')
+            raise ValueError(
+                f'payload="mxnet" cannot store nested lists, which need {sorted(extra)}. '
+                'Use payload="example".'
+            )
         labels = lists.get("label", Lists(np.zeros(count), 1))
         counts = labels.each_count(count)
         with np.errstate(over="ignore"):

@@ -132,7 +132,11 @@ def _tensors(key: str, values: Nodes, count: int) -> Lists:
 def _places(key: str, stored: Lists, keys: Lists, count: int) -> np.ndarray:
     """The flat place of each value. A dense tensor has no keys, and fills every place."""
     counts, listed = stored.each_count(count), keys.each_count(count)
-    refuse(None, (listed > 0) & (listed != counts), f"has not one key per value in {key!r}.")
+    refuse(
+        None,
+        (listed > 0) & (listed != counts),
+        f"has different numbers of indices and values in {key!r}.",
+    )
     places = np.arange(counts.sum()) - np.repeat(bounds(counts)[:-1], counts)
     places[np.repeat(listed > 0, counts)] = keys.values
     return places
@@ -143,7 +147,7 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
     counts, positions, ranks = (each.each_count(count) for each in (stored, keys, shapes))
     sparse = (positions > 0) | ((counts == 0) & (ranks > 0))
     places = _places(key, stored, keys, count)
-    refuse(None, sparse & (ranks == 0), f"has keys but no shape in {key!r}.")
+    refuse(None, sparse & (ranks == 0), f"has indices but no shape in {key!r}.")
     exact = np.ones(count)
     with np.errstate(all="ignore"):
         np.multiply.at(exact, np.repeat(np.arange(count), ranks), shapes.values.astype(np.uint64))
@@ -152,7 +156,9 @@ def _dense(key: str, stored: Lists, keys: Lists, shapes: Lists, count: int) -> L
     mismatch(None, ~fits, f"has a sparse tensor in {key!r} that is over 1 GiB when made dense.")
     sizes, owners = exact.astype(np.int64), np.repeat(np.arange(count), counts)
     refuse(
-        owners, (places < 0) | (places >= sizes[owners]), f"has a key outside the shape of {key!r}."
+        owners,
+        (places < 0) | (places >= sizes[owners]),
+        f"has an index outside the shape of {key!r}.",
     )
     if count > 1 and sizes.sum() * stored.values.itemsize > _DENSE_BLOCK_BYTES:
         raise TooManyRecords
