@@ -138,9 +138,13 @@ def test_verification_notices_an_ignored_mask(tokens):
         export(chain(first, FillPadding(), shape=(None,) if tokens else (None, 2)))
 
 
-def test_verification_skips_what_is_nan_in_keras():
+@pytest.mark.parametrize(
+    "last", [L.Identity, lambda: L.MaxPooling1D(2)]
+)  # pooling makes NaN a number
+def test_verification_skips_what_is_undefined_in_keras(last):
     layers = [L.Embedding(9, 2, mask_zero=True), L.GlobalAveragePooling1D(), L.RepeatVector(2)]
-    assert export(chain(*layers, L.GRU(2), shape=(None,), dtype="int32"), verify=True).graph.node
+    layers += [L.GRU(2, return_sequences=True), last()]
+    assert export(chain(*layers, shape=(None,), dtype="int32"), verify=True).graph.node
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from tfsynth.onnx import UnsupportedLayerError
 
 pytestmark = pytest.mark.usefixtures("without_tf2onnx")
 KERNEL = np.random.default_rng(0).normal(size=(2, FEATURES, 2)).astype("float32")
+# Keras 3.5 can neither trace tril nor put an Attention with masks in a Functional model.
+OLD_KERAS = keras.__version__.startswith("3.5.")
 SIZES = ((5, 5), (2, 7))
 
 
@@ -79,10 +81,11 @@ FUNCTIONS = {
         lambda x: ops.pad(x, ((0, 0), (1, 2), (0, 0)), constant_values=2.0),
         lambda x: ops.pad(x, ((0, 0), (1, 2), (0, 0)), "reflect"),
         lambda x: ops.tile(x, (1, 2, 1)) + ops.repeat(x, 2, 1),
+        lambda x: ops.scatter_update(x, [[1, 2, 0]], [9.0]),
         lambda x: ops.take(x, [2, 0], axis=2),
         lambda x: ops.take_along_axis(x, ops.argmax(x, 1)[:, None], 1),
         lambda x: ops.one_hot(ops.argmax(x, -1), 4, axis=1),
-        lambda x: ops.tril(ops.ones((steps(x), steps(x)))) @ ops.triu(x, 1),
+        lambda x: x if OLD_KERAS else ops.tril(ops.ones((steps(x), steps(x)))) @ ops.triu(x, 1),
         lambda x: ops.broadcast_to(x[:, :1], ops.shape(x)) + ops.ones_like(x),
     ],
 }
@@ -119,10 +122,13 @@ def test_attention_follows_the_masks_of_query_and_value():
     results = [
         L.MultiHeadAttention(2, 3, value_dim=2)(*pair()),
         L.MultiHeadAttention(2, 3, dropout=0.1, use_bias=False)(*pair(), use_causal_mask=True),
-        L.Attention(use_scale=True)(pair(), use_causal_mask=True),
-        L.Attention(score_mode="concat")(pair()),
-        L.AdditiveAttention()(pair()),
     ]
+    if not OLD_KERAS:
+        results += [
+            L.Attention(use_scale=True)(pair(), use_causal_mask=True),
+            L.Attention(score_mode="concat")(pair()),
+            L.AdditiveAttention()(pair()),
+        ]
     _, scores = L.MultiHeadAttention(1, 2)(*pair(), return_attention_scores=True)
     # The mean shows the mask that each layer passes on.
     outputs = [*results, *(L.GlobalAveragePooling1D()(y) for y in results), scores]

@@ -230,7 +230,10 @@ def _mean_power(symbols: Any) -> float:
 
 def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
     """Join small batches, since a call of the model costs more than 32 blocks do."""
-    fixed_batch = any(tensor.shape[0] for tensor in getattr(model, "inputs", None) or [])
+    try:
+        fixed_batch = any(tensor.shape[0] for tensor in model.inputs or [])
+    except (AttributeError, ValueError):  # it has no keras.Input
+        fixed_batch = False
     held: list[Any] = []
     values = 0
 

@@ -25,7 +25,7 @@ If LeftShift LRN MatrixDeterminant MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3
 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 ResizeArea ResizeBicubic
 ResizeBilinear ResizeNearestNeighbor ReverseSequence RFFT RFFT2D RightShift ScatterNd
 SpaceToBatchND SpaceToDepth StatelessIf StatelessWhile TensorListFromTensor TensorListGetItem
-TensorListReserve TensorListSetItem TensorListStack TensorScatterAdd TensorScatterUpdate Unique
+TensorListReserve TensorListSetItem TensorListStack TensorScatterAdd Unique
 Where While
 """
 ONLY_IN_TF2ONNX = frozenset(_NAMES.split())

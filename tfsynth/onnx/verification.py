@@ -13,7 +13,7 @@ import numpy as np
 from keras import tree
 
 from tfsynth.extras import require
-from tfsynth.onnx.builder import Value, is_float
+from tfsynth.onnx.builder import Value, is_float, needed
 from tfsynth.onnx.containers import inner_layers
 from tfsynth.onnx.errors import VerificationError, summary
 from tfsynth.onnx.walker import Graph
@@ -51,11 +51,17 @@ def verify(ort: Any, content: bytes, model: Any, graph: Graph, inputs: Any, exam
     tolerance = HALF_PRECISION_TOLERANCE if uses_half_precision(model) else _TOLERANCE
     unchecked = {output.name for output in session.get_outputs()}
     for kind in _Inputs if example is None else [_Inputs.WITH_EMPTY_ROW]:
+        # A later layer, such as max pooling, can turn the NaN of an empty mean into any number.
+        skipped = (
+            _after_masked_mean(graph, unchecked)
+            if kind is _Inputs.WITH_EMPTY_ROW and example is None
+            else set()
+        )
         with as_reference(model, graph) as state:
             calls = _calls(model, graph, inputs, example, kind)
-            answers = _compare(session, calls, state, graph, tolerance)
+            answers = _compare(session, calls, state, graph, tolerance, skipped)
         gaps = [(name, undefined(array)) for name, array in answers]
-        if not any(gap.any() for _, gap in gaps):
+        if not skipped and not any(gap.any() for _, gap in gaps):
             return
         unchecked -= {name for name, gap in gaps if not gap.size or not gap.all()}
     if unchecked:
@@ -93,8 +99,17 @@ def undefined(array: np.ndarray) -> np.ndarray:
     return np.asarray(array != array)
 
 
+def _after_masked_mean(graph: Graph, names: set[str]) -> set[str]:
+    return {name for name in names if needed(graph.nodes, [name])[1] & graph.masked_means}
+
+
 def _compare(
-    session: Any, calls: Iterator[Any], state: dict[str, Any], graph: Graph, tolerance: float
+    session: Any,
+    calls: Iterator[Any],
+    state: dict[str, Any],
+    graph: Graph,
+    tolerance: float,
+    skipped: set[str],
 ) -> list[tuple[str, np.ndarray]]:
     """Make the calls in a row, and return each answer of Keras with its output's name."""
     names, answers = [output.name for output in session.get_outputs()], []
@@ -105,6 +120,8 @@ def _compare(
         if len(got) != len(wanted):
             raise VerificationError(f"The graph has {len(got)} outputs, Keras {len(wanted)}.")
         for name, ours, theirs in zip(names, got, wanted):
+            if name in skipped:
+                continue
             if problem := _difference(ours, theirs, tolerance):
                 raise VerificationError(
                     f"Output {name!r} {problem}, so nothing was written. Check any converter "

@@ -48,6 +48,7 @@ class Graph(Builder):
         self.vocabularies: dict[str, int] = {}
         self.paddings: dict[str, float] = {}
         self.tokens: dict[str, list[Any]] = {}
+        self.masked_means: set[str] = set()  # tensors that are undefined for a row of padding
         self._outermost: Any = None
         self._refusals: list[UnsupportedLayerError] = []
         self._unmasked: set[tuple[str, str]] = set()

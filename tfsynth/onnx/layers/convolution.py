@@ -66,7 +66,9 @@ def _global_average(graph: Graph, layer: Any, x: Value, mask: Value | None = Non
     mask = graph.op("Unsqueeze", graph.cast(mask, "bool"), [3 - axes[0]])
     total = graph.reduce("Sum", graph.op("Where", mask, x, 0.0), axes, layer.keepdims)
     count = graph.reduce("Sum", graph.cast(mask, x.dtype), axes, layer.keepdims)
-    return graph.op("Div", total, count)
+    mean = graph.op("Div", total, count)
+    graph.masked_means.add(mean.name)
+    return mean
 
 
 def _spatial_axes(layer: Any, x: Value) -> list[int]:

@@ -145,6 +145,11 @@ def _gather_nd(node: Node, x: Value, indices: Value) -> Value:
     return node.graph.op("GatherND", x, node.int64(indices))
 
 
+@translates("TensorScatterUpdate")
+def _scatter_update(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    return node.graph.op("ScatterND", x, node.int64(indices), updates)
+
+
 @translates("SelectV2", "Select")
 def _select(node: Node, condition: Value, x: Value, y: Value) -> Value:
     if node.op.type == "Select" and 0 < condition.rank < x.rank:  # one condition for each row
