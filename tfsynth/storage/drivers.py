@@ -155,7 +155,7 @@ class Fsspec(FileSystem):
         """Whether the store says that there is no such bucket. A refusal does not say so."""
         try:
             self.system.info(bucket)
-        except OSError as error:
+        except Exception as error:  # This only improves a message, so it must not fail.
             return isinstance(error, FileNotFoundError) and not self.system.exists(bucket)
         return False
 

@@ -73,6 +73,7 @@ class _Download(io.RawIOBase):
         self._stream, self._system, self._path = stream, system, path
         self._kept = tempfile.TemporaryFile()  # noqa: SIM115
         self._position = self._arrived = 0
+        self._ended = False
 
     def readable(self) -> bool:
         return True
@@ -83,8 +84,9 @@ class _Download(io.RawIOBase):
     def _fetch(self, end: float) -> None:
         self._kept.seek(self._arrived)
         with self._system.errors(self._path):
-            while self._arrived < end and (piece := self._stream.read(_PIECE_BYTES)):
-                self._arrived += self._kept.write(piece)
+            while self._arrived < end and not self._ended:
+                piece = self._stream.read(_PIECE_BYTES)
+                self._arrived, self._ended = self._arrived + self._kept.write(piece), not piece
 
     def seek(self, offset: int, whence: int = 0) -> int:
         if whence == io.SEEK_END:
