@@ -33,7 +33,7 @@ def _tuned(files: Any, shuffle: bool) -> tf.data.Dataset:
 
 
 def _grain(files: Any, path: str) -> Callable[[], object]:
-    """Takes the next batches from Grain, set up as its guide advises for data in memory."""
+    """Takes the next batches from Grain. Its threads only slow it down on cached files."""
     writer = ArrayRecordWriter(path, "group_size:1,uncompressed")
     for payload in tfsynth.payloads(files):
         writer.write(payload)
@@ -75,7 +75,7 @@ def _evict(files: Any) -> None:
 def _cold(files: Any, kind: str) -> Row:
     """One epoch from the call on. A new source each time, since mapped pages cannot be evicted."""
     seconds = race(
-        2,
+        1,
         lambda: (gc.collect(), _evict(files)),
         ours=lambda: drain(tfsynth.Records(files, shuffle=True, batch_size=_BATCH).dataset()),
         peer=lambda: drain(_tuned(files, shuffle=True)),
@@ -137,8 +137,8 @@ def _mixing(folder: str) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for width, count, targets in (
-            (784, 100_000, [(2.5, 8), (3, 10), (0.9, 1.2)]),
-            (32, 500_000, [(6, 20), (15, 40), (1.5, 2)]),
+            (784, 150_000, [(2.5, 8), (3, 10), (0.9, 1.2)]),
+            (32, 800_000, [(6, 20), (15, 40), (1.5, 2)]),
         ):
             kind = f"float32[{width}]"
             data = {"x": _RANDOM.random((count, width), "float32")}

@@ -5,6 +5,8 @@ that touches the map of a file that has been cut is killed. So Linux copies the 
 in a call, and reports such a file as an error. Where it cannot, the pieces are read one by one.
 """
 
+import collections
+import contextlib
 import ctypes
 import itertools
 import mmap
@@ -22,6 +24,7 @@ from tfsynth.errors import CorruptRecordError
 
 _PIECES_IN_A_CALL = 1024
 _MOST_MAPS = 2048  # Linux allows a process 65,530.
+_KEPT_BUFFER_BYTES = range(1 << 20, 16 << 20)
 _LONG_PIECE_BYTES = 32 << 10  # From here on, a system call costs little beside the copy.
 
 if _CAN_MAP := sys.platform == "linux":
@@ -32,6 +35,9 @@ if _CAN_MAP := sys.platform == "linux":
     _libc.madvise.argtypes = [_pointer, _long, _int]
     _libc.process_vm_writev.argtypes = [_int, _pointer, _long, _pointer, _long, _long]
     _libc.process_vm_writev.restype = _long
+
+# Buffers that are free again. New memory would cost more in page faults than the copy into it.
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
 
 
 class Gatherer:
@@ -52,7 +58,7 @@ class Gatherer:
 
         ``whole`` says that the rest of the files will be wanted too, so the disk may read ahead.
         """
-        out = np.empty(lengths.sum(), np.uint8)
+        out = _buffer(int(lengths.sum()))
         places = np.cumsum(lengths) - lengths
         first = np.ones(len(files), bool)  # whether a piece does not follow on from the last
         first[1:] = (files[1:] != files[:-1]) | (starts[1:] != starts[:-1] + lengths[:-1])
@@ -111,6 +117,20 @@ class Gatherer:
     def _changed(self, file: int) -> CorruptRecordError:
         problem = "has been changed or removed since it was opened. Open the files again."
         return CorruptRecordError(problem, self.paths[file])
+
+
+def _buffer(size: int) -> np.ndarray:
+    if size not in _KEPT_BUFFER_BYTES:
+        return np.empty(size, np.uint8)
+    memory = np.empty(0, np.uint8)
+    with contextlib.suppress(IndexError):
+        memory = _spare.pop()
+    if len(memory) < size:
+        memory = np.empty(size + size // 8, np.uint8)
+    # Every view of this array keeps it alive, which is not so for a slice of `memory`.
+    out = np.frombuffer(memory.data, np.uint8, size)
+    weakref.finalize(out, _spare.append, memory).atexit = False
+    return out
 
 
 def _stamp(path: str) -> Any:
