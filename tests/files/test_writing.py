@@ -46,7 +46,7 @@ def test_the_same_rows_give_the_same_bytes_in_any_form(target):
 
 @pytest.mark.parametrize("known", [True, False])
 def test_a_stream_too_long_to_look_ahead_in_still_gives_consecutive_shards(known, monkeypatch):
-    monkeypatch.setattr(blocks, "_GLANCE_BYTES", 1)
+    monkeypatch.setattr(blocks, "_PREVIEW_BYTES", 1)
     data = Dataset.range(200_001).batch(1000).map(lambda ids: {"id": ids})
     files = tfsynth.write(data if known else data.filter(lambda _: True), "a.rec", shards=4)
     shards = [ids_in([path]) for path in files.paths]
@@ -78,7 +78,7 @@ def test_batches_of_any_lengths_are_joined_in_order_and_checked(batches):
 
 
 def test_growing_batches_are_counted_and_not_estimated(monkeypatch):
-    monkeypatch.setattr(blocks, "_GLANCE_BYTES", 3 << 20)
+    monkeypatch.setattr(blocks, "_PREVIEW_BYTES", 3 << 20)
     data = Dataset.range(1, 40).map(lambda n: {"id": tf.range(1000 * n)})
     files = tfsynth.write(data, "a.rec", shards=4)
     assert [len(ids_in([path])) for path in files.paths] == [195_000] * 4

@@ -32,7 +32,7 @@ class Toy(Format):
     def recognises(head):
         return head.startswith(b"TOY!")
 
-    def plan(self, fields, structure, glance):
+    def plan(self, fields, structure, preview):
         if any(field.type != "int64" or field.shape for field in fields.values()):
             raise ValueError("A toy file holds only single int64 values.")
         return {name: replace(field, key=name, encoding="int64") for name, field in fields.items()}

@@ -8,13 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tfsynth.formats.base import Glance
+from tfsynth.formats.base import Preview
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.layout import Layout
 from tfsynth.threads import prefetch
 
 BLOCK_BYTES = 4 << 20
-_GLANCE_BYTES = 32 << 20
+_PREVIEW_BYTES = 32 << 20
 _MOST_BLOCK_RECORDS = 1 << 15
 
 
@@ -26,12 +26,12 @@ def block_records(record_bytes: float) -> int:
 
 
 class Blocks:
-    """Records that can be asked for in runs."""
+    """The records that a sink writes, which it reads a block at a time."""
 
     layout: Layout
     records: int | None  # None if that is not known, or the data is endless
     endless = False
-    repeatable = True  # whether runs may be asked for in any order, again, and by several threads
+    repeatable = True  # whether they may be read in any order, again, and by several threads
     source: Any = None  # the Source that it comes from
     payload: str | None = None  # if set, its one field holds finished payloads of this kind
     contents: Layout | None = None  # what those payloads hold, if that is known
@@ -42,7 +42,7 @@ class Blocks:
         """Non-empty blocks of the records from ``start`` up to ``stop``, or to the end."""
         raise NotImplementedError
 
-    def glance(self, varies: bool) -> Glance:
+    def preview(self, varies: bool) -> Preview:
         """The first records: one block or, if their size ``varies``, up to 32 MiB."""
         raise NotImplementedError
 
@@ -55,14 +55,14 @@ class Blocks:
         """The shapes that only became known while the data passed."""
         return {}
 
-    def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Glance:
+    def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Preview:
         found, size = [], 0
         for block in blocks:
             found.append(block)
             size += block_bytes(block)
-            if size >= _GLANCE_BYTES or not varies:
-                return Glance(found, sum(map(block_length, found)) == self.records)
-        return Glance(found, True)
+            if size >= _PREVIEW_BYTES or not varies:
+                return Preview(found, sum(map(block_length, found)) == self.records)
+        return Preview(found, True)
 
 
 class IndexedBlocks(Blocks):
@@ -73,7 +73,7 @@ class IndexedBlocks(Blocks):
     ) -> None:
         self.layout, self.records, self.endless = layout, records, records is None
         self._fetch, self._step = fetch, step
-        self._glance: Glance | None = None
+        self._preview: Preview | None = None
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
         stop = self.records if stop is None else stop
@@ -90,9 +90,9 @@ class IndexedBlocks(Blocks):
         for block in itertools.chain(itertools.islice(blocks, 1), prefetch(blocks)):
             yield from regrouped([block])
 
-    def glance(self, varies: bool) -> Glance:
-        self._glance = self._glance or self._look_ahead(self.read(0, None), varies)
-        return self._glance
+    def preview(self, varies: bool) -> Preview:
+        self._preview = self._preview or self._look_ahead(self.read(0, None), varies)
+        return self._preview
 
 
 class StreamBlocks(Blocks):
@@ -109,12 +109,12 @@ class StreamBlocks(Blocks):
         self.layout, self.records, self._estimate = layout, None, estimate
         self._rest = regrouped(blocks)
         self._front: deque[Block] = deque()  # taken from the rest, but not given out yet
-        self._glance: Glance | None = None
+        self._preview: Preview | None = None
         #: Dense fields that were declared to vary, and the shape that their records have shared.
         self.shapes: dict[str, tuple[int, ...] | None] = {}
 
     def read(self, start: int, stop: int | None) -> Iterator[Block]:
-        self._glance = None
+        self._preview = None
         while start != stop and (block := next(self._remaining(), None)):
             if stop is not None and block_length(block) > stop - start:
                 self._front.appendleft(cut_block(block, stop - start, block_length(block)))
@@ -129,15 +129,15 @@ class StreamBlocks(Blocks):
         while block := self._front.popleft() if self._front else next(self._rest, None):
             yield block
 
-    def glance(self, varies: bool = True) -> Glance:
-        if self._glance is None:
-            self._glance = self._look_ahead(self._remaining(), varies=True)
-            self._front.extendleft(reversed(self._glance.blocks))
-        return self._glance
+    def preview(self, varies: bool = True) -> Preview:
+        if self._preview is None:
+            self._preview = self._look_ahead(self._remaining(), varies=True)
+            self._front.extendleft(reversed(self._preview.blocks))
+        return self._preview
 
     def count(self, folder: str | None) -> int:
-        if self.records is None and self.glance().whole:
-            self.records = sum(map(block_length, self.glance().blocks))
+        if self.records is None and self.preview().whole:
+            self.records = sum(map(block_length, self.preview().blocks))
         if self.records is None and (estimate := self._estimate()) is not None:
             return estimate
         if self.records is None:

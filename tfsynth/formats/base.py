@@ -35,7 +35,7 @@ class RawRecords:
 
 
 @dataclass(frozen=True)
-class Glance:
+class Preview:
     """The first of the data to be written, for a format that must look before it writes."""
 
     blocks: Sequence[Block]
@@ -94,12 +94,12 @@ class Format:
         """Whether ``write`` also makes an index file."""
         return False
 
-    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
+    def plan(self, fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
         """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""
         raise NotImplementedError
 
     def fitted(
-        self, fields: Fields, glance: Glance, records: int, names: Sequence[str]
+        self, fields: Fields, preview: Preview, records: int, names: Sequence[str]
     ) -> "Format":
         """This format with the options that depend on the data settled."""
         return self

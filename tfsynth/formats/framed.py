@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
-from tfsynth.formats.base import Destination, Format, Glance, RawRecords
+from tfsynth.formats.base import Destination, Format, Preview, RawRecords
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.compression import (
@@ -70,7 +70,7 @@ class Framed(Format):
     def indexed(self) -> bool:
         return self.index
 
-    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
+    def plan(self, fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
         return PAYLOADS[self.payload].plan(fields, structure)
 
     def record_bytes(self, fields: Fields, block: Block) -> np.ndarray:

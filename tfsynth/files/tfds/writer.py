@@ -32,9 +32,9 @@ _FIXED_BY_TFDS = ("compression", "index", "payload", "shard_name")
 class _TfdsRecord(TFRecord):
     """TFRecord, with each field stored as TFDS's parser expects it."""
 
-    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Any]) -> Fields:
+    def plan(self, fields: Fields, structure: Any, preview: Callable[[], Any]) -> Fields:
         plain = {name: replace(f, optional=False, feature_list=False) for name, f in fields.items()}
-        planned = super().plan(plain, structure, glance)
+        planned = super().plan(plain, structure, preview)
         for name, field in planned.items():
             if field.has_indices:
                 raise ValueError(

@@ -25,7 +25,7 @@ from tfsynth.files.manifest import Manifest, Marker, ShardInfo
 from tfsynth.files.writer import ownership, spark
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.files.writer.shard import Encoder, write_shard
-from tfsynth.formats.base import Destination, Format, Glance
+from tfsynth.formats.base import Destination, Format, Preview
 from tfsynth.formats.layout import Layout
 from tfsynth.storage.locks import Lock
 from tfsynth.storage.pipes import open_pipe
@@ -85,9 +85,9 @@ class Plan:
     layout: Layout
     declared: bool = False  # whether a schema gave the layout
 
-    def glance(self) -> Glance:
-        glance = self.blocks.glance(any(field.varies for field in self.layout.fields.values()))
-        return Glance(list(self.encoder.prepared(glance.blocks, 0)), glance.whole)
+    def preview(self) -> Preview:
+        preview = self.blocks.preview(any(field.varies for field in self.layout.fields.values()))
+        return Preview(list(self.encoder.prepared(preview.blocks, 0)), preview.whole)
 
     def final_layout(self) -> Layout:
         """The layout, with the shapes that only became known while the data passed."""
@@ -187,14 +187,14 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     records = plan.blocks.count(near if storage.is_local(near) else None)
     if settings.shard_size is not None and records:
         sizes = np.concatenate(
-            [format.record_bytes(fields, block) for block in plan.glance().blocks[:4]]
+            [format.record_bytes(fields, block) for block in plan.preview().blocks[:4]]
         )
         count = min(math.ceil(sizes.mean() * records / int(settings.shard_size)), records)
         if count > _MOST_SHARDS:
             raise ValueError(f"shard_size would give {count:,} shards; pass a larger one.")
         names = target.shard_names(format, count)
     if not format.streams:
-        format = format.fitted(fields, plan.glance(), -(-records // count), names)
+        format = format.fitted(fields, plan.preview(), -(-records // count), names)
         plan = dataclasses.replace(
             plan, format=format, encoder=dataclasses.replace(plan.encoder, format=format)
         )

@@ -42,7 +42,7 @@ def _holds_examples(blocks: Blocks) -> bool:
     """Whether it is a stream of serialized Examples, as a ``TFRecordDataset`` is."""
     if blocks.repeatable or blocks.layout != Layout("x", {"x": StoredField("string")}):
         return False
-    first = blocks.glance(varies=True).blocks[:1]
+    first = blocks.preview(varies=True).blocks[:1]
     return any(are_examples(block["x"].values[:8].tolist()) for block in first)
 
 
@@ -71,7 +71,7 @@ def _plan_fields(blocks: Blocks, format: Format, naming: Naming) -> Plan:
     pairs = {old: (blocks.layout.fields[old], layout.fields[new]) for old, new in renames.items()}
     conversions = {name: pair for name, pair in pairs.items() if _values_change(*pair)}
     unplanned = Plan(blocks, Encoder(format, {}, renames, conversions), format, layout)
-    fields = format.plan(layout.fields, layout.structure, unplanned.glance)
+    fields = format.plan(layout.fields, layout.structure, unplanned.preview)
     _check_keys(fields)
     declared = naming.options.schema is not None
     if blocks.incidental_floats and not declared and naming.options.floats is None:

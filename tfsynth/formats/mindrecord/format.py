@@ -10,7 +10,7 @@ import numpy as np
 
 from tfsynth.arguments import integer, one_of
 from tfsynth.errors import CorruptRecordError
-from tfsynth.formats.base import Destination, Format, Glance, RawRecords
+from tfsynth.formats.base import Destination, Format, Preview, RawRecords
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.errors import Damage
@@ -68,8 +68,8 @@ class MindRecord(Format):
     def indexed(self) -> bool:
         return True
 
-    def plan(self, fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
-        planned = plan.plan_fields(fields, structure, glance)
+    def plan(self, fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
+        planned = plan.plan_fields(fields, structure, preview)
         plan.check_index_fields(self.index_fields, plan.schema_of(planned))
         return planned
 
@@ -80,12 +80,14 @@ class MindRecord(Format):
         blobs, raws = self._entries(fields).encode(flatten(fields, block), block_length(block))
         return blobs.each_length() + raws.each_length()
 
-    def fitted(self, fields: Fields, glance: Glance, records: int, names: Sequence[str]) -> Format:
+    def fitted(
+        self, fields: Fields, preview: Preview, records: int, names: Sequence[str]
+    ) -> Format:
         plan.check_file_name(names[0])
         open_ended = False  # whether later rows may be far larger than any that was seen
         if any(each.varies for each in fields.values()):
-            found = [self.record_bytes(fields, block) for block in glance.blocks]
-            sizes, open_ended = np.concatenate(found or [np.zeros(1, int)]), not glance.whole
+            found = [self.record_bytes(fields, block) for block in preview.blocks]
+            sizes, open_ended = np.concatenate(found or [np.zeros(1, int)]), not preview.whole
         else:
             sizes = np.array([plan.most_bytes(fields)])
         shard_bytes = int(records * sizes.mean())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.arguments import suggestion
-from tfsynth.formats.base import Glance
+from tfsynth.formats.base import Preview
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.mindrecord.entries import is_text
@@ -20,7 +20,7 @@ _WIDENED |= dict.fromkeys(("complex64", "complex128"), "raw")
 _BAD_IN_FILE_NAME = re.compile(r"""[\\:*?"<>&';`|]|^ | $""")
 
 
-def plan_fields(fields: Fields, structure: Any, glance: Callable[[], Glance]) -> Fields:
+def plan_fields(fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
     planned, string_lists, paths = {}, [], name_parts(structure)[1]
     for name, field in fields.items():
         # In the name of a nested part, such as x/0, the slash is ours and not the user's.
@@ -29,12 +29,12 @@ def plan_fields(fields: Fields, structure: Any, glance: Callable[[], Glance]) ->
         encoding, filled = field.encoding or _WIDENED.get(field.type, field.type), False
         if field.type in TEXT:
             filled = field.shape == (-1,) and all(
-                block[name].counts().max() < 2 for block in glance().blocks
+                block[name].counts().max() < 2 for block in preview().blocks
             )
             if field.shape not in ((), (1,)) and not filled:
                 string_lists.append(name)
                 continue
-            readable = encoding == "string" and all(is_text(b[name]) for b in glance().blocks)
+            readable = encoding == "string" and all(is_text(b[name]) for b in preview().blocks)
             encoding = "string" if readable else "bytes"
         planned[name] = replace(
             field, key=key, encoding=encoding, feature_list=False, filled=filled
