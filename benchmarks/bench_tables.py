@@ -81,7 +81,7 @@ def _frame_and_csv(folder: str, count: int = 500_000) -> Iterator[Row]:
     )
 
 
-def _categorical(count: int = 300_000) -> Row:
+def _categorical(count: int = 500_000) -> Row:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.standard_normal((count, 4), np.float32), columns=NAMES[:4])
     for column, values in enumerate([2, 3, 4, 5, 7, 9, 12, 16, 24, 40]):
@@ -100,7 +100,7 @@ def _categorical(count: int = 300_000) -> Row:
         peer=get_dummies,
     )
     return Row(
-        "One shuffled epoch of 300,000 rows with ten categorical columns",
+        "One shuffled epoch of 500,000 rows with ten categorical columns",
         "`pd.get_dummies`, then `from_tensor_slices.shuffle(n).batch`",
         seconds["peer"] / seconds["ours"],
         target=3,

@@ -199,7 +199,8 @@ def as_categories(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     if not pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_encode()
     names = [*map(category_name, cells.dictionary.to_pylist()), ""]
-    return names, cells.indices.cast(pa.int32()).fill_null(len(names) - 1).to_numpy()
+    index = cells.indices.cast(pa.int32())
+    return names, (index.fill_null(len(names) - 1) if index.null_count else index).to_numpy()
 
 
 def in_order(names: Iterable[str], kind: pa.DataType) -> tuple[str, ...]:
