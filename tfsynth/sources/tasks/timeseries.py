@@ -74,13 +74,13 @@ class TimeSeries(Source, self_contained=True):
         noise = rng.normal("noise", [seasons, self.period, self.channels], std=self.noise)
         height = rng.normal("wave", [2, 1, self.channels])
         wave = tf.reduce_sum(height * self._waves, axis=1)
-        # A scan runs along the first axis, so the axes are (season, step, channel, record).
-        noise, wave = tf.transpose(noise, [1, 2, 3, 0]), tf.transpose(wave, [1, 2, 0])
+        # A scan runs along the first axis, so the axes are (season, step, record, channel).
+        noise, wave = tf.transpose(noise, [1, 2, 0, 3]), tf.transpose(wave, [1, 0, 2])
         seasonal = tf.scan(tf.add, noise, wave, parallel_iterations=1)
-        seasonal = tf.reshape(seasonal, [seasons * self.period, self.channels, index.shape[0]])
-        a, start = self.coefficients[:, None], tf.zeros(seasonal.shape[1:])
+        a = np.tile(self.coefficients, index.shape[0])
+        seasonal, start = tf.reshape(seasonal, [-1, len(a)]), tf.zeros(len(a))
         series = tf.scan(lambda x, s: x * a + s, seasonal, start, parallel_iterations=1)
-        series = tf.transpose(series, [2, 0, 1])
+        series = tf.transpose(tf.reshape(series, [-1, index.shape[0], self.channels]), [1, 0, 2])
         return series[:, : self.length], series[:, self.length : self.length + self.horizon]
 
     @property
