@@ -20,14 +20,25 @@ _TF_TYPES = {"float32": "float32", "int64": "int64"}
 class FileSet:
     """Record files, and what they hold. Any reader takes one in place of a path.
 
-    ``payload`` is ``"example"``, ``"sequence_example"``, ``"protobuf"``, ``"mxnet"`` or ``"raw"``,
-    and None for MindRecord. ``bytes`` counts the data files, without indexes. ``conflicts`` has
-    the keys whose type differs between records, with those types; ``schema`` leaves them out.
+    The sinks, `inspect` and `validate` return one.
 
-    >>> import numpy as np, tfsynth
-    >>> files = tfsynth.write_tfrecord({"a": np.zeros((5, 2), "float32")}, "a.tfrecord")
-    >>> files.paths, files.records, files.schema["a"].shape
-    (['a.tfrecord'], 5, (2,))
+    Attributes:
+        paths: The data files, in order.
+        format: `"tfrecord"`, `"recordio"` or `"mindrecord"`.
+        records: The number of records in all files.
+        bytes: The size of the data files, without their indexes.
+        schema: The fields of a record.
+        payload: `"example"`, `"sequence_example"`, `"protobuf"`, `"mxnet"` or `"raw"`. None for
+            MindRecord.
+        compression: `"gzip"`, `"zlib"` or None.
+        conflicts: The keys whose type differs between records, each with its types. `schema`
+            leaves them out.
+
+    Example:
+        >>> import numpy as np, tfsynth
+        >>> files = tfsynth.write_tfrecord({"a": np.zeros((5, 2), "float32")}, "a.tfrecord")
+        >>> files.paths, files.records, files.schema["a"].shape
+        (['a.tfrecord'], 5, (2,))
     """
 
     paths: list[str]
