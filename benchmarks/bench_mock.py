@@ -18,6 +18,8 @@ MIXED = {
     "ids": {"type": "int64", "length": [1, 40]},
     "title": {"type": "string", "nbytes": [10, 60]},
 }
+RANKS = np.arange(1, 30522 - 1000 + 1)
+ZIPF_TABLE = np.repeat(RANKS + 999, np.round(len(RANKS) / RANKS).astype(int))
 rng = np.random.default_rng(0)
 
 
@@ -34,6 +36,28 @@ def numpy_mixed() -> dict:
         "label": rng.choice([1, 18, 90], BATCH, p=[0.7, 0.2, 0.1]),
         "ids": (rng.integers(1024, size=lengths.sum()), lengths),
         "title": letters.view("S60")[:, 0].astype(object),
+    }
+
+
+def numpy_bert() -> dict:
+    """The same distributions as the preset. A table of ranks is NumPy's fastest power law."""
+
+    def lengths(least: int, most: int) -> np.ndarray:
+        return np.minimum(rng.integers(least, 2 * most - least, (BATCH, 1)), most)
+
+    def tokens(width: int) -> np.ndarray:
+        return ZIPF_TABLE[rng.integers(len(ZIPF_TABLE), size=(BATCH, width), dtype=np.int32)]
+
+    sizes, places = lengths(4, 128), np.arange(128)
+    real, picked = places < sizes, np.arange(20) < lengths(1, 20)
+    return {
+        "input_ids": tokens(128) * real,
+        "input_mask": real.astype(np.int64),
+        "segment_ids": ((places >= rng.integers(1, sizes)) & real).astype(np.int64),
+        "masked_lm_positions": rng.integers(1, sizes, (BATCH, 20)) * picked,
+        "masked_lm_ids": tokens(20) * picked,
+        "masked_lm_weights": picked.astype(np.float32),
+        "next_sentence_labels": rng.integers(2, size=(BATCH, 1)),
     }
 
 
@@ -58,7 +82,13 @@ def behind_generator(batch: Callable[[], dict], batches: int) -> tf.data.Dataset
     return made.map(assemble).prefetch(tf.data.AUTOTUNE)
 
 
-def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 200) -> Row:
+def streaming(
+    work: str,
+    schema: dict | str,
+    peer: Callable[[], dict],
+    target: float | None = None,
+    batches: int = 200,
+) -> Row:
     ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
     theirs = behind_generator(peer, batches).apply(tf.data.experimental.assert_cardinality(batches))
     seconds = race(ours=stepping(ours), peer=stepping(theirs))
@@ -66,6 +96,7 @@ def streaming(work: str, schema: dict, peer: Callable[[], dict], batches: int = 
         f"`from_schema`, {work}",
         "vectorised NumPy behind `from_generator`",
         seconds["peer"] / seconds["ours"],
+        target=target,
         note=f"{batches * BATCH / seconds['ours']:,.0f} records/s",
     )
 
@@ -87,7 +118,8 @@ def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]
 
 def rows() -> Iterator[Row]:
     yield streaming("3 x int32[128]", TOKENS, numpy_tokens)
-    yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed)
+    yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed, target=1)
+    yield streaming("the BERT preset", "bert", numpy_bert, target=2)
     source = tfsynth.FromSchema(MIXED, size=100_000)
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".tfrecord", ".rec", ".mindrecord"):

@@ -18,13 +18,33 @@ import numpy as np
 
 import tfsynth
 from tests.files.records import rows
-from tests.sources.table import ALL_SOURCES, TABLE
+from tests.sources.table import ALL_SOURCES, ARRAYS, SCHEMA, TABLE
 
 RELEASES = Path(__file__).resolve().parent.parent / "releases"
 # A pickled Sample holds its table's absolute path and time. These are the same in any folder.
 HERE, MODIFIED_NS = "/proc/self/cwd", 1_700_000_000 * 10**9
 OPTIONS = {"size": 12, "batch_size": 4, "seed": 3}
 
+PADDED_SCHEMA = {
+    "ids": {"type": "int32", "length_quantiles": [1, 2, -1], "pad": 1, "high": 500, "zipf": 1.1},
+    "mask": {"type": "bool", "mask_of": "ids"},
+    "labels": {"type": "int32", "length_of": "ids", "pad": -100, "copy_of": "ids"},
+    "places": {"type": "int8", "length": [1, 4], "pad": -1, "pad_left": True, "positions": True},
+    "words": {"type": "bytes", "holds": "string", "tensor_shape": [[1, 3]], "nbytes": 2},
+}
+SKEWED_SCHEMA = {
+    "start": {"type": "float32", "quantiles": [0, 1, 2, 9, 90]},
+    "end": {"type": "float32", "quantiles": [1, 2, 5, 20, 99], "at_least": "start"},
+    "count": {"type": "int64", "quantiles": [0, 3, 2**40]},
+    "place": {"type": "float32", "shape": [2], "mean": [-120, 35], "std": [2, 3]},
+    "box": {"type": "int32", "shape": [4], "boxes": True, "high": [640, 480, 640, 480]},
+    "corners": {
+        "type": "int16",
+        "shape": [4],
+        "boxes": True,
+        "quantiles": [[0, 50]] * 2 + [[9, 99]] * 2,
+    },
+}
 SOURCES = ALL_SOURCES | {
     "sample-csv": partial(tfsynth.Sample, f"{HERE}/table.csv"),
     "sample-csv-fetched": lambda **options: tfsynth.Sample(
@@ -35,6 +55,13 @@ SOURCES = ALL_SOURCES | {
         tfsynth.SQL(f"sqlite:///{HERE}/table.db", "rows"), **options
     ),
     "records": partial(tfsynth.Records, f"{HERE}/table.tfrecord", shuffle=True, holdout=0.25),
+    "from_schema-padded": partial(tfsynth.FromSchema, PADDED_SCHEMA, seq_length=6),
+    "from_schema-skewed": partial(tfsynth.FromSchema, SKEWED_SCHEMA),
+    "from_schema-bert": partial(tfsynth.FromSchema, "bert", seq_length=8),
+    "from_schema-learnable": partial(
+        tfsynth.FromSchema, SCHEMA, seq_length=6, label="kind", learnable=True, task_seed=1
+    ),
+    "like-learnable": partial(tfsynth.Like, ARRAYS, learnable=True),
 }
 JOB_SOURCES = {
     "gaussian": SOURCES["gaussian"],
