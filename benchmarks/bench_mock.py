@@ -10,7 +10,7 @@ import tfsynth
 from benchmarks.draining import stepping
 from benchmarks.harness import Row, peak_memory, race
 
-BATCH = 256
+BATCH, BATCHES = 256, 200
 TOKENS = {name: {"type": "int32", "shape": [128]} for name in ("ids", "mask", "segments")}
 MIXED = {
     "vector": {"type": "float32", "shape": [64]},
@@ -87,17 +87,22 @@ def streaming(
     schema: dict | str,
     peer: Callable[[], dict],
     target: float | None = None,
-    batches: int = 200,
+    endless: bool = False,
 ) -> Row:
-    ours = tfsynth.from_schema(schema, size=batches * BATCH, batch_size=BATCH)
-    theirs = behind_generator(peer, batches).apply(tf.data.experimental.assert_cardinality(batches))
-    seconds = race(ours=stepping(ours), peer=stepping(theirs))
+    """Short epochs, each with the start of its iterator; or the steady rate, as tasks are timed."""
+    ours = tfsynth.from_schema(schema, size=None if endless else BATCHES * BATCH, batch_size=BATCH)
+    theirs = behind_generator(peer, 100 * BATCHES if endless else BATCHES)
+    if endless:
+        seconds = race(ours=stepping(ours, BATCHES), peer=stepping(theirs, BATCHES))
+    else:
+        theirs = theirs.apply(tf.data.experimental.assert_cardinality(BATCHES))
+        seconds = race(ours=stepping(ours), peer=stepping(theirs))
     return Row(
-        f"`from_schema`, {work}",
+        f"`from_schema`, {work}, {'endless' if endless else f'epochs of {BATCHES} batches'}",
         "vectorised NumPy behind `from_generator`",
         seconds["peer"] / seconds["ours"],
         target=target,
-        note=f"{batches * BATCH / seconds['ours']:,.0f} records/s",
+        note=f"{BATCHES * BATCH / seconds['ours']:,.0f} records/s",
     )
 
 
@@ -118,8 +123,9 @@ def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]
 
 def rows() -> Iterator[Row]:
     yield streaming("3 x int32[128]", TOKENS, numpy_tokens)
-    yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed, target=1)
-    yield streaming("the BERT preset", "bert", numpy_bert, target=2)
+    for endless in (True, False):
+        yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed, 1, endless)
+        yield streaming("the BERT preset", "bert", numpy_bert, 2, endless)
     source = tfsynth.FromSchema(MIXED, size=100_000)
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".tfrecord", ".rec", ".mindrecord"):
