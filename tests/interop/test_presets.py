@@ -32,12 +32,14 @@ def parsed(name, decoder, parser):
 
 def summary(batch):
     tensors = [np.asarray(tensor, float) for tensor in tf.nest.flatten(batch)]
-    return {"finite": all(np.isfinite(t).all() for t in tensors), "rows": sorted({len(t) for t in tensors})}
+    finite = all(np.isfinite(tensor).all() for tensor in tensors)
+    return {"finite": finite, "rows": sorted({len(tensor) for tensor in tensors})}
 
 _, (images, labels) = parsed(
     "imagenet", classification_input.Decoder(), classification_input.Parser([224, 224], 1001)
 )
-result = {"imagenet": summary([images, labels]) | {"shape": list(images.shape), "labels": labels.numpy().tolist()}}
+result = {"imagenet": summary([images, labels])}
+result["imagenet"] |= {"shape": list(images.shape), "labels": labels.numpy().tolist()}
 
 parser = retinanet_input.Parser([256, 256], 3, 7, 3, [0.5, 1.0, 2.0], 4.0, dtype="float32")
 decoded, (images, targets) = parsed("coco", tf_example_decoder.TfExampleDecoder(), parser)
