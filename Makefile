@@ -41,5 +41,5 @@ $(VENV)/has-dev: setup.cfg | $(BIN)/uv
 	$(INSTALL) -e ".[dev]" && touch $@
 
 $(VENV)/has-peers: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e ".[dev,all]" "moto[server]" nbclient tensorflow-datasets importlib-resources grain array-record \
+	$(INSTALL) -e ".[dev,all]" "moto[server]" "pyspark[connect]" nbclient tensorflow-datasets importlib-resources grain array-record \
 		pymysql duckdb-engine && touch $@
