@@ -82,7 +82,21 @@ def channel_model():
     )
 
 
-MODELS = {"awgn": channel_model}
+def fading_model():
+    channels = tfsynth.channels
+    return keras.Sequential(
+        [
+            keras.Input([3]),
+            keras.layers.Dense(4),
+            channels.PowerNormalization(axis=-1),
+            channels.ISI([0.8, 0.6]),
+            channels.RayleighFading(block_fading=True, seed=2),
+            channels.AWGN((2.0, 9.0), 0.5, seed=1),
+        ]
+    )
+
+
+MODELS = {"awgn": channel_model, "fading": fading_model}
 
 
 def stored(pattern):
