@@ -1,4 +1,4 @@
-"""Writes a release's pickles, recipes, unfinished jobs and saved models.
+"""Writes a release's pickles, recipes, sets, unfinished jobs and saved models.
 
 Run ``python -m tests.compatibility.fixtures FOLDER`` with that release installed. Cases that an
 earlier release's folder already holds are left out.
@@ -10,11 +10,13 @@ import os
 import pickle
 import sqlite3
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 import tfsynth
 from tests.files.records import rows
@@ -53,6 +55,9 @@ SOURCES = ALL_SOURCES | {
     "sample-parquet": partial(tfsynth.Sample, f"{HERE}/table.parquet", one_hot=True),
     "sample-sql": lambda **options: tfsynth.Sample(
         tfsynth.SQL(f"sqlite:///{HERE}/table.db", "rows"), **options
+    ),
+    "sample-categorical": partial(
+        tfsynth.Sample, f"{HERE}/table.csv", label="b", categorical=True, missing="mean"
     ),
     "records": partial(tfsynth.Records, f"{HERE}/table.tfrecord", shuffle=True, holdout=0.25),
     "from_schema-padded": partial(tfsynth.FromSchema, PADDED_SCHEMA, seq_length=6),
@@ -99,14 +104,67 @@ def fading_model():
 MODELS = {"awgn": channel_model, "fading": fading_model}
 
 
+def write_table(folder):
+    import pandas as pd
+
+    days = pd.to_datetime(["2020-01-02", "2021-03-04"]).as_unit("s")
+    frame = pd.DataFrame({"id": pd.array([2**60 + 1, None]), "day": days, "note": ["a", None]})
+    return tfsynth.write(frame, f"{folder}/a.mindrecord")
+
+
+def write_sparse(folder):
+    rows = tf.sparse.from_dense([[0.0, 2.0, 0.0], [1.0, 0.0, 3.0]])
+    return tfsynth.write({"x": rows}, f"{folder}/a.tfrecord.gz")
+
+
+def write_named_shards(folder):
+    name = "{stem}{suffix}-{index:05d}-of-{count:05d}"
+    data = tfsynth.Bits(size=4)
+    return tfsynth.write(data, f"{folder}/a.tfrecord", shards=2, shard_name=name)
+
+
+def write_images(folder):
+    with tempfile.TemporaryDirectory() as photos:
+        for name in ("cat", "dog"):
+            image = tf.io.encode_png(tf.zeros([2, len(name), 3], tf.uint8))
+            tf.io.write_file(f"{photos}/{name}/1.png", image)
+        return tfsynth.convert(photos, f"{folder}/a.tfrecord")
+
+
+def write_converted(folder):
+    data = np.float32([[1, 2], [3, 4]]), np.float32([0, 1])
+    original = tfsynth.write(data, "memory://a.rec", payload="mxnet", overwrite=True)
+    return tfsynth.convert(original, f"{folder}/a.tfrecord")
+
+
+def write_tfds(folder):
+    return tfsynth.write_tfds({"train": tfsynth.Bits(size=4)}, folder, name="bits")
+
+
+# Sets that use what release 1.0 could not store.
+SETS = {
+    "table": write_table,
+    "sparse": write_sparse,
+    "named-shards": write_named_shards,
+    "images": write_images,
+    "converted": write_converted,
+    "tfds": write_tfds,
+}
+
+
 def stored(pattern):
     """The fixtures of all releases that match a pattern."""
     return sorted(RELEASES.glob(f"*/{pattern}"))
 
 
-def plain_records(source):
-    """A source's records as JSON holds them, with bytes as hexadecimal text."""
-    return json.loads(json.dumps(rows(source.dataset()), default=bytes.hex))
+def plain_records(dataset):
+    """The records as JSON holds them: dense, and with bytes as hexadecimal text."""
+
+    def dense(part):
+        return tf.sparse.to_dense(part) if isinstance(part, tf.SparseTensor) else part
+
+    batches = (tf.nest.map_structure(dense, batch) for batch in dataset)
+    return json.loads(json.dumps(rows(batches), default=bytes.hex))
 
 
 def set_table_times():
@@ -129,10 +187,19 @@ def write_tables():
 def write_source(name):
     source = SOURCES[name](**OPTIONS)
     Path(f"sources/{name}.pickle").write_bytes(pickle.dumps(source))
-    described = {"records": plain_records(source)}
+    described = {"records": plain_records(source.dataset())}
     with contextlib.suppress(TypeError):  # A table in memory has no recipe.
         described["recipe"] = source.get_config()
     Path(f"sources/{name}.json").write_text(json.dumps(described))
+
+
+def write_set(name):
+    SETS[name](f"sets/{name}")
+    Path(f"sets/{name}.json").write_text(json.dumps(plain_records(tfsynth.read(f"sets/{name}"))))
+
+
+def write_encoder(name):
+    SOURCES[name](**OPTIONS).encoder.save(f"encoders/{name}.json")
 
 
 def write_job(name):
@@ -148,12 +215,14 @@ def write_model(name):
 
 
 def write_fixtures(folder):
-    for part in ("sources", "jobs", "models"):
+    for part in ("sources", "sets", "encoders", "jobs", "models"):
         Path(folder, part).mkdir(parents=True)
     os.chdir(folder)
     write_tables()
     for names, pattern, write in [
         (SOURCES, "sources/{}.pickle", write_source),
+        (SETS, "sets/{}", write_set),
+        (["sample-categorical"], "encoders/{}.json", write_encoder),
         (JOB_SOURCES, "jobs/{}", write_job),
         (MODELS, "models/{}.keras", write_model),
     ]:

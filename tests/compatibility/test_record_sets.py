@@ -1,15 +1,15 @@
 """Files that each release wrote. They are never changed, and every later release must open them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tfsynth
+from tests.compatibility.fixtures import stored
 from tests.files.records import rows
 
-RELEASES = sorted((Path(__file__).parent.parent / "releases").iterdir())
+RELEASES = [path.parent for path in stored("records.json")]
 SETS = ["a.tfrecord", "a.tfrecord.gz", "a.rec", "protobuf.rec", "a.mindrecord"]
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

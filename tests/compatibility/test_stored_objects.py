@@ -40,7 +40,21 @@ def test_a_pickle_and_a_recipe_give_the_same_records(path):
         sources.append(tfsynth.from_config(saved["recipe"]))
         assert sources[-1].get_config() == saved["recipe"]
     for source in sources:
-        assert_equal_but_for_rounding(fixtures.plain_records(source), saved["records"])
+        assert_equal_but_for_rounding(fixtures.plain_records(source.dataset()), saved["records"])
+
+
+@each("sets/*.json")
+def test_a_set_is_whole_and_gives_the_same_records(path):
+    tfsynth.validate(path.with_suffix(""))
+    assert fixtures.plain_records(tfsynth.read(path.with_suffix(""))) == json.loads(
+        path.read_text()
+    )
+
+
+@each("encoders/*.json")
+def test_a_saved_encoder_encodes_as_it_did(path):
+    x = tfsynth.TableEncoder.load(path).encode({"a": [3.0, None], "kind": ["y", "x"]})
+    np.testing.assert_array_equal(x, [[3, 0, 1], [24.5, 1, 0]])
 
 
 @each("jobs/*")
