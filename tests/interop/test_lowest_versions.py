@@ -18,6 +18,11 @@ CORE_TESTS = [
     "tests/sources/test_contracts.py::test_seeds_give_the_values_that_they_always_gave",
     "tests/sources/test_epochs.py",
     "tests/training",
+    "tests/tables/test_csv.py",
+    "tests/tables/test_sql.py",
+    "tests/tables/test_export.py",
+    "tests/files/test_reading.py",
+    "tests/onnx/test_exporter.py",
     "tests/files/test_writing.py",
     "tests/compatibility/test_record_sets.py",
     # Keras 3.5 never restarts data under steps_per_epoch, and logs only its first replica's loss.
