@@ -4,7 +4,7 @@ import click
 
 from docs import build_api
 from tfsynth.cli.program import program
-from tfsynth.sources import Options
+from tfsynth.sources.options import DEFAULTS
 
 
 def test_every_public_name_documents_itself_and_each_of_its_arguments():
@@ -20,7 +20,7 @@ def test_every_public_name_documents_itself_and_each_of_its_arguments():
         }
         lacking = [each.name for each in build_api.parameters(thing) if each.name not in described]
         if name == "tfsynth.Source":  # It lists its **options one by one.
-            lacking = sorted(Options.__annotations__.keys() - described)
+            lacking = sorted(DEFAULTS.keys() - described)
         if lacking or not sections:
             missing.append(f"{name}({', '.join(lacking)})")
     assert not missing, "\n".join(missing)
