@@ -25,11 +25,12 @@ def test_flags_are_the_python_names(cli):
     assert contents("cli") == contents("python")
 
 
-def test_every_public_source_is_a_command(cli):
+def test_every_source_that_flags_can_describe_is_a_command(cli):
     classes = [getattr(tfsynth, name) for name in tfsynth.__all__]
     sources = [c for c in classes if isinstance(c, type) and issubclass(c, tfsynth.Source)]
     names = cli("write", "--help")[1].partition("Sources:")[2].replace(",", " ").split()
-    assert len(names) == len(sources) - 1
+    without = {c.__name__.lower() for c in sources} - {name.replace("-", "") for name in names}
+    assert without == {"source", "mixture", "joint", "records"}
     assert all("--batch-size" in cli("write", name, "--help")[1] for name in names)
 
 
@@ -67,6 +68,7 @@ def test_files_and_tables_are_arguments(cli):
         ("write bits a.bin", 2, "--format"),
         ("write bits --compression gzip a.rec", 2, "does not apply to recordio"),
         ("write bits --only x a.rec", 2, "not a shard's number"),
+        ("write bits --names {x a.rec", 2, "'{x' is not valid JSON"),
         ("write bits --size none a.rec", 1, "endless"),
         ("inspect nothing.rec", 1, "no file or set"),
     ],

@@ -8,21 +8,32 @@ import tfsynth
 from tfsynth.cli import reader_options, sink_options, table_options
 
 
-@click.command()
+@click.command(short_help="Make record files from tables, images or other files.")
 @click.argument("src", nargs=-1, required=True)
 @click.argument("dst")
-@click.option("--source-dialect", type=sink_options.DIALECT, help="The RecordIO dialect of SRC.")
+@click.option(
+    "--source-dialect", type=sink_options.DIALECT, help="The dialect of SRC, if it is RecordIO."
+)
 @click.option(
     "--on-error",
     type=click.Choice(["raise", "skip"]),
     default="raise",
-    help="skip leaves out damaged records and images, with a warning.",
+    help="Whether a damaged record or image is an error (the default), or skipped with a warning.",
 )
 @reader_options.split
 @click.option("--shuffle", is_flag=True, help="Write the records in a random order.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Picks that order.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="The seed of --shuffle.")
 def command(src: tuple[str, ...], dst: str, source_dialect: str | None, **values: Any) -> None:
-    """Write record files, a table or a folder of images by class as record files."""
+    """Convert SRC to the record files DST.
+
+    SRC is record files, a TFDS dataset, a CSV or Parquet table, a database with --sql, or a folder
+    with one subfolder of images for each class.
+
+    \b
+    tfsynth convert train.tfrecord train.mindrecord
+    tfsynth convert trips.csv trips.tfrecord --floats float32
+    tfsynth convert photos/ train.tfrecord --shuffle
+    """
     from tfsynth.formats.registry import by_name
 
     target = values["format"] or getattr(by_name(dst), "name", None)

@@ -20,12 +20,18 @@ _LINE = 100
 _CLASSES_SHOWN = 12
 
 
-@click.command()
+@click.command(short_help="Show the counts, fields and values of record files.")
 @reader_options.paths
 @click.option(
-    "--head", type=click.IntRange(0), default=0, is_flag=False, flag_value=5, help="Show N records."
+    "--head",
+    type=click.IntRange(0),
+    default=0,
+    is_flag=False,
+    flag_value=5,
+    metavar="[N]",
+    help="Also show the first N records, or 5 without a number.",
 )
-@click.option("--schema", is_flag=True, help="Print only a schema from which to write a mock.")
+@click.option("--schema", is_flag=True, help="Print only a schema, for `write from-schema`.")
 @reader_options.split
 @reader_options.dialect
 @reader_options.as_json
@@ -37,7 +43,11 @@ def command(
     dialect: str | None,
     as_json: bool,
 ) -> None:
-    """Show the counts, fields and values of record files, or of each set in a folder."""
+    """Show the counts, fields and values of record files, and code that parses them.
+
+    PATH is a file, the path that shards were written to, a glob in quotes, or a folder. For a
+    folder with several sets of files or TFDS splits, each one is shown.
+    """
     from tfsynth.files.reader.file_reader import FileReader
     from tfsynth.files.reader.validation import sets_at
 
@@ -158,7 +168,7 @@ def _sentences(facts: dict[str, Any], class_names: tuple[str, ...] | None) -> li
         sides = [f"{side} {_span(known)}" for side, known in images.items() if side != "formats"]
         lines += [", ".join(sides)] if sides else []
     if tensor := facts.get("tensor"):
-        lines.append(f"serialized tensors, which read by the schema {json.dumps(tensor)}")
+        lines.append(f"serialized tensors; read them with the schema {json.dumps(tensor)}")
     return lines
 
 

@@ -7,9 +7,13 @@ import click
 DIALECT = click.Choice(["sagemaker", "dmlc"])
 
 paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-dialect = click.option("--dialect", type=DIALECT, help="RecordIO: how a record's parts join.")
-split = click.option("--split", metavar="NAME", help="The split of a TFDS dataset.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dialect = click.option(
+    "--dialect",
+    type=DIALECT,
+    help="RecordIO: how to join a record of several parts. Choose dmlc for MXNet's files.",
+)
+split = click.option("--split", metavar="NAME", help="TFDS: the split to read.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def one_or_list(paths: tuple[str, ...]) -> str | list[str]:

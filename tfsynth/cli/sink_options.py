@@ -18,7 +18,10 @@ FORMATS = ("tfrecord", "recordio", "mindrecord")
 def _pairs(texts: tuple[str, ...]) -> Any:
     """``a=b,c=d`` as a dict, and ``a,b`` as a list; the option may also be repeated."""
     if len(texts) == 1 and texts[0].startswith("{"):
-        return json.loads(texts[0])
+        try:
+            return json.loads(texts[0])
+        except json.JSONDecodeError as error:
+            raise click.BadParameter(f"{texts[0]!r} is not valid JSON: {error}.") from None
     items = texts[0].split(",") if len(texts) == 1 else texts
     if all("=" in item for item in items):
         return dict(item.rsplit("=", 1) for item in items) or None
@@ -59,19 +62,27 @@ def _option(name: str, help: str, **keys: Any) -> click.Option:
 _COUNT = click.IntRange(1)
 _LIST: dict[str, Any] = {"multiple": True, "metavar": "A,B,..."}
 OPTIONS = [
-    _option("--format", "By default the suffix decides.", type=click.Choice(FORMATS)),
+    _option(
+        "--format",
+        "The file format. By default the path's suffix decides.",
+        type=click.Choice(FORMATS),
+    ),
     _option("--shards", "The number of files.", type=_COUNT),
-    _option("--shard-size", "The size of a file, such as 256MB.", metavar="SIZE"),
+    _option("--shard-size", "The approximate size of each file, such as 256MB.", metavar="SIZE"),
     _option(
         "--shard-name",
         "A template for the files' names, such as '{stem}{suffix}-{index:05d}-of-{count:05d}'.",
         metavar="TEMPLATE",
     ),
-    _option("--schema", "JSON, or its file: the fields to write, and their types.", metavar="JSON"),
-    _option("--names", "Names for the fields, or pairs OLD=NEW.", callback=_names, **_LIST),
+    _option(
+        "--schema", "The fields to write and their types, as JSON or a JSON file.", metavar="JSON"
+    ),
+    _option(
+        "--names", "Names for the fields in order, or OLD=NEW pairs.", callback=_names, **_LIST
+    ),
     _option(
         "--encoding",
-        "raw, jpeg, png or float32 for all fields, or pairs NAME=ENCODING.",
+        "How to store fields: raw, jpeg, png or float32. Give one for all, or NAME=ENCODING pairs.",
         callback=_encoding,
         **_LIST,
     ),
@@ -80,9 +91,9 @@ OPTIONS = [
         "float32 rounds float64 fields, as most parsers expect. By default they stay exact.",
         type=click.Choice(["float32", "exact"]),
     ),
-    _flag("--overwrite", "Replace an existing set."),
-    _flag("--manifest/--no-manifest", "Whether to write _NAME.json. By default it is written."),
-    _flag("--progress/--no-progress", "Whether to show a bar. By default it shows on a terminal."),
+    _flag("--overwrite", "Replace the files of an earlier write to this path."),
+    _flag("--manifest/--no-manifest", "Write the manifest _NAME.json. On by default."),
+    _flag("--progress/--no-progress", "Show a progress bar. On by default in a terminal."),
     _option(
         "--compression",
         "TFRecord: how to compress. A suffix such as .gz implies it.",
@@ -94,11 +105,15 @@ OPTIONS = [
         "What a record holds: an Example, SageMaker's protobuf, MXNet's IRHeader, or plain bytes.",
         type=click.Choice(["example", "protobuf", "mxnet", "raw"]),
     ),
-    _option("--dialect", "RecordIO: choose dmlc for MXNet.", type=DIALECT),
+    _option("--dialect", "RecordIO: the dialect to write. Choose dmlc for MXNet.", type=DIALECT),
     _option("--parts", "RecordIO: cut each record into this many parts.", type=_COUNT),
     _option("--index-fields", "MindRecord: the fields to index.", callback=_names, **_LIST),
     _option("--version", "MindRecord: the format's version.", type=click.Choice(["3.0", "2.0"])),
-    _option("--page-size", "MindRecord: by default it is chosen from the data.", metavar="SIZE"),
+    _option(
+        "--page-size",
+        "MindRecord: the size of a page. By default the data decides.",
+        metavar="SIZE",
+    ),
     click.Option(
         ["--json"],
         is_flag=True,

@@ -10,7 +10,7 @@ from tfsynth.cli import reader_options
 
 @click.command()
 @reader_options.paths
-@click.option("--schema", metavar="FILE", help="A JSON schema that each record must keep to.")
+@click.option("--schema", metavar="FILE", help="A JSON schema or a preset that records must match.")
 @reader_options.split
 @reader_options.dialect
 @reader_options.as_json
@@ -21,7 +21,10 @@ def command(
     dialect: str | None,
     as_json: bool,
 ) -> None:
-    """Check every record. Exits 1 at the first fault."""
+    """Check every record of record files for damage.
+
+    Stops at the first error, with the exit status 1.
+    """
     try:
         files = tfsynth.validate(
             reader_options.one_or_list(paths), schema=schema, dialect=dialect, split=split

@@ -56,7 +56,9 @@ def _command(name: str, source: type) -> click.Command:
     sink = sink_options.OPTIONS
     for option in own:
         if table and option.name == "size" and isinstance(option, click.Option):
-            option.help = "[default: the number of rows]"
+            option.help = "Records in an epoch. [default: the number of rows]"
+        if table and option.name == "categorical" and isinstance(option, click.Option):
+            option.help = "One-hot encode text columns that have few different values."
         if option.name == "schema":  # The source's own keeps its flag, and the sink then has none.
             option.name, option.metavar = "source_schema", "SCHEMA"
             sink = [each for each in sink if each.opts != option.opts]
@@ -88,11 +90,15 @@ def _command(name: str, source: type) -> click.Command:
     return click.Command(name, callback=run, params=parameters, help=summary)
 
 
-@click.group(cls=_Sources, subcommand_metavar="SOURCE [OPTIONS] PATH")
+@click.group(cls=_Sources, options_metavar="", subcommand_metavar="SOURCE [OPTIONS] PATH")
 def command() -> None:
-    """Write a source to record files, or with the path - to a pipe.
+    """Write generated or sampled records to record files.
+
+    The PATH - is standard output. The sources like, from-schema and sample take their input before
+    PATH. For from-schema that is a JSON file, or a preset: imagenet, coco, bert or causal-lm.
 
     \b
     tfsynth write gaussian --dimension 16 --size 1e6 --shards 8 data/train.tfrecord
+    tfsynth write from-schema bert --size 1000 bert.tfrecord
     tfsynth write gaussian --help
     """
