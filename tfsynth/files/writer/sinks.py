@@ -10,8 +10,8 @@ from tfsynth import arguments, storage
 from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.writer.naming import FieldOptions
-from tfsynth.files.writer.plan import Plan, Settings, write_files, write_stream
-from tfsynth.files.writer.planner import plan_for
+from tfsynth.files.writer.plan import Plan, plan_for
+from tfsynth.files.writer.writer import Settings, write_files, write_stream
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format
 from tfsynth.formats.mindrecord import MindRecord
