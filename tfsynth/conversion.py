@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth import arguments, storage
+from tfsynth import arguments
 from tfsynth.adapters.blocks import StreamBlocks
 from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
@@ -25,7 +24,7 @@ from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema
-from tfsynth.storage.pipes import is_stream
+from tfsynth.storage.spool import folder_near
 from tfsynth.tables import is_table
 
 _CHANGES = ("names", "encoding", "schema", "floats")
@@ -88,7 +87,7 @@ def convert(
         require("pyarrow", "tables", "Converting a table")
         from tfsynth.tables.export import TableAdapter
 
-        rows = TableAdapter(source, seed if shuffle else None, _scratch_folder(path))
+        rows = TableAdapter(source, seed if shuffle else None, folder_near(path))
         return write(rows, path, format=format, **options)
     if isinstance(source, list) and source and is_table(source[0]):
         raise ValueError(
@@ -99,7 +98,7 @@ def convert(
     )
     blocks, options = _from_records(files, format, options)
     if shuffle:
-        blocks = _shuffled(blocks, seed, _scratch_folder(path))
+        blocks = _shuffled(blocks, seed, folder_near(path))
     return write(blocks, path, format=format, **options)
 
 
@@ -212,13 +211,3 @@ def _unplanned(field: StoredField, payload: str | None) -> StoredField:
 def _payloads(files: FileReader) -> Iterator[Block]:
     for records, _ in files.decoded(files.runs(), files.block):
         yield {"payload": Column(objects(records.parts[0].to_list()))}
-
-
-def _scratch_folder(path: Any) -> str | None:
-    """A folder on the target's disk, which has more room than the system's temporary one."""
-    if is_stream(path) or not storage.is_local(path):
-        return None
-    folder = os.path.dirname(storage.absolute(path))
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return folder

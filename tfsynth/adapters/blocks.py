@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import pickle
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 from tfsynth.formats.base import Preview
 from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.layout import Layout
+from tfsynth.storage.spool import Spool
 from tfsynth.threads import prefetch
 
 BLOCK_BYTES = 4 << 20
@@ -141,23 +140,15 @@ class StreamBlocks(Blocks):
         if self.records is None and (estimate := self._estimate()) is not None:
             return estimate
         if self.records is None:
-            spool, self.records = tempfile.TemporaryFile(dir=folder), 0  # noqa: SIM115
+            spool, self.records = Spool(folder), 0
             for block in self._remaining():
-                pickle.dump(block, spool, pickle.HIGHEST_PROTOCOL)
+                spool.add(block)
                 self.records += block_length(block)
-            self._rest = _unspooled(spool)
+            self._rest = spool.drain()
         return self.records
 
     def seen_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: shape for name, shape in self.shapes.items() if shape}
-
-
-def _unspooled(spool: Any) -> Iterator[Block]:
-    with spool:
-        end = spool.tell()
-        spool.seek(0)
-        while spool.tell() < end:
-            yield pickle.load(spool)
 
 
 def regrouped(blocks: Iterable[Block]) -> Iterator[Block]:

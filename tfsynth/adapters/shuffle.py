@@ -5,14 +5,12 @@ first dealt into temporary files by the keys' leading bits, so the order depends
 """
 
 import contextlib
-import pickle
-import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO
 
 import numpy as np
 
-from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks
+from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks, take_block
+from tfsynth.storage.spool import Spool
 
 MEMORY_BYTES = 64 << 20
 _BITS_PER_DEAL = 5
@@ -37,14 +35,14 @@ def _sorted(keyed: Iterable[_Keyed], free_bits: int, folder: str | None) -> Iter
     held: list[_Keyed] = []
     size = 0
     with contextlib.ExitStack() as stack:
-        piles: list[IO[bytes]] = []
+        piles: list[Spool] = []
         for keys, block in keyed:
             held.append((keys, block))
             size += block_bytes(block) + keys.nbytes
             # The last condition lets a single huge record through.
             if size > MEMORY_BYTES and free_bits > _BITS_PER_DEAL and len(held) + len(keys) > 2:
                 piles = piles or [
-                    stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                    stack.enter_context(contextlib.closing(Spool(folder)))
                     for _ in range(2**_BITS_PER_DEAL)
                 ]
                 _deal(held, piles, free_bits - _BITS_PER_DEAL)
@@ -53,32 +51,20 @@ def _sorted(keyed: Iterable[_Keyed], free_bits: int, folder: str | None) -> Iter
             _deal(held, piles, free_bits - _BITS_PER_DEAL)
         elif held:
             keys, block = _joined(held)
-            yield _taken(block, keys.argsort(kind="stable"))
+            yield take_block(block, keys.argsort(kind="stable"))
         for pile in piles:
-            yield from _sorted(_loaded(pile), free_bits - _BITS_PER_DEAL, folder)
+            yield from _sorted(pile.drain(), free_bits - _BITS_PER_DEAL, folder)
 
 
-def _deal(held: list[_Keyed], piles: list[IO[bytes]], shift: int) -> None:
+def _deal(held: list[_Keyed], piles: list[Spool], shift: int) -> None:
     keys, block = _joined(held)
     numbers = (keys >> np.uint64(shift)) % np.uint64(len(piles))
     for number, pile in enumerate(piles):
         if len(which := np.flatnonzero(numbers == number)):
-            pickle.dump((keys[which], _taken(block, which)), pile, pickle.HIGHEST_PROTOCOL)
+            pile.add((keys[which], take_block(block, which)))
 
 
 def _joined(held: list[_Keyed]) -> _Keyed:
     keys, blocks = zip(*held)
     held.clear()
     return np.concatenate(keys), join_blocks(blocks)
-
-
-def _taken(block: Block, which: np.ndarray) -> Block:
-    return {name: column.take(which) for name, column in block.items()}
-
-
-def _loaded(pile: IO[bytes]) -> Iterator[_Keyed]:
-    with pile:
-        end = pile.tell()
-        pile.seek(0)
-        while pile.tell() < end:
-            yield pickle.load(pile)

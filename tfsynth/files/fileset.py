@@ -121,7 +121,7 @@ def file_set(paths: list[str], format: Format, layout: Layout, records: int, siz
 
 def summary(files: FileSet) -> list[tuple[str, str]]:
     """Labelled facts, for a notebook or a terminal."""
-    more = f" and {len(files.paths) - 1:,} more" * (len(files.paths) > 1)
+    more = f" and {len(files.paths) - 1:,} more" if len(files.paths) > 1 else ""
     return [
         ("files", "".join(files.paths[:1]) + more),
         ("format", ", ".join(filter(None, [files.format, files.payload, files.compression]))),

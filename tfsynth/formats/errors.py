@@ -1,11 +1,10 @@
 """What happens when a reader meets damaged bytes, or records that do not fit their schema."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from tfsynth.errors import CorruptRecordError
+from tfsynth.errors import CorruptRecordError, warn
 
 _FAULTS_SHOWN = 3
 
@@ -80,8 +79,8 @@ class Damage:
         """Say what was skipped, if anything was."""
         if self.count:
             heading = f"Skipped {self.count:,} damaged {'part' if self.count == 1 else 'parts'}:"
-            more = ["..."] * (self.count > _FAULTS_SHOWN)
-            warnings.warn("\n".join([heading, *self._first, *more]), stacklevel=2)
+            more = ["..."] if self.count > _FAULTS_SHOWN else []
+            warn("\n".join([heading, *self._first, *more]))
 
 
 def cut_short(declared: int, present: int) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import io
 
 from tfsynth.formats.compression import BrokenStream, Decompressor
+from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
 
 _TABLE = "tfsynth.convert makes records of a table, and tfsynth.sample draws from one."
 _ARRAYS = "Load its arrays, and pass them to tfsynth.write."
@@ -24,9 +25,8 @@ _SIGNATURES = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it first.",
     b"\xfd7zXZ\0": "compressed with xz. Decompress it first.",
     b"BZh91AY&SY": "compressed with bzip2. Decompress it first.",
-    b"\x89PNG\r\n": f"a PNG image. {_IMAGE}",
-    b"\xff\xd8\xff\xe0": f"a JPEG image. {_IMAGE}",
-    b"\xff\xd8\xff\xe1": f"a JPEG image. {_IMAGE}",
+    PNG_START: f"a PNG image. {_IMAGE}",
+    JPEG_START: f"a JPEG image. {_IMAGE}",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
 _NOT_IN_TEXT = bytes(set(range(32)) - set(b"\t\n\r"))

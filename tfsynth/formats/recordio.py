@@ -67,10 +67,10 @@ class RecordIO(Framed):
         self, file: SeekableFile, damage: Damage, guess: bool
     ) -> tuple[Format, list[tuple[Extent, ...]]]:
         runs = super().locate(file, damage, guess)[1]
+        if self.dialect or runs[0][0].guessed:
+            return self, runs
         # A file that passed whole with no dialect is SageMaker's, or reads the same in both.
-        return self if self.dialect or runs[0][0].guessed else replace(
-            self, dialect="sagemaker"
-        ), runs
+        return replace(self, dialect="sagemaker"), runs
 
     def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
         (frames,) = entries

@@ -31,8 +31,9 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
         none = np.zeros(records, np.int64)
         stored = Lists(NO_KIND, none[:0], none) if field.feature_list else Lists(NO_KIND, none)
     if field.feature_list != (stored.steps is not None):
-        kinds = ("a plain feature", "a feature list")[:: 1 if field.feature_list else -1]
-        problem = f"has {field.key!r} as {kinds[0]}, not {kinds[1]}."
+        kinds = {False: "a plain feature", True: "a feature list"}
+        found, wanted = kinds[stored.steps is not None], kinds[field.feature_list]
+        problem = f"has {field.key!r} as {found}, not {wanted}."
         mismatch(None, np.ones(records, bool), problem)
     if stored.steps is not None:
         owners = np.repeat(np.arange(records), stored.steps)

@@ -35,9 +35,6 @@ class TFRecord(Framed):
     def recognises(head: bytes) -> bool:
         return len(head) >= _HEADER and bool(_sound_headers(head, np.zeros(1, int))[0])
 
-    def index_name(self, shard: str) -> str:
-        return f"{shard}.idx"
-
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
         return "%d %d\n", offsets, sizes
 

@@ -25,6 +25,11 @@ def is_stream(path: Any) -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISCHR(mode)
 
 
+def is_seekable(file: Any) -> bool:
+    """Whether a file object can seek. It need not have more than ``read`` or ``write``."""
+    return hasattr(file, "seekable") and file.seekable()
+
+
 @contextlib.contextmanager
 def local_file(file: Any) -> Iterator[str]:
     """The path of a temporary file that holds the rest of this stream."""
@@ -47,7 +52,7 @@ class Pipe:
         try:
             return stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
         except (OSError, AttributeError):
-            return bool(getattr(self._file, "seekable", bool)())
+            return is_seekable(self._file)
 
     def write(self, data: Any) -> None:
         data = data.tobytes() if isinstance(data, np.ndarray) else data
@@ -55,7 +60,8 @@ class Pipe:
             written = self._file.write(data)
             written = len(data) if written is None else written
             self.bytes, data = self.bytes + written, data[written:]
-        getattr(self._file, "flush", bool)()
+        if hasattr(self._file, "flush"):
+            self._file.flush()
 
 
 @contextlib.contextmanager

@@ -75,7 +75,8 @@ def dataset_of(passes: Passes, first_epoch: int) -> tf.data.Dataset:
 
     def one_pass(epochs: tf.data.Dataset, keep: slice | int) -> tf.data.Dataset:
         found = Dataset.zip((epochs, Dataset.range(1 << 62))).map(plain(fetch))
-        return found.take_while(plain(lambda going, *_: going)).map(plain(lambda *all: all[keep]))
+        found = found.take_while(plain(lambda going, *_: going))
+        return found.map(plain(lambda *parts: parts[keep]))
 
     with tf.device("/CPU:0"):
         if passes.seed is None:

@@ -70,6 +70,7 @@ class FileReader:
         self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
         self._home = os.getcwd()
+        self._original: FileReader | None = None
         self.split = Split.at(path, split, default_split)  # None unless it is a TFDS dataset
         if self.split:
             self._open_tfds(self.split)
@@ -104,7 +105,7 @@ class FileReader:
         """A reader that decodes the same records by another layout."""
         other = copy.copy(self)
         other._layout = layout
-        vars(other)["_origin"] = self  # A pipe and its copy last as long as the first reader.
+        other._original = self  # A pipe and its copy last as long as the first reader.
         return other
 
     def _open_tfds(self, split: Split) -> None:

@@ -13,7 +13,7 @@ from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, Mismatch
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.payloads.image_headers import image_header
-from tfsynth.formats.payloads.images import KINDS
+from tfsynth.formats.payloads.images import KINDS, channels_for
 from tfsynth.threads import usable_cores
 
 _PNG_BITS = 24  # where a PNG file says how many bits a value has
@@ -134,8 +134,7 @@ def split_images(fields: Fields, size: tuple[int, ...]) -> tuple[Fields, dict[st
         if field.encoding in KINDS:
             steps = max(len(field.shape) - 3, field.feature_list)  # for a list of images
             shape = (*size, *field.shape[steps + len(size) :])
-            converted = shape[2] if shape[2:] in ((1,), (3,), (4,)) else 0
-            decoders[name] = ImageDecoder(name, field.type, shape, converted, bool(size))
+            decoders[name] = ImageDecoder(name, field.type, shape, channels_for(shape), bool(size))
             files[name] = replace(field, type="bytes", shape=field.shape[:steps], encoding="bytes")
     return files, decoders
 

@@ -16,6 +16,7 @@ from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, TooManyRecords
 from tfsynth.storage.checksums import measure
+from tfsynth.storage.pipes import is_seekable
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class _Checked:
         self._file, self._wanted, self.piece_bytes = file, wanted, piece_bytes
         self._position = self._summed = self._crc = 0
         self._ahead = b""
-        self._attempts = storage.ATTEMPTS if getattr(file, "seekable", bool)() else 1
+        self._attempts = storage.ATTEMPTS if is_seekable(file) else 1
 
     def peek(self, size: int) -> bytes:
         while len(self._ahead) < size and (more := self._file.read(size - len(self._ahead))):

@@ -9,7 +9,7 @@ import numpy as np
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.columns import Column
 from tfsynth.formats.payloads import tensors
-from tfsynth.formats.payloads.image_headers import image_header
+from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START, image_header
 
 _MOST_CLASSES = 1000
 _LONGEST_CLASS_NAME = 100
@@ -87,11 +87,11 @@ class FieldStatistics:
         filled = files[files.lengths > 8]
         first_bytes = np.frombuffer(filled.data, np.uint8)[filled.starts]
         headers = []
-        for file in filled[np.isin(first_bytes, (0xFF, 0x89))].to_list():
+        for file in filled[np.isin(first_bytes, (JPEG_START[0], PNG_START[0]))].to_list():
             try:
                 headers.append(image_header(file))
             except ValueError:
-                if file.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+                if file.startswith((JPEG_START, PNG_START)):
                     self.image_formats["damaged"] += 1
         self.image_formats.update(header.format for header in headers)
         for side, sizes in zip(self.image_sides, list(zip(*headers))[1:]):

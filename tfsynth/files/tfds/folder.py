@@ -8,8 +8,8 @@ from typing import Any
 from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
+from tfsynth.files.filenames import plain_name
 from tfsynth.files.fileset import FileSet
-from tfsynth.files.manifest import plain_name
 from tfsynth.formats import registry
 from tfsynth.formats.base import numbered
 from tfsynth.formats.fields import FLAT_VALUES, WITH_SHAPE, StoredField

@@ -284,7 +284,9 @@ class Transaction:
     def _clear(self, keep_finished: bool = False, keep_locks: bool = False) -> None:
         """Remove the staging folder. The caller holds the gate, and no other writer is alive."""
         # The gate goes last, since another writer can come in as soon as it is gone.
-        for name in sorted(storage.list_folder(self.target.staging), key=_GATE.__eq__):
+        for name in sorted(
+            storage.list_folder(self.target.staging), key=lambda name: name == _GATE
+        ):
             finished, lock = name.startswith(self.marker.id), name in (_GATE, _ALIVE)
             if not (keep_finished and finished) and not (keep_locks and lock):
                 storage.remove(self.target.staged(name))

@@ -6,7 +6,6 @@ import hashlib
 import json
 import math
 import numbers
-import os
 import threading
 import uuid
 from collections.abc import Iterable, Sequence
@@ -28,6 +27,7 @@ from tfsynth.files.writer.shard import write_shard
 from tfsynth.formats.base import Destination
 from tfsynth.storage.locks import Lock
 from tfsynth.storage.pipes import open_pipe
+from tfsynth.storage.spool import folder_near
 from tfsynth.threads import usable_cores
 
 _MOST_SHARDS = 1_000_000
@@ -85,17 +85,18 @@ def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
         raise ValueError(f"{name} needs a file's name; it cannot go to a pipe or file object.")
     if given := settings.parallel_options() + [name for name, used in needs.items() if used]:
         raise ValueError(f"{given[0]} needs a file's name; a pipe or file object is one stream.")
-    counts: list[int] = [0]
+    written = 0
     with open_pipe(path) as pipe, _bar(settings, plan.blocks.records) as bar:
         if plan.blocks.endless and pipe.keeps_everything:
             raise _endless()
 
         def advance(records: int) -> None:
-            counts[0] += records
+            nonlocal written
+            written += records
             bar.update(records)
 
         plan.encoder.write(plan.blocks.read(0, None), 0, Destination(pipe, None, [], 0), advance)
-    return file_set([], plan.format, plan.final_layout(), counts[0], pipe.bytes)
+    return file_set([], plan.format, plan.final_layout(), written, pipe.bytes)
 
 
 def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
@@ -152,14 +153,11 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
     names = target.shard_names(format, count)
     if count == 1 and settings.shard_size is None and format.streams:
         return plan, names, plan.blocks.records or 0
-    near = target.folder or "."
     # Counting can take the whole of a stream, which must not be spent on a refusal.
     careful = not plan.blocks.repeatable and not settings.overwrite
     if careful and storage.exists(target.manifest_path):
         raise Transaction.exists(target, [target.name])
-    while storage.is_local(near) and not os.path.isdir(near):
-        near = os.path.dirname(near) or "."
-    records = plan.blocks.count(near if storage.is_local(near) else None)
+    records = plan.blocks.count(folder_near(target.manifest_path))
     if settings.shard_size is not None and records:
         sizes = np.concatenate(
             [format.record_bytes(fields, block) for block in plan.preview().blocks[:4]]

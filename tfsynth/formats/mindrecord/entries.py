@@ -46,9 +46,8 @@ class Entries:
         for key in self.raw_keys:
             raw += [msgpack.packb(key), *_scalars(self.schema[key]["type"], lists[key].values)]
         raw = raw if self.raw_keys else [msgpack.packb({"id": 0})]
-        return _sized(Rows(count, *blobs or [Rows(count, bytes(4))]), "<u8"), _sized(
-            Rows(count, *raw), "<u8"
-        )
+        blob = Rows(count, *blobs) if blobs else Rows(count, bytes(4))
+        return _sized(blob, "<u8"), _sized(Rows(count, *raw), "<u8")
 
     def _blob(self, key: str, stored: Lists, count: int) -> Rows:
         if stored.kind == "bytes":

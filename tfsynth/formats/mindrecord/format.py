@@ -93,11 +93,11 @@ class MindRecord(Format):
         shard_bytes = int(records * sizes.mean())
         # A page is padded out unless it is the last, so small files get small pages.
         page = max(_MIN_PAGE, 8 * int(sizes.max()), min(shard_bytes // 64, _USUAL_PAGE))
-        page = max(page, shard_bytes >> 14, _CAUTIOUS_PAGE * open_ended)
+        page = max(page, shard_bytes >> 14, _CAUTIOUS_PAGE if open_ended else 0)
         page = self.page_size or min(_power_of_two(page), MAX_PAGE_BYTES)
         # A row group takes two pages at most, and two groups in a row hold more than a page.
         most = max(int(sizes.sum()), shard_bytes * (8 if open_ended else 1))
-        page_count = 4 + 4 * math.ceil(most / page) + 4096 * open_ended
+        page_count = 4 + 4 * math.ceil(most / page) + (4096 if open_ended else 0)
         bare = Header(self._entries(fields), self.index_fields, 0, page, names, 0, []).to_bytes()
         header = _power_of_two(max(len(bare) + _HEADER_BYTES_PER_PAGE * page_count, _MIN_HEADER))
         return replace(self, page_size=page, header_size=min(header, MAX_HEADER_BYTES))

@@ -1,4 +1,4 @@
-"""What a record's bytes mean, for the formats that only frame them."""
+"""What a kind of payload must provide, and the plainest kind."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -101,4 +101,4 @@ def label_names(structure: Any) -> list[str]:
     if isinstance(structure, tuple):
         return names_in(structure[1:])
     names = names_in(structure)
-    return [name for name in names if name in ("label", "labels", "y") or name[:6] == "label/"]
+    return [name for name in names if name in ("label", "labels", "y") or name.startswith("label/")]

@@ -4,7 +4,7 @@ import struct
 import zlib
 from typing import NamedTuple
 
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+JPEG_START, PNG_START = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER, _END_OF_JPEG = 0xDA, b"\xff\xd9"
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
@@ -22,10 +22,10 @@ def image_header(file: bytes) -> ImageHeader:
 
     A PNG's checksums are verified. JPEG has none, so damage inside its pixels goes unseen.
     """
-    if not file.startswith((_JPEG, _PNG)):
+    if not file.startswith((JPEG_START, PNG_START)):
         raise ValueError("is neither a JPEG nor a PNG file" if file else "is empty")
     try:
-        header = _jpeg(file) if file.startswith(_JPEG) else _png(memoryview(file))
+        header = _jpeg(file) if file.startswith(JPEG_START) else _png(memoryview(file))
     except (struct.error, IndexError):
         raise ValueError("is cut short") from None
     if header is None or not all(header):
@@ -49,7 +49,7 @@ def _jpeg(file: bytes) -> ImageHeader | None:
 
 
 def _png(file: memoryview) -> ImageHeader | None:
-    position, kind = len(_PNG), b""
+    position, kind = len(PNG_START), b""
     while kind != b"IEND":
         length, kind = struct.unpack_from(">I4s", file, position)
         end = position + 8 + length

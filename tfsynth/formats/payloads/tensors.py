@@ -31,7 +31,7 @@ class Tensors:
     ranks: np.ndarray
 
 
-def starts_like_one(strings: Spans) -> np.ndarray:
+def _start_like_tensors(strings: Spans) -> np.ndarray:
     """For each string, whether it starts as a serialized tensor does."""
     data, likely = np.frombuffer(strings.data, np.uint8), strings.lengths >= 4
     starts = strings.starts[likely]
@@ -41,7 +41,7 @@ def starts_like_one(strings: Spans) -> np.ndarray:
 
 def parse(strings: Spans) -> Tensors | None:
     """None unless every string is a serialized tensor, and all have one type."""
-    if not len(strings) or not starts_like_one(strings).all():
+    if not len(strings) or not _start_like_tensors(strings).all():
         return None
     codes = np.frombuffer(strings.data, np.uint8)[strings.starts + 1]
     if (codes != codes[0]).any() or codes[0] not in TYPES:
@@ -50,12 +50,6 @@ def parse(strings: Spans) -> Tensors | None:
         return _parse(TYPES[codes[0]], strings)
     except BadRecords:
         return None
-
-
-def describe(data: bytes) -> tuple[str, tuple[int, ...]] | None:
-    """The type and shape of a serialized tensor, or None if the bytes are something else."""
-    found = parse(Spans.of([data]))
-    return (found.type, tuple(found.sizes.tolist())) if found else None
 
 
 def _parse(type: str, strings: Spans) -> Tensors | None:

@@ -1,0 +1,41 @@
+"""Room on disk for a stream that must be held, but does not fit in memory."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from tfsynth.storage.paths import absolute, is_local
+from tfsynth.storage.pipes import is_stream
+
+
+class Spool:
+    """Objects that wait in a temporary file in ``folder``, to be taken out once."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def add(self, item: Any) -> None:
+        pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+
+    def drain(self) -> Iterator[Any]:
+        """The objects, in the order in which they were added."""
+        with self._file as file:
+            end = file.tell()
+            file.seek(0)
+            while file.tell() < end:
+                yield pickle.load(file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def folder_near(path: Any) -> str | None:
+    """A folder on this path's disk, which has more room than the system's temporary one."""
+    if is_stream(path) or not is_local(path):
+        return None
+    folder = os.path.dirname(absolute(path))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
