@@ -3,6 +3,7 @@ import pickle
 import sqlite3
 import warnings
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +123,45 @@ def test_a_few_codes_among_numbers_are_categories_and_a_sign_for_a_gap_is_an_err
     with pytest.raises(ValueError, match=r"missing_values=\['\?'\]"):
         Sample("t.csv", **FILLED)
     assert Sample(CSV("t.csv", missing_values="?"), **FILLED).encoder.columns[0].means == (24.5,)
+
+
+def test_amounts_with_a_unit_are_categories_or_are_left_out():
+    table = {"rate": ["10%", "20%"] * 20, "price": [f"${n}" for n in range(40)], "y": 0}
+    pd.DataFrame(table).to_csv("t.csv", index=False)
+    source = Sample("t.csv", categorical=True)
+    assert (source.feature_names, list(source.left_out)) == (["rate=10%", "rate=20%"], ["price"])
+    assert tfsynth.infer_schema("t.csv")["rate"].choices == ("10%", "20%")
+
+
+@pytest.mark.parametrize("cells", [np.float32([0.1, 2]), [Decimal("0.10"), Decimal("2.00")]])
+def test_a_number_is_the_same_category_in_any_type(cells):
+    encoder = Sample({"dose": cells}, label=None, categorical=["dose"]).encoder
+    assert encoder.feature_names == ["dose=0.1", "dose=2"]
+    assert encoder.encode({"dose": [2, 0.1]}).tolist() == [[0, 1], [1, 0]]
+
+
+def test_new_rows_that_spell_the_categories_otherwise_get_a_warning():
+    encoder = Sample(FRAME, **FILLED).encoder
+    with pytest.warns(UserWarning, match=r"'sex', such as '(FE)?MALE'.*\['female', 'male'\]"):
+        encoder.encode(FRAME.assign(sex=FRAME.sex.str.upper()))
+
+
+def test_another_table_never_numbers_the_classes_on_its_own():
+    encoder = Sample({"x": [0, 1, 2], "y": [0, 1, 2]}).encoder
+    for labels, one_hot in [([1, 2], True), (["1", "2"], False)]:
+        with pytest.raises(ValueError, match="encoder has no classes"):
+            Sample({"x": [1, 2], "y": labels}, encoder=encoder, one_hot=one_hot)
+
+
+def test_the_trainer_names_a_validation_table_that_is_encoded_otherwise():
+    train = tfsynth.sample({"u": [0, 1, 2], "v": [5, 5, 5], "y": list("abc")})
+    other = {"v": [5, 5], "u": [1, 2], "y": list("bc")}
+    with pytest.warns(UserWarning, match="Class 0 is 'a' in data but 'b' in validation"):
+        tfsynth.train_softmax(train, validation=Sample(other, features=["u", "v"]))
+    with pytest.warns(UserWarning, match="Feature 0 is 'u' in data but 'v' in validation"):
+        tfsynth.train_softmax(train, validation=Sample(other | {"y": list("ab")}))
+    result = tfsynth.train_softmax(train, validation=Sample(other, encoder=train.encoder))
+    assert (result.accuracy, result.class_names) == (1, ("a", "b", "c"))
 
 
 def test_the_encoder_survives_a_file_a_pickle_and_a_recipe():

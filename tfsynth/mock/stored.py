@@ -1,11 +1,11 @@
 """A bounded sample of record files or of a table."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
 
+from tfsynth.errors import warn
 from tfsynth.files import preview
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.observed import Observed
@@ -42,7 +42,7 @@ def table_likeness(table: Any, records: int) -> Likeness:
         column = _column_of_cells(cells.combine_chunks())
         if column is None or name in columns:
             why = f"the type {cells.type}" if column is None else "the name of an earlier one"
-            warnings.warn(f"The column {name!r} is left out: it has {why}.", stacklevel=2)
+            warn(f"The column {name!r} is left out: it has {why}.")
         else:
             columns[name] = column
     return Likeness(describe_records(columns, keep_types=True))

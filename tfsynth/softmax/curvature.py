@@ -33,9 +33,8 @@ class Curvature:
         self._shares = weights / (weights.sum() or 1)
         count = min(self._classes, width, _LARGEST_MATRIX // self._classes) - 1
         self._basis = np.zeros((count + 1, width))
-        self._basis[:-1, :-1] = np.linalg.svd(first_gradient[:, :-1], full_matrices=False).Vh[
-            :count
-        ]
+        directions = np.linalg.svd(first_gradient[:, :-1], full_matrices=False).Vh
+        self._basis[:-1, :-1] = directions[:count]
         self._basis[-1, -1] = 1  # the bias
 
     def inverse_at(self, parameters: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.errors import warn
 from tfsynth.schema.structure import name_parts
 
 MOST_CLASSES = 32_768  # The confusion table then takes 8 GiB.
@@ -87,11 +87,10 @@ class Joiner:
         # The second bound spares columns that are constant but for float64's own rounding.
         lost = np.flatnonzero((error > 0.2 * np.sqrt(variance)) & (error > 1e-13 * abs(mean)))
         if lost.size:
-            warnings.warn(
+            warn(
                 f"Feature column {lost[0]} varies too little around {mean[lost[0]]:.10g} for "
                 "float32, which the model takes, so much of it is rounded away. Subtract that "
-                "number from the column first.",
-                stacklevel=3,
+                "number from the column first."
             )
 
     def _matrices(self, batch: Any, name: str) -> tuple[np.ndarray, ...]:
@@ -148,9 +147,9 @@ class LabelCounts:
 
     def check(self, classes: int) -> None:
         """Refuse labels that are not among the classes."""
-        for width in self.widths - {classes}:
+        if wrong := self.widths - {classes}:
             raise ValueError(
-                f"{self._name} has one-hot labels of width {width}, but there are {classes} "
+                f"{self._name} has one-hot labels of width {min(wrong)}, but there are {classes} "
                 "classes; leave classes= out, and give all data the same labels."
             )
         if (found := len(self.counts)) > classes:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tfsynth.errors import warn
 from tfsynth.softmax.curvature import Curvature
 from tfsynth.softmax.objective import Linear, Objective
 from tfsynth.softmax.run import Run
@@ -46,10 +46,9 @@ class GradientDescent:
             self._parameters = np.zeros((self._classes, len(run.mean) + 1))
             self._mean_weight = run.weight / run.records
         elif self._standardize and (run.variance > 100 * self._objective.scale**2).any():
-            warnings.warn(
+            warn(
                 "A feature's spread grows more than tenfold later in data, which spoils SGD. "
-                "Shuffle the data, or leave learning_rate out.",
-                stacklevel=3,
+                "Shuffle the data, or leave learning_rate out."
             )
         objective = dataclasses.replace(self._objective, shift=run.shift)
         for chunk in run:

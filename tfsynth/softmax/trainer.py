@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from tfsynth.adapters import Adapter, adapt
 from tfsynth.arguments import flag, integer, positive, real
 from tfsynth.display import progress_bar
+from tfsynth.errors import warn
 from tfsynth.softmax.model import in_float32, keras_model
 from tfsynth.softmax.objective import Linear, cross_entropy
 from tfsynth.softmax.records import MOST_CLASSES, Chunk, Joiner, LabelCounts
@@ -71,8 +71,8 @@ def train_softmax(
     training = adapt(data, "data")
     held_out = None if validation is None else adapt(validation, "validation")
     _check_lengths(training, held_out, epochs, steps)
-    names = getattr(data, "class_names", None)
-    names = () if names is None else tuple(names)
+    names = _names(data, "class_names")
+    _warn_if_encoded_otherwise(data, validation)
 
     joiner, labels, history = Joiner(), LabelCounts("data"), _History()
     passes = (training.take(steps) if steps else training.batches() for _ in range(epochs))
@@ -109,17 +109,12 @@ def train_softmax(
         if solver is None or classes is None:
             raise ValueError("data gave only empty batches, or only sample weights of 0.")
         if not is_exact and labels.are_grouped():
-            warnings.warn(
-                "The classes are spread unevenly over data, which spoils training. Shuffle it.",
-                stacklevel=2,
-            )
+            warn("The classes are spread unevenly over data, which spoils training. Shuffle it.")
 
         linear = in_float32(solver.linear)
         scored = held_out or training
-        whole = steps is None or not (
-            scored.endless or (scored.num_batches is None and not held_out)
-        )
-        batches = scored.batches() if whole else scored.take(steps or 0)
+        may_be_endless = scored.endless or (scored.num_batches is None and not held_out)
+        batches = scored.take(steps) if steps and may_be_endless else scored.batches()
         loss, confusion = _evaluate(linear, joiner.chunks(batches, scored.name), scored.name)
 
     total = int(confusion.sum())
@@ -172,6 +167,26 @@ def _check_lengths(
         )
 
 
+def _names(data: Any, kind: str) -> tuple[Any, ...]:
+    """The ``class_names`` or ``feature_names`` that data has, or that its table's encoder has."""
+    names = getattr(data, kind, None)
+    names = getattr(getattr(data, "encoder", None), kind, None) if names is None else names
+    return () if names is None else tuple(names)
+
+
+def _warn_if_encoded_otherwise(data: Any, validation: Any) -> None:
+    """Two tables that were each encoded on their own may give one number two meanings."""
+    for kind, what in (("class_names", "Class"), ("feature_names", "Feature")):
+        for at, (ours, theirs) in enumerate(zip(_names(data, kind), _names(validation, kind))):
+            if ours != theirs:
+                warn(
+                    f"{what} {at} is {ours!r} in data but {theirs!r} in validation, so the scores "
+                    "are wrong unless those are the same. Encode two tables alike, with "
+                    "tfsynth.Sample(other_table, encoder=data.encoder)."
+                )
+                return
+
+
 def _shown(batches: Iterable[Any], bar: Any) -> Iterator[Any]:
     for batch in batches:
         yield batch
@@ -185,11 +200,10 @@ def _default_l2(records: float, classes: int) -> float:
 
 def _warn_if_wide(records: int, features: int) -> None:
     if records < 10 * features:
-        warnings.warn(
+        warn(
             f"data is fitted in parts of {records:,} records, which are few for {features:,} "
             "features, so the model may score below an exact fit. Use fewer features, or SGD "
-            "with a learning_rate and several epochs.",
-            stacklevel=3,
+            "with a learning_rate and several epochs."
         )
 
 

@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfsynth import arguments, storage
-from tfsynth.tables.backends.base import Table
+from tfsynth.tables.backends.base import Table, as_array, is_sign
 
 _POSITION = re.compile(r"-?[0-9]+")
 _NAMED_AS_ID = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z](?:Id|ID)$")
@@ -159,7 +160,7 @@ def _why_not_categorical(table: Table, name: str, distinct: int, filled: int) ->
     if distinct <= 4 or (distinct <= _FEW_CATEGORIES and distinct < filled):
         return None
     if name in table.mixed:
-        if not any(map(str.isalnum, table.mixed[name])):  # such as "?", for a gap among amounts
+        if is_sign(table.mixed[name]):
             raise ValueError(table.problems[name])
         return f"numbers mixed with text such as {table.mixed[name][:30]!r}"
     if not _is_coded(table, name):
@@ -182,6 +183,8 @@ def _no_features(
 
 def category_name(value: Any) -> str:
     """A value as text, the same whichever type a table gives it. An empty cell is ""."""
+    if isinstance(value, Decimal):
+        value = int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, float):
         return "" if value != value else str(int(value) if value.is_integer() else value)
     if isinstance(value, bytes):
@@ -191,14 +194,17 @@ def category_name(value: Any) -> str:
 
 def as_categories(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
     """Names, which may repeat or be unused, and the position of each cell's name among them."""
-    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    cells = as_array(column)
     if pa.types.is_dictionary(cells.type) and len(cells.dictionary) > len(cells):
         cells = cells.dictionary_decode()
     if cells.null_count == len(cells):
         return [""], np.zeros(len(cells), np.int32)
     if not pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_encode()
-    names = [*map(category_name, cells.dictionary.to_pylist()), ""]
+    values = cells.dictionary
+    if values.type == pa.float32():  # so that 0.1 is not named 0.10000000149011612
+        values = values.cast(pa.string()).cast(pa.float64())
+    names = [*map(category_name, values.to_pylist()), ""]
     index = cells.indices.cast(pa.int32())
     return names, (index.fill_null(len(names) - 1) if index.null_count else index).to_numpy()
 
@@ -238,7 +244,7 @@ def describe(kind: pa.DataType) -> str:
 
 def numbers(column: pa.ChunkedArray) -> np.ndarray:
     """A column's numbers in a flat array, with NaN for each empty cell."""
-    cells = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    cells = as_array(column)
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_fixed_size_list(cells.type):

@@ -36,12 +36,17 @@ class Features:
         self._label = None
         if encoder.label is not None:
             self._label = Label(table, encoder.label, one_hot, encoder.class_names)
+            if self._label.lacks_classes and not learn:
+                raise ValueError(
+                    f"The encoder has no classes, because it took the label {encoder.label!r} as "
+                    "a number. To use classes, give the training table's Sample one_hot=True too."
+                )
         self._label_columns = [] if encoder.label is None else [encoder.label]
         self.columns = [*(column.name for column in encoder.columns), *self._label_columns]
         self.structure: Any = 0 if encoder.label is None else (0, 0)
         self.dropped = np.zeros(0, np.int64)
         self._ends = np.cumsum([column.width for column in encoder.columns])
-        self._rounded: set[str] = set()
+        self._warned: set[str] = set()  # of these columns
 
     @classmethod
     def chosen(
@@ -72,8 +77,8 @@ class Features:
             kind = table.schema.field(name).type
             if column.categories is None and columns.width(kind) != column.width:
                 raise ValueError(
-                    f"{table.name}: the feature {name!r} is {columns.describe(kind)}, but "
-                    f"the training table has numbers there ({column.width} in each row)."
+                    f"{table.name}: the feature {name!r} is {columns.describe(kind)}, but the "
+                    f"training table has numbers there ({column.width} in each row). Convert it."
                 )
             found.append(dataclasses.replace(column, name=name))
         label = None if encoder.label is None else columns.find(table, encoder.label, "label")
@@ -153,7 +158,7 @@ class Features:
     def _columns_to_screen(self) -> list[str]:
         if self.encoder.missing == "drop":
             return self.columns
-        finds_classes = self._label and self._label.has_classes and not self._label.class_names
+        finds_classes = self._label is not None and self._label.lacks_classes
         return self._label_columns if finds_classes or self.encoder.missing == "mean" else []
 
     def _columns_to_learn(self) -> list[str]:
@@ -163,7 +168,7 @@ class Features:
 
     def _screen(self, parts: Iterable[pa.Table]) -> None:
         label, missing = self._label, self.encoder.missing
-        finds_classes = label is not None and label.has_classes and not label.class_names
+        finds_classes = label is not None and label.lacks_classes
         dropped, start = [np.zeros(0, np.int64)], 0
         for part in parts:
             whole = np.ones(len(part), bool)
@@ -236,20 +241,34 @@ class Features:
                 if self.encoder.missing in ("raise", "drop"):
                     codes[[not text for text in texts]] = np.nan
                 places[0] = codes[index]
+                if not self._learns:
+                    self._warn_if_unknown(column, texts, index[places[0] < 0], len(part))
         return by_column.T
+
+    def _warn_if_unknown(
+        self, column: EncodedColumn, texts: list[str], unknown: np.ndarray, rows: int
+    ) -> None:
+        """A few new categories are normal. Many mean that the tables spell them differently."""
+        if len(unknown) > max(1, rows / 10) and column.name not in self._warned:
+            self._warned.add(column.name)
+            warn(
+                f"{self._table.name}: many cells of the column {column.name!r}, such as "
+                f"{texts[unknown[0]]!r}, are no category of the training table, so they become "
+                f"all zeros. Check that they are spelled as there: {list(column.index)[:10]}."
+            )
 
     def _warn_if_rounded(
         self, kind: pa.DataType, name: str, values: np.ndarray, rounded: np.ndarray
     ) -> None:
         while pa.types.is_dictionary(kind) or pa.types.is_fixed_size_list(kind):
             kind = kind.value_type
-        if not pa.types.is_integer(kind) or name in self._rounded:
+        if not pa.types.is_integer(kind) or name in self._warned:
             return
         large = abs(rounded) >= _EXACT_INTEGERS
         with np.errstate(invalid="ignore"):
             wrong = values[large][rounded[large].astype(values.dtype) != values[large]]
         if len(wrong):
-            self._rounded.add(name)
+            self._warned.add(name)
             warn(
                 f"{self._table.name}: the column {name!r} holds integers, such as {int(wrong[0])}, "
                 "that are rounded as float32 features. Leave it out by listing the features, or "

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfsynth.tables.backends.base import Table
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow")
+_DATABASES = ("sqlite", "postgres", "mysql", "mariadb", "mssql", "duckdb")
 _PREVIEW_BYTES = 64 << 20
 
 
@@ -72,8 +73,10 @@ def preview_table(table: Any, rows: int, *, codes_as_text: bool = False) -> "pa.
         {'x': [0.5, 1.5], 'kind': ['a', 'b']}
     """
     opened = open_table(table, keep=_PREVIEW_BYTES, limit=positive(rows=rows))
+    from tfsynth.tables.backends.base import is_sign
+
     columns = opened.data_columns()
-    codes = [name for name, word in opened.mixed.items() if any(map(str.isalnum, word))]
+    codes = [name for name, word in opened.mixed.items() if not is_sign(word)]
     opened.require_readable(name for name in columns if not (codes_as_text and name in codes))
     return opened.head(rows).select(columns)
 
@@ -140,10 +143,7 @@ def _open_files(
     from tfsynth.tables.backends.parquet import ParquetTable
 
     path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
-    if (
-        path.startswith(("sqlite", "postgres", "mysql", "mariadb", "mssql", "duckdb"))
-        and "://" in path
-    ):
+    if path.startswith(_DATABASES) and "://" in path:
         raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
     name, files = without_password(path), find_files(path)
     texts = [file for file in files if not file.is_parquet()]

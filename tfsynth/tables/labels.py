@@ -31,6 +31,11 @@ class Label:
         self._index = {columns.category_name(name): at for at, name in enumerate(known or ())}
         self._classes: pa.Array | None = None
 
+    @property
+    def lacks_classes(self) -> bool:
+        """Whether the classes have yet to be found in the table."""
+        return self.has_classes and not self.class_names
+
     def cells(self, part: pa.Table) -> pa.Array:
         """The column in its final type, with null for whatever is no label."""
         labels = part[self.name].combine_chunks()

@@ -20,16 +20,16 @@ _ATTEMPTS = 5  # over about nine seconds, in which a server can restart
 class Loader:
     """Rows are numbered here without those that were dropped."""
 
-    def __init__(self, table: Table, encoder: Features | Transformed) -> None:
-        self._table, self._encoder = table, encoder
+    def __init__(self, table: Table, encoding: Features | Transformed) -> None:
+        self._table, self._encoding = table, encoding
 
     def __len__(self) -> int:
-        return len(self._table) - len(self._encoder.dropped)
+        return len(self._table) - len(self._encoding.dropped)
 
     def study(self, held_out: HeldOut) -> None:
-        """Let the encoder see the columns that it must see first."""
-        if isinstance(encoder := self._encoder, Features):
-            storage.retried(lambda: encoder.study(self._table.scan, held_out), _ATTEMPTS)
+        """Read the columns from which the classes, categories and means are learned."""
+        if isinstance(encoding := self._encoding, Features):
+            storage.retried(lambda: encoding.study(self._table.scan, held_out), _ATTEMPTS)
 
     def everything(self, held_out: HeldOut = lambda rows: np.arange(0)) -> list[np.ndarray]:
         """Study the table and give the fields of all records, from one pass over it."""
@@ -37,8 +37,8 @@ class Loader:
 
     def some(self, rows: np.ndarray, cancelled: threading.Event) -> list[np.ndarray]:
         """The fields of the records of these rows, which come in any order and may repeat."""
-        if isinstance(self._encoder, Features):
-            rows = self._encoder.table_rows(rows)
+        if isinstance(self._encoding, Features):
+            rows = self._encoding.table_rows(rows)
         places = rows.argsort()
         rows = rows[places]
         distinct = rows[np.append(True, rows[1:] != rows[:-1])]
@@ -47,7 +47,7 @@ class Loader:
             fields, start = _Fields(len(rows)), 0
             if cancelled.is_set():
                 return []
-            parts = self._table.take(distinct, self._encoder.columns)
+            parts = self._table.take(distinct, self._encoding.columns)
             with contextlib.closing(parts):  # type: ignore[type-var]
                 for part in parts:
                     if cancelled.is_set():
@@ -56,7 +56,7 @@ class Loader:
                     start += len(part)
                     wanted = slice(rows.searchsorted(own[0]), rows.searchsorted(own[-1], "right"))
                     sources = own.searchsorted(rows[wanted])
-                    encoded = self._encoder.encode(part, own)
+                    encoded = self._encoding.encode(part, own)
                     fields.put(places[wanted], [array[sources] for array in encoded])
             if start != len(distinct):
                 raise changed(self._table.name)
@@ -65,14 +65,14 @@ class Loader:
         return storage.retried(fetch, _ATTEMPTS)
 
     def _everything(self, held_out: HeldOut) -> list[np.ndarray]:
-        encoder = self._encoder
-        parts: Any = self._table.scan(list(dict.fromkeys(encoder.columns)))
-        if isinstance(encoder, Features) and encoder.needs_study:
+        encoding = self._encoding
+        parts: Any = self._table.scan(list(dict.fromkeys(encoding.columns)))
+        if isinstance(encoding, Features) and encoding.needs_study:
             parts = list(parts)
-            encoder.study(lambda columns: parts, held_out)
+            encoding.study(lambda columns: parts, held_out)
         fields, filled = _Fields(len(self)), 0
-        for part, rows in without_rows(parts, encoder.dropped):
-            fields.put(slice(filled, filled + len(rows)), encoder.encode(part, rows))
+        for part, rows in without_rows(parts, encoding.dropped):
+            fields.put(slice(filled, filled + len(rows)), encoding.encode(part, rows))
             filled += len(rows)
         return fields.arrays
 

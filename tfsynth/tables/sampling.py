@@ -117,7 +117,8 @@ class Sample(Source):
         options.setdefault("size", self._order.count)
         super().__init__(**options)
 
-        self.rows, self.encoder = self._order.count, (learned := encoding.encoder)
+        self.rows = self._order.count
+        self.encoder = learned = encoding.encoder
         self.label = learned.label if learned else None
         self.feature_names = learned.feature_names if learned else []
         self.class_names = list(learned.class_names) if learned and learned.class_names else None

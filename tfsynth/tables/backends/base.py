@@ -103,6 +103,16 @@ def join(parts: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(parts, promote_options="permissive")
 
 
+def as_array(column: pa.ChunkedArray) -> pa.Array:
+    """A column in one piece, which is copied only if it has several."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def is_sign(cell: str) -> bool:
+    """Whether text has no letter or digit, as a "?" or a "-" that marks an empty cell."""
+    return not any(map(str.isalnum, cell))
+
+
 def without_views(part: pa.Table) -> pa.Table:
     """Arrow cannot take rows from text that is stored as views."""
     plain = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}

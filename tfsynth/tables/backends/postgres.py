@@ -87,11 +87,8 @@ class PostgresTable(SqlTable):
         if not (self._has_integer_key and self._key_is_primary):
             yield from super()._all_parts(connection, columns)
             return
-        keys, key, step = (
-            self._all_keys(connection),
-            self._order()[0],
-            self._keys_per_query(columns),
-        )
+        keys, key = self._all_keys(connection), self._order()[0]
+        step = self._keys_per_query(columns)
         for first in range(0, len(keys), step):
             page = keys[first : first + step]
             query = self._ordered(columns).where(key.between(int(page[0]), int(page[-1])))

@@ -20,14 +20,10 @@ class QueryTable(SqlTable):
         return Table.head(self, count)
 
     def _describe(self) -> None:
-        with self._database.connect() as connection:
-            self._locate(connection)
-            self._describe_query(connection)
-
-    def _describe_query(self, connection: sa.Connection) -> None:
         self._key, self._hidden_key, self._has_integer_key = (), True, False
         self._is_stored, count = False, 0
-        with self._run(connection) as result:
+        self.name = f"The query on {self._database.name}"
+        with self._database.connect() as connection, self._run(connection) as result:
             names = list(result.keys())
             require_distinct_names(self.name, names, "Rename them with AS.")
             filled: list[list[Any]] = [[] for _ in names]

@@ -177,9 +177,8 @@ class SqlTable(Table):
     def _require_unique_key(self, connection: sa.Connection) -> None:
         key = self._order()
         unfit = sa.or_(sa.func.count() > 1, *(column.is_(None) for column in key))
-        if found := connection.execute(
-            self._from(*key).group_by(*key).having(unfit).limit(1)
-        ).first():
+        query = self._from(*key).group_by(*key).having(unfit).limit(1)
+        if found := connection.execute(query).first():
             raise ValueError(
                 f"{self.name}: the key must tell all rows apart, but {', '.join(self._key)} = "
                 f"{', '.join(map(repr, found))} does not. Name other columns, or more of them."
@@ -304,7 +303,7 @@ class SqlTable(Table):
             except (pa.ArrowException, OverflowError):
                 at, fault = odd_cell([None if cell == "" else cell for cell in cells], kind)
                 raise ValueError(
-                    f"{self.where(positions[at])}, column {name!r} {fault}. Mend it, cast it in "
+                    f"{self.where(positions[at])}, column {name!r} {fault}. Correct it, cast it in "
                     "a query, or leave the column out."
                 ) from None
         return pa.table(arrays, names=list(columns))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfsynth.tables.backends.base import is_sign
 from tfsynth.tables.descriptions import CSV
 
 MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")
@@ -37,7 +38,7 @@ _NUMBERS = {
 }
 _FORMS = {form: f"{_SIGN}(?:{pattern})" for form, pattern in _NUMBERS.items()} | {
     "boolean": "(?i:true|false)",
-    "adorned": rf"{_SIGN}(?:{_MONEY} ?-?{_AMOUNT}|{_AMOUNT}(?: ?(?:%|{_MONEY})| [^\s0-9]{{1,4}}))"
+    "with unit": rf"{_SIGN}(?:{_MONEY} ?-?{_AMOUNT}|{_AMOUNT}(?: ?(?:%|{_MONEY})| [^\s0-9]{{1,4}}))"
     rf"|\({_AMOUNT}\)|{_AMOUNT}-",
 }
 _VALUE = re.compile("|".join(f"(?:{pattern})" for pattern in _FORMS.values()))
@@ -158,7 +159,7 @@ def decide(
 
 
 def _kind(tally: Tally) -> str:
-    numbers = sum(tally.counts[form] for form in (*_NUMBERS, "adorned"))
+    numbers = sum(tally.counts[form] for form in (*_NUMBERS, "with unit"))
     counts = {"number": numbers, "boolean": tally.counts["boolean"], "text": tally.counts["word"]}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else "empty"
 
@@ -199,15 +200,15 @@ def _fault(name: str, kind: str, cell: str, form: str, mark: str | None) -> str:
         )
     if kind == "number" and sign in _OTHER:
         return f"does not fit the decimal mark {mark!r}. Write all the numbers in one way."
-    wanted = "a plain number" if form == "adorned" else "a number, as most of that column is"
+    wanted = "a plain number" if form == "with unit" else "a number, as most of that column is"
     if kind == "boolean":
         wanted = "true or false, as most of that column is"
-    is_code = form == "word" and any(map(str.isalnum, cell))
+    is_code = form in ("word", "with unit") and not is_sign(cell)
     codes = " With categorical=True, such a column is text." if is_code else ""
     return (
         f"is not {wanted}. If it stands for no value, pass "
         f"tfsynth.CSV(path, missing_values=[{cell[:60]!r}]). If the column is text, pass "
-        f"tfsynth.CSV(path, text_columns=[{name!r}]).{codes} Otherwise mend the cell, or leave "
+        f"tfsynth.CSV(path, text_columns=[{name!r}]).{codes} Otherwise correct the cell, or leave "
         "the column out with features=[...]."
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfsynth.tables.backends.base import is_sign
 from tfsynth.tables.backends.csv.cells import MISSING_WORDS, Reading, Tally, cast_or_none
 from tfsynth.tables.descriptions import CSV
 
@@ -55,11 +56,11 @@ class Traits:
 
 def is_text(tally: Tally) -> bool:
     """Whether a column that is not all numbers has text, rather than numbers that are unclear."""
-    return bool(tally.counts["word"] or tally.counts["adorned"] or tally.counts["boolean"])
+    return bool(tally.counts["word"] or tally.counts["with unit"] or tally.counts["boolean"])
 
 
 def looks_like_damaged_numbers(name: str, tally: Tally) -> bool:
     """Whether such a column seems to hold amounts and a stray cell, rather than codes."""
     word = tally.first.get("word", (0, None))[1]
     fractions = tally.counts["decimal ."] or tally.counts["decimal ,"]
-    return word is not None and bool(fractions or word == name or not any(map(str.isalnum, word)))
+    return word is not None and bool(fractions or word == name or is_sign(word))

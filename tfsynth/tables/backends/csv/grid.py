@@ -84,17 +84,12 @@ def _first_lines(file: File, options: CSV) -> list[str]:
 
 
 def _rows(start: str, delimiter: str, skipped: int = 0) -> list[_Row]:
-    filled = (
-        # Spaces at the end of a line are no cell.
-        _Row(
-            before + skipped,
-            through + skipped,
-            cells[:-1] if delimiter == " " and not cells[-1] else cells,
-        )
-        for before, through, cells in text.records(start, delimiter)
-        if any(cells)
-    )
-    return list(itertools.islice(filled, _ROWS_STUDIED))
+    rows, filled = [], (record for record in text.records(start, delimiter) if any(record[2]))
+    for before, through, cells in itertools.islice(filled, _ROWS_STUDIED):
+        if delimiter == " " and not cells[-1]:  # Spaces at the end of a line are no cell.
+            cells.pop()
+        rows.append(_Row(before + skipped, through + skipped, cells))
+    return rows
 
 
 def _usual_width(rows: list[_Row]) -> int:
@@ -144,11 +139,8 @@ def _find_delimiter(start: str) -> str:
         return best
     # A tab may be only a part of the padding. A cell between tabs may also be a list of numbers.
     padded = fit.regular < 1 or not fit.values or re.search("  | \t|\t ", start)
-    better = (spaces.regular, spaces.width) > (
-        fit.regular,
-        fit.width,
-    ) and spaces.values > fit.values
-    return " " if not fit.score or (padded and better) else best
+    is_evener = (spaces.regular, spaces.width) > (fit.regular, fit.width)
+    return " " if not fit.score or (padded and is_evener and spaces.values > fit.values) else best
 
 
 def _header_cells(header: _Row, rows: list[_Row], width: int) -> list[str]:
@@ -184,9 +176,7 @@ class _Head:
         rows, declared = self._rows, self._options.header
         if declared is None and self._options.names is not None and not self._numeric:
             declared = False
-        above = 0
-        if self._options.skip_rows is None:
-            above = self._titles()
+        above = self._titles() if self._options.skip_rows is None else 0
         if declared is None:
             declared = self._is_header(rows[above], rows[above + 1 :])
             if above and not declared and self._options.names is None:
@@ -195,7 +185,7 @@ class _Head:
                     f"is either a title, or a header that does not fit the {self._width} cells of "
                     "the rows below it",
                     f"skip_rows={rows[above].before}, header=False",
-                    "Mend the header, name the delimiter, or, if it is a title,",
+                    "Correct the header, name the delimiter, or, if it is a title,",
                 )
         if not declared:
             return None, rows[above]

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfsynth.arguments import suggestion
-from tfsynth.tables.backends.base import Table, within
+from tfsynth.tables.backends.base import Table, as_array, within
 from tfsynth.tables.backends.csv import cells, rows, text
 from tfsynth.tables.backends.csv.exact import Traits, is_text, looks_like_damaged_numbers
 from tfsynth.tables.backends.csv.grid import find_grid
@@ -74,8 +74,9 @@ class CsvTable(Table):
         tallies = self._survey(keep, limit, traits)
         options = dataclasses.replace(options, text_columns=self.declared_text)
         self._readings, problems = cells.decide(tallies, options, grid.delimiter, self.where)
-        words = {column: tallies[column].first.get("word") for column in problems}
-        self.mixed = {column: first[1] for column, first in words.items() if first}
+        firsts = {column: tallies[column].first for column in problems}
+        texts = {c: first.get("word") or first.get("with unit") for c, first in firsts.items()}
+        self.mixed = {column: found[1] for column, found in texts.items() if found}
         if exact:
             self._read_exactly(tallies, traits, problems)
         fields = [(column, self._readings[column].type) for column in grid.names]
@@ -197,15 +198,10 @@ class CsvTable(Table):
         return pa.table(found)
 
     def _chunks(self) -> Iterator[_Chunk]:
-        numbers, options = itertools.count(), self._options
+        numbers = itertools.count()
+        encoding, footer = self._options.encoding, self._options.skip_footer or 0
         for at, (file, grid) in enumerate(zip(self._files, self._grids)):
-            for chunk in text.chunks(
-                file,
-                options.encoding,
-                grid.delimiter,
-                grid.skip_lines,
-                options.skip_footer or 0,
-            ):
+            for chunk in text.chunks(file, encoding, grid.delimiter, grid.skip_lines, footer):
                 yield _Chunk(next(numbers), at, chunk)
 
     def _split(self, chunk: _Chunk) -> pa.Table:
@@ -235,7 +231,4 @@ class CsvTable(Table):
 
 
 def _arrays(part: pa.Table) -> dict[str, pa.Array]:
-    return {
-        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        for name, column in zip(part.column_names, part.columns)
-    }
+    return dict(zip(part.column_names, map(as_array, part.columns)))
