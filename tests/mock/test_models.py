@@ -144,9 +144,10 @@ def test_inputs_have_the_statistics_that_normalization_expects():
         (lambda: [layers.Rescaling(1 / 255), layers.Normalization(mean=0.5, variance=0.1)], 0, 255),
         (lambda: [layers.Resizing(3, 3), layers.Rescaling(1 / 127.5, -1)], 0, 255),
         (lambda: [layers.Rescaling([0.5, 0.1], [0, -5])], (0, 40), (2, 60)),
+        (lambda: [layers.Discretization([20.0, 30.0, 60.0])], 0, 80),
     ],
 )
-def test_inputs_have_the_range_that_rescaling_expects(first, low, high):
+def test_inputs_have_the_range_that_the_first_layer_expects(first, low, high):
     field = infer_schema(zoo.stack((5, 5, 2), *first(), layers.Dense(1)))["x"]
     assert (field.low, field.high, field.mean) == (low, high, None)
 

@@ -18,12 +18,14 @@ _PIECES = (4, 8, 16, 32, 64)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def describe_range(values: np.ndarray, kind: str, only_quantiles: bool = False) -> dict[str, Any]:
+def describe_range(
+    values: np.ndarray, kind: str, *, only_quantiles: bool = False
+) -> dict[str, Any]:
     """``low`` and ``high``, with the keys of a bell, a power law or any skew if they are not flat.
 
     With ``only_quantiles``, whatever is not flat gets quantiles.
     """
-    low, high = plain(np.array([values.min(), values.max()]))
+    low, high = python_values(np.array([values.min(), values.max()]))
     whole = kind in types.FLOATS and is_whole(values, kind)
     counts = whole or kind in types.INTEGERS
     keys: dict[str, Any] = {"low": low, "high": high + 1 if counts else high, "whole": whole}
@@ -31,14 +33,14 @@ def describe_range(values: np.ndarray, kind: str, only_quantiles: bool = False) 
         return {"low": min(0, 2 * low), "high": max(0, 2 * low)} if abs(low) < 3e4 else {}
     if len(values) < FEWEST_VALUES or low == high:
         return keys
-    sample = Sample(values, counts)
+    sample = SortedValues(values, counts)
     if sample.is_flat():
         return keys
     simple = None if only_quantiles else _bell(sample, low, high) or _zipf(sample, low, high)
     return keys | (simple or {"quantiles": blurred(sample.quantiles(sample.fewest_pieces()))})
 
 
-class Sample:
+class SortedValues:
     """Sorted numbers, to compare with the distributions that a field can have."""
 
     def __init__(self, values: np.ndarray, are_whole: bool) -> None:
@@ -51,14 +53,13 @@ class Sample:
 
     def quantiles(self, pieces: int) -> list[Any]:
         """The values at ``pieces + 1`` equally spaced probabilities."""
-        found = plain(
-            self.values[np.linspace(0, len(self.values) - 1, pieces + 1).round().astype(int)]
-        )
+        places = np.linspace(0, len(self.values) - 1, pieces + 1).round().astype(int)
+        found = python_values(self.values[places])
         return [int(value) for value in found] if self.are_whole else found
 
     def is_flat(self) -> bool:
         """Whether uniform values from the least to the greatest would pass for these."""
-        first, last = self.floats[0], self.floats[-1] + self.are_whole
+        first, last = self.floats[0], self.floats[-1] + (1 if self.are_whole else 0)
         flat = first * (1 - _PROBABILITIES) + last * _PROBABILITIES
         return self.agrees(np.floor(flat) if self.are_whole else flat)
 
@@ -106,15 +107,14 @@ def describe_lengths(sizes: np.ndarray, room: int | None = None) -> dict[str, An
     if len(sizes) < (FEWEST_VALUES if room is None else 4) or not np.ptp(sizes):
         return {}
     step = np.gcd.reduce(sizes)
-    sample = Sample(sizes // step, are_whole=True)
+    sample = SortedValues(sizes // step, are_whole=True)
     # The share of padding is what a benchmark feels, so the mean must be closer than chance has it.
     within = None if room is None else 0.01 * (room - sizes.mean()) / step
     middle = (sample.floats[0] + sample.floats[-1]) / 2
     if sample.is_flat() and (within is None or abs(middle - sample.floats.mean()) <= within):
         return {}
-    return {
-        "length_quantiles": [int(step) * n for n in sample.quantiles(sample.fewest_pieces(within))]
-    }
+    quantiles = sample.quantiles(sample.fewest_pieces(within))
+    return {"length_quantiles": [int(step) * n for n in quantiles]}
 
 
 def blurred(quantiles: list[Any]) -> list[Any]:
@@ -126,7 +126,7 @@ def blurred(quantiles: list[Any]) -> list[Any]:
     return [quantiles[0], *inner, quantiles[-1]]
 
 
-def _bell(sample: Sample, low: Any, high: Any) -> dict[str, Any] | None:
+def _bell(sample: SortedValues, low: Any, high: Any) -> dict[str, Any] | None:
     mean, std = sample.floats.mean(), sample.floats.std()
     if not (high - low < 2**32 and std > 0 and low <= mean - 2 * std and mean + 2 * std <= high):
         return None
@@ -137,7 +137,7 @@ def _bell(sample: Sample, low: Any, high: Any) -> dict[str, Any] | None:
     return {"mean": min(max(round(float(mean), digits), low), high), "std": rounded(std)}
 
 
-def _zipf(sample: Sample, low: Any, high: Any) -> dict[str, Any] | None:
+def _zipf(sample: SortedValues, low: Any, high: Any) -> dict[str, Any] | None:
     ranks = sample.floats - low + 1
     if not sample.are_whole or high - low >= 2**48 or np.median(ranks) > (high - low) / 3:
         return None
@@ -165,7 +165,12 @@ def is_whole(values: np.ndarray, kind: str) -> bool:
     return bool(small and (values == np.floor(values)).all())
 
 
-def plain(values: np.ndarray) -> list[Any]:
+def widened(values: np.ndarray) -> np.ndarray:
+    """Floats of 16 bits as float32, in which NumPy can compute with them."""
+    return values.astype(np.float32) if "float16" in values.dtype.name else values
+
+
+def python_values(values: np.ndarray) -> list[Any]:
     """Python values. A float32 becomes the shortest decimal that rounds back to it."""
     if values.dtype != np.float32:
         return values.tolist()

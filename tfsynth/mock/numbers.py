@@ -7,12 +7,13 @@ import numpy as np
 
 from tfsynth.mock.distributions import (
     FEWEST_VALUES,
-    Sample,
+    SortedValues,
     blurred,
     describe_range,
     is_whole,
-    plain,
+    python_values,
     rounded,
+    widened,
 )
 from tfsynth.mock.observed import Observed
 from tfsynth.schema import types
@@ -33,7 +34,9 @@ def recurring(values: Sequence[Any] | np.ndarray, owners: np.ndarray) -> dict[st
     # A glance at the start spares most continuous data a sort of the whole sample.
     if len(np.unique(values[:4096], axis=axis)) > 2 * MOST_CHOICES:
         return None
-    found, first, codes, counts = np.unique(values, True, True, True, axis=axis)
+    found, first, codes, counts = np.unique(
+        values, return_index=True, return_inverse=True, return_counts=True, axis=axis
+    )
     codes = codes.ravel()
     shared = np.bincount(codes, owners != owners[first][codes], len(found)) > 0
     kept, lone = int(shared.sum()), int((~shared).sum())
@@ -41,7 +44,7 @@ def recurring(values: Sequence[Any] | np.ndarray, owners: np.ndarray) -> dict[st
         return None
     shares = counts[shared] / counts[shared].sum()
     weights = None if np.ptp(shares) == 0 else [rounded(share) for share in shares]
-    return {"choices": plain(found[shared]), "weights": weights}
+    return {"choices": python_values(found[shared]), "weights": weights}
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -53,7 +56,7 @@ def describe_numbers(column: Observed, is_padded: bool = False) -> dict[str, Any
     if column.type == "bool":
         share = rounded(values.mean())
         return {"choices": [False, True], "weights": [rounded(1 - share), share]}
-    values = values.astype(np.float32) if column.type in ("float16", "bfloat16") else values
+    values = widened(values)
     width = column.shape[-1] if column.shape else 0
     has_rows = width > 1 and not (column.counts % width).any()
     rows = values.reshape(-1, width if has_rows else 1)
@@ -111,7 +114,7 @@ def _order(column: Observed, values: np.ndarray) -> dict[str, Any] | None:
     if (rises == 1).all():
         return {"positions": True, "low": int(values[0]) or None}
     are_two = values[0] == 0 and values.max() == 1 and np.isin(rises, (0, 1)).all()
-    if are_two and len(column.shape) == 1 and rises.sum() > 0.9 * len(sizes) > 8:
+    if are_two and len(column.shape) == 1 and len(sizes) > 8 and rises.sum() > 0.9 * len(sizes):
         return {"segments": True}
     return None
 
@@ -125,20 +128,17 @@ def _boxes(column: Observed, values: np.ndarray, is_padded: bool) -> dict[str, A
     if len(rows) < 8 or not np.isfinite(rows).all() or (first > last).any():
         return None
     # Four unlike measures may be in order too, but only because their ranges lie apart.
-    if (
-        np.mean(first < last) < 0.8
-        or (first.max(0) < last.min(0)).any()
-        or not np.ptp(rows, 0).all()
-    ):
+    lie_apart = (first.max(0) < last.min(0)).any()
+    if lie_apart or np.mean(first < last) < 0.8 or not np.ptp(rows, 0).all():
         return None
     are_whole = column.type in types.INTEGERS or is_whole(values, column.type)
-    lows, tops = (plain(end(rows.reshape(-1, 2), 0)) * 2 for end in (np.min, np.max))
+    lows, tops = (python_values(end(rows.reshape(-1, 2), 0)) * 2 for end in (np.min, np.max))
     highs = [top + 1 for top in tops] if are_whole else tops
     keys: dict[str, Any] = {"boxes": True, "low": lows, "high": highs}
     keys["whole"] = are_whole and column.type in types.FLOATS
-    samples = [Sample(place, are_whole) for place in rows.T]
+    samples = [SortedValues(place, are_whole) for place in rows.T]
     are_sorted_pairs = all(
-        map(Sample.is_end_of_two, samples, lows, highs, [False, False, True, True])
+        map(SortedValues.is_end_of_two, samples, lows, highs, [False, False, True, True])
     )
     if are_sorted_pairs or len(rows) < FEWEST_VALUES:
         return keys
@@ -170,17 +170,11 @@ def _has_unlike_places(rows: np.ndarray, are_choices: bool) -> bool:
 def _places(places: Sequence[np.ndarray], kind: str) -> dict[str, Any]:
     """Lists of ranges if the places are all flat or all bells, and else lists of quantiles."""
     ranges = [describe_range(place, kind) for place in places]
-    forms = {(*keys, keys.get("whole")) for keys in ranges}
-    if (
-        len(forms) == 1
-        and "whole" in ranges[0]
-        and ranges[0].keys().isdisjoint(["quantiles", "zipf"])
-    ):
-        return {key: [keys[key] for keys in ranges] for key in ranges[0]} | {
-            "whole": ranges[0]["whole"]
-        }
+    first, forms = ranges[0], {(*keys, keys.get("whole")) for keys in ranges}
+    if len(forms) == 1 and "whole" in first and first.keys().isdisjoint(["quantiles", "zipf"]):
+        return {key: [keys[key] for keys in ranges] for key in first} | {"whole": first["whole"]}
     wholes = [kind in types.FLOATS and is_whole(place, kind) for place in places]
-    samples = [Sample(p, whole or kind in types.INTEGERS) for p, whole in zip(places, wholes)]
+    samples = [SortedValues(p, whole or kind in types.INTEGERS) for p, whole in zip(places, wholes)]
     most = max(4, _MOST_QUANTILES // len(places) // 4 * 4)
     pieces = min(max(sample.fewest_pieces() for sample in samples), most)
     quantiles = [blurred(sample.quantiles(pieces)) for sample in samples]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.mock.distributions import describe_lengths, plain
+from tfsynth.mock.distributions import describe_lengths, python_values
 from tfsynth.mock.numbers import places_differ
 from tfsynth.mock.observed import Observed
 from tfsynth.mock.texts import is_short_text
@@ -97,12 +97,8 @@ def _may_be_padded(column: Observed) -> bool:
     if column.lengths or column.type.startswith("complex") or not column.shape:
         return False
     step = math.prod(column.shape[1:])
-    return bool(
-        column.shape[0] > 1
-        and step > 0
-        and column.counts.all()
-        and not (column.counts % step).any()
-    )
+    has_steps = column.shape[0] > 1 and step > 0 and column.counts.all()
+    return bool(has_steps and not (column.counts % step).any())
 
 
 class _Steps:
@@ -133,22 +129,18 @@ class _Steps:
 
     def _evident(self, left: bool) -> Padding | None:
         ends = self._starts if left else self._starts + self._widths - 1
-        last, before = (
-            self._steps[at, 0]
-            for at in (ends, np.clip(ends + (1 if left else -1), 0, len(self._steps) - 1))
-        )
+        neighbours = np.clip(ends + (1 if left else -1), 0, len(self._steps) - 1)
+        last, before = self._steps[ends, 0], self._steps[neighbours, 0]
         # Padding repeats, unlike the token that ends every text of full length.
         repeated = (last == before) | (last != last)
         candidates = last[repeated] if repeated.sum() > 1 else last
         texts = [repr(value) for value in candidates.tolist()]  # so that NaNs count as one value
         # In a mask that is mostly full, the padding is only the second commonest.
-        commonest = Counter(texts).most_common(2)
-        places = [
-            texts.index(text) for text, count in commonest if count >= max(2, len(last) / 200)
-        ]
-        return next(
-            filter(None, (self._padded_with(candidates[at : at + 1], left) for at in places)), None
-        )
+        for text, count in Counter(texts).most_common(2):
+            value = candidates[[texts.index(text)]]
+            if count >= max(2, len(last) / 200) and (found := self._padded_with(value, left)):
+                return found
+        return None
 
     def _padded_with(self, value: np.ndarray, left: bool) -> Padding | None:
         is_pad, places = self._equal(value[0]), self._places(left)
@@ -162,10 +154,8 @@ class _Steps:
         # The last of a row of unlike numbers may well be zero in many records.
         shortest = lengths[lengths > 0].min()
         if len(np.unique(lengths)) < 4 and self._column.type in types.NUMBERS:
-            kept = is_real & (places < shortest)
-            if places_differ(
-                self._steps[kept, 0].reshape(-1, shortest)
-            ).mean() > 0.25 or shortest < 2 < len(np.unique(self._steps[kept, 0])):
+            rows = self._steps[is_real & (places < shortest), 0].reshape(-1, shortest)
+            if places_differ(rows).mean() > 0.25 or (shortest == 1 and len(np.unique(rows)) > 2):
                 return None
         return self._padding(value, left, lengths, is_real, is_pad)
 
@@ -190,7 +180,7 @@ class _Steps:
         if column.type in types.TEXT and not is_short_text(value[0]):
             return None
         is_plain = column.type not in types.FLOATS or np.isfinite(value[0])
-        pad = plain(value)[0] if is_plain else float(value[0])
+        pad = python_values(value)[0] if is_plain else float(value[0])
         values, counts = self._steps[is_real].ravel(), lengths * self._steps.shape[1]
         real = Observed(column.type, (-1, *column.shape[1:]), values, counts, (lengths,))
         return Padding(pad, left, column.shape[0], lengths, real, not is_pad[is_real].any())

@@ -9,10 +9,11 @@ import numpy as np
 
 from tfsynth.mock.distributions import (
     FEWEST_VALUES,
-    Sample,
+    SortedValues,
     describe_lengths,
     describe_range,
     rounded,
+    widened,
 )
 from tfsynth.mock.numbers import describe_numbers
 from tfsynth.mock.observed import Observed
@@ -20,19 +21,11 @@ from tfsynth.mock.padding import Padding, find_padding, tie_padding
 from tfsynth.mock.sizes import tie_sizes
 from tfsynth.mock.texts import describe_texts
 from tfsynth.schema import Field, Schema, types
+from tfsynth.schema.checks import PATTERNS, PER_PLACE
 
-_PATTERNS = (
-    "one_hot",
-    "count_of",
-    "mask_of",
-    "copy_of",
-    "index_of",
-    "positions",
-    "segments",
-    "boxes",
-)
+_PATTERNS = (*PATTERNS, "boxes")
 _Keys = dict[str, dict[str, Any]]
-_VALUES = ("choices", "weights", "low", "high", "mean", "std", "zipf", "quantiles", "whole")
+_VALUES = ("choices", "weights", "zipf", *PER_PLACE)
 _ENDS = {"min": "max", "start": "end", "begin": "end", "x1": "x2", "y1": "y2"}
 
 
@@ -42,12 +35,10 @@ def describe_records(columns: Mapping[str, Observed], keep_types: bool = False) 
     paddings = find_padding(columns)
     columns = {n: paddings[n].real if n in paddings else column for n, column in columns.items()}
     for name, column in columns.items():
-        is_text = column.type in types.TEXT
-        values = (
-            describe_texts(column, keep_types)
-            if is_text
-            else describe_numbers(column, name in paddings)
-        )
+        if column.type in types.TEXT:
+            values = describe_texts(column, keep_types)
+        else:
+            values = describe_numbers(column, name in paddings)
         keys[name] = {"type": column.type} | ({} if name in paddings else _lengths(column)) | values
     tie_padding(paddings, keys)
     _tie_lengths(columns, keys, paddings)
@@ -63,10 +54,11 @@ def _lengths(column: Observed) -> dict[str, Any]:
     if not open_axes:
         return {"shape": shape}
     has_steps = open_axes[:2] == [0, 1]
-    for axis, sizes in list(zip(open_axes, column.lengths))[1 + has_steps :]:
+    varying = 1 if has_steps else 0  # among the open axes; those after it get their greatest size
+    for axis, sizes in list(zip(open_axes, column.lengths))[varying + 1 :]:
         shape[axis] = int(sizes.max(initial=0))
     keys: dict[str, Any] = {}
-    sizes = column.lengths[has_steps]
+    sizes = column.lengths[varying]
     if has_steps:
         # An empty feature list suits every parser and a missing one does not, so none is absent.
         keys["steps"], shape = _span(column.lengths[0]), shape[1:]
@@ -75,11 +67,8 @@ def _lengths(column: Observed) -> dict[str, Any]:
     if shape == [-1] and keys and (sizes == 1).all():
         return keys
     multiple = int(np.gcd.reduce(sizes)) if len(set(sizes.tolist())) > 1 else 1
-    return (
-        keys
-        | {"shape": shape, "length": _span(sizes), "multiple": multiple}
-        | describe_lengths(sizes)
-    )
+    keys |= {"shape": shape, "length": _span(sizes), "multiple": multiple}
+    return keys | describe_lengths(sizes)
 
 
 def _span(sizes: np.ndarray) -> tuple[int, int]:
@@ -105,8 +94,8 @@ def _tie_lengths(columns: Mapping[str, Observed], keys: _Keys, padded: Container
         else:
             leaders.append(name)
     for name, column in columns.items():
-        for other, sizes in varying.items() if column.is_single_integer else ():
-            if np.array_equal(column.values, sizes):
+        for other, sizes in varying.items():
+            if column.is_single_integer and np.array_equal(column.values, sizes):
                 keys[name] = {"type": column.type, "shape": column.shape, "count_of": other}
                 break
 
@@ -137,13 +126,8 @@ def _tie_indices(
     for (name, column), other in itertools.product(columns.items(), paddings):
         padding, values = paddings[other], column.values
         is_named = column.type in types.INTEGERS and re.search("position|index|indices", name, re.I)
-        if (
-            not is_named
-            or "length" not in keys[other]
-            or padding.left
-            or not values.size
-            or keys[name].keys() & _PATTERNS
-        ):
+        is_free = values.size and keys[name].keys().isdisjoint(_PATTERNS)
+        if not (is_named and is_free and "length" in keys[other]) or padding.left:
             continue
         low, lengths = min(int(values.min()), 1), padding.lengths[column.owners()]
         shares = (values - low + 0.5) / np.maximum(lengths - low, 1)
@@ -156,27 +140,23 @@ def _order_ends(columns: Mapping[str, Observed], keys: _Keys) -> None:
     """Keep ``xmax`` above ``xmin``, and the like, where the sample always has it so."""
     for (name, first), (low, high) in itertools.product(columns.items(), _ENDS.items()):
         other = high.join(name.rsplit(low, 1))
-        last = columns.get(other)
-        if last is None or other == name or first.type != last.type or not first.values.size:
+        last, kind = columns.get(other), first.type
+        if last is None or other == name or last.type != kind or not first.values.size:
             continue
-        plain = all(keys[n].keys().isdisjoint(_PATTERNS) for n in (name, other))
+        free = all(keys[n].keys().isdisjoint(_PATTERNS) for n in (name, other))
         alike = first.shape == last.shape and np.array_equal(first.counts, last.counts)
-        if not (
-            plain and alike and first.type in types.NUMBERS and _same_lengths(keys, name, other)
-        ):
+        if not (free and alike and kind in types.NUMBERS and _same_lengths(keys, name, other)):
             continue
-        starts, ends = (
-            c.values.astype(np.float32) if "float16" in c.type else c.values for c in (first, last)
-        )
+        starts, ends = widened(first.values), widened(last.values)
         if np.isfinite([starts, ends]).all() and (starts <= ends).all() and np.ptp(ends):
             # Only with quantiles on both sides do the ends keep their distribution.
             if np.ptp(starts) and keys[name].keys() & {"mean", "zipf"}:
-                keys[name] |= dict.fromkeys(_VALUES) | describe_range(starts, first.type, True)
-            described = describe_range(ends, last.type, True)
+                keys[name] |= dict.fromkeys(_VALUES)
+                keys[name] |= describe_range(starts, kind, only_quantiles=True)
+            described = describe_range(ends, kind, only_quantiles=True)
             if len(ends) >= FEWEST_VALUES and "quantiles" not in described:
-                described["quantiles"] = Sample(
-                    ends, last.type in types.INTEGERS or described["whole"]
-                ).quantiles(4)
+                are_whole = kind in types.INTEGERS or described["whole"]
+                described["quantiles"] = SortedValues(ends, are_whole).quantiles(4)
             keys[other] |= dict.fromkeys(_VALUES) | described | {"at_least": name}
 
 

@@ -33,22 +33,16 @@ def tie_sizes(columns: Mapping[str, Observed], keys: _Keys) -> None:
         if "image" in keys[name]
     }
     for name, column in columns.items():
-        is_single = column.shape in ((), (1,))
+        is_single, own = column.shape in ((), (1,)), keys[name].keys()
         if name in sides:
             _size_image(columns, keys, name, sides, integers)
             for other in (n for n in named if is_single and re.search("channel|depth", n, re.I)):
                 _pin(keys, other, keys[name]["image_shape"][2])
         elif column.type in types.TEXT:
-            if (
-                is_single
-                and "nbytes" in keys[name]
-                and keys[name].keys().isdisjoint(["header", "tensor_shape"])
-            ):
+            if is_single and "nbytes" in own and own.isdisjoint(["header", "tensor_shape"]):
                 sizes = np.array([len(value) for value in column.values])
                 _pin_product(keys, name, "nbytes", sizes, named)
-        elif keys[name].get("length") and keys[name].keys().isdisjoint(
-            ["steps", "present", "pad", "boxes"]
-        ):
+        elif keys[name].get("length") and own.isdisjoint(["steps", "present", "pad", "boxes"]):
             lengths = column.varying_lengths()
             if lengths is not None:
                 _pin_product(keys, name, "length", lengths, named)
@@ -90,11 +84,8 @@ def _size_image(
 
 def _lists_sides(column: Observed, sides: np.ndarray, owners: np.ndarray) -> bool:
     """Whether the column is ``[height, width]``, perhaps with the channels, of these images."""
-    if (
-        column.type not in types.INTEGERS
-        or column.shape not in ((2,), (3,))
-        or np.ptp(column.counts)
-    ):
+    is_list = column.type in types.INTEGERS and column.shape in ((2,), (3,))
+    if not is_list or np.ptp(column.counts):
         return False
     rows = column.values.reshape(len(column.counts), -1)
     return bool(np.mean(rows[owners, :2] == sides) > 0.9)

@@ -92,9 +92,7 @@ class Like(FromSchema, self_contained=True):
 
     def own_arguments(self) -> dict[str, Any]:
         # What was inferred, and not the thing, which may be huge, gone or different by then.
-        others = {
-            name: value for name, value in super().own_arguments().items() if name != "schema"
-        }
+        others = {key: value for key, value in super().own_arguments().items() if key != "schema"}
         return {"thing": self._likeness} | others
 
     def recipe_arguments(self) -> dict[str, Any]:

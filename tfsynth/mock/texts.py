@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.mock.distributions import describe_lengths, describe_range
+from tfsynth.mock.distributions import describe_lengths, describe_range, widened
 from tfsynth.mock.numbers import recurring
 from tfsynth.mock.observed import Observed
 from tfsynth.schema import types
@@ -138,9 +138,8 @@ def _tensors(column: Observed) -> dict[str, Any] | None:
     values = np.concatenate([array.ravel() for array, _ in kept])
     if kind != "string":
         return keys | _finite_range(values, kind)
-    counts = np.bincount([owner for _, owner in kept], [array.size for array, _ in kept]).astype(
-        int
-    )
+    owners, sizes = [owner for _, owner in kept], [array.size for array, _ in kept]
+    counts = np.bincount(owners, sizes).astype(int)
     strings = describe_texts(Observed("bytes", (-1,), values, counts, (counts,)), keep_type=True)
     return keys | {key: strings.get(key) for key in ("choices", "weights", "nbytes", "alphabet")}
 
@@ -155,7 +154,7 @@ def _parse_tensor(value: bytes) -> tf.Tensor | None:
 
 
 def _finite_range(numbers: np.ndarray, kind: str) -> dict[str, Any]:
-    numbers = numbers.astype(np.float32) if kind in ("float16", "bfloat16") else numbers
+    numbers = widened(numbers)
     numbers = numbers[np.isfinite(numbers)]
     return describe_range(numbers, kind) if numbers.size else {}
 

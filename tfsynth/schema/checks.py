@@ -11,14 +11,14 @@ from tfsynth.schema import types
 
 PER_PLACE = ("low", "high", "mean", "std", "quantiles", "whole")
 _RANGE = (*PER_PLACE, "zipf", "boxes")
-_PATTERNS = ("one_hot", "count_of", "mask_of", "positions", "segments", "index_of", "copy_of")
+PATTERNS = ("one_hot", "count_of", "mask_of", "positions", "segments", "index_of", "copy_of")
 _TEXT = ("nbytes", "alphabet", "words", "holds", "header", "tensor_shape")
 
 
 def checked_keys(keys: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Every key of a field as hashable Python values, or an error that names the wrong one."""
     field = _Draft(defaults, keys)
-    field.type, field.shape = types.type_name(field.type), _shape(shape=field.shape)
+    field.type, field.shape = types.type_name(field.type), _shape(field.shape)
     field.present = real(0, 1, present=field.present)
     field.multiple = positive(multiple=field.multiple)
     for key in ("one_hot", "pad_left", "positions", "segments", "boxes"):
@@ -58,7 +58,7 @@ def _image(field: _Draft) -> None:
         field.image_shape, field.shape = field.shape, ()
     given = _items(image_shape=(32, 32) if field.image_shape is None else field.image_shape)
     shape = tuple(side if isinstance(side, str) else _size(image_shape=side) for side in given)
-    shape += (3,) * (len(shape) == 2)
+    shape = (*shape, 3) if len(shape) == 2 else shape
     channels = (1, 3) if field.image == "jpeg" else (1, 2, 3, 4)
     longest = types.LONGEST_SIDE[field.image]
     sides = [end for side in shape if not isinstance(side, str) for end in types.ends(side)]
@@ -100,9 +100,8 @@ def _lengths(field: _Draft) -> None:
 
 def _length_quantiles(field: _Draft) -> None:
     field.refuse(["length_of"], "a field with length_quantiles")
-    lengths = [
-        integer(-1, length_quantiles=n) for n in _items(length_quantiles=field.length_quantiles)
-    ]
+    given = _items(length_quantiles=field.length_quantiles)
+    lengths = [integer(-1, length_quantiles=length) for length in given]
     _rising(length_quantiles=[math.inf if length < 0 else length for length in lengths])
     field.length_quantiles = tuple(lengths)
     key = "nbytes" if field.length is None and field.nbytes is not None else "length"
@@ -157,9 +156,8 @@ def _tensor(field: _Draft) -> None:
     if field.holds is None:
         raise ValueError('tensor_shape needs the type of the tensor, such as "holds": "float32".')
     sizes = tuple(_size(tensor_shape=size) for size in _items(tensor_shape=field.tensor_shape))
-    if any(isinstance(size, tuple) for size in sizes[1:]) or any(
-        -1 in types.ends(size) for size in sizes
-    ):
+    is_open = any(-1 in types.ends(size) for size in sizes)
+    if is_open or any(isinstance(size, tuple) for size in sizes[1:]):
         raise ValueError(
             "tensor_shape lists fixed sizes, of which only the first may be a pair [min, max]; "
             f"got {types.to_json_value(sizes)}."
@@ -239,7 +237,7 @@ def _range(
         quantiles = _rising(quantiles=values)
         if whole and any(value % 1 for value in values):
             raise ValueError(f"the quantiles of whole numbers must be whole, got {values}.")
-        top = values[-1] + (whole or kind in types.INTEGERS)
+        top = values[-1] + 1 if whole or kind in types.INTEGERS else values[-1]
         if (low is not None and values[0] < low) or (high is not None and top > high):
             raise ValueError("the quantiles reach beyond low or high; leave low and high out.")
     return {
@@ -306,11 +304,11 @@ def _row(field: _Draft, given: Any) -> tuple[Any, ...]:
 
 def _patterns(field: _Draft) -> None:
     """The keys that settle all of a field's values."""
-    pattern = next((key for key in _PATTERNS if getattr(field, key) not in (None, False)), None)
+    pattern = next((key for key in PATTERNS if getattr(field, key) not in (None, False)), None)
     if pattern is None:
         return
     kept = {"positions": ["low"], "index_of": ["low"]}.get(pattern, [])
-    others = [*_RANGE, *_PATTERNS, "choices", "at_least"]
+    others = [*_RANGE, *PATTERNS, "choices", "at_least"]
     field.refuse([key for key in others if key not in (pattern, *kept)], f"a field with {pattern}")
     if field.type in types.TEXT or isinstance(field.low, tuple):
         raise ValueError(f"{pattern} needs numbers, and no range for each place.")
@@ -354,9 +352,8 @@ def _items(**subject: Any) -> Sequence[Any]:
     return list(value)
 
 
-def _shape(**subject: Any) -> tuple[int, ...]:
-    (key,) = subject
-    return tuple(-1 if n is None else integer(-1, **{key: n}) for n in _items(**subject))
+def _shape(given: Any) -> tuple[int, ...]:
+    return tuple(-1 if n is None else integer(-1, shape=n) for n in _items(shape=given))
 
 
 def _pair(**subject: Any) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfsynth.schema.field import Field
 from tfsynth.schema.structure import name_parts
+from tfsynth.schema.types import ANY_LENGTH
 
 _FEATURES = (
     tf.io.FixedLenFeature,
@@ -17,7 +18,6 @@ _FEATURES = (
     tf.io.RaggedFeature,
     tf.io.SparseFeature,
 )
-_ANY_LENGTH = (1, -1)
 
 
 def fields_of_structure(specs: Any) -> dict[str, Field]:
@@ -35,7 +35,7 @@ def fields_of_spec(name: str, spec: Any) -> dict[str, Field]:
     """The fields that one entry of a dict stands for; a sparse feature is several."""
     if isinstance(spec, tf.io.SparseFeature):
         keys, sizes = tf.nest.flatten(spec.index_key), tf.nest.flatten(spec.size)
-        fields = {spec.value_key: Field(spec.dtype, length=_ANY_LENGTH, shape=(-1,))}
+        fields = {spec.value_key: Field(spec.dtype, length=ANY_LENGTH, shape=(-1,))}
         for key, size in zip(keys, sizes):
             fields[key] = Field("int64", high=size, length_of=spec.value_key)
         return fields
@@ -56,8 +56,8 @@ def field_of_tensor(spec: Any) -> Field:
     field = Field(spec.dtype, spec.shape)
     if isinstance(spec, tf.TensorSpec) or -1 not in field.shape:
         return field
-    steps = _ANY_LENGTH if field.shape[:2] == (-1, -1) else None
-    return dataclasses.replace(field, length=_ANY_LENGTH, steps=steps)
+    steps = ANY_LENGTH if field.shape[:2] == (-1, -1) else None
+    return dataclasses.replace(field, length=ANY_LENGTH, steps=steps)
 
 
 def _is_feature_spec(specs: Any) -> bool:
@@ -77,14 +77,14 @@ def _feature(spec: Any) -> Field:
     if isinstance(spec, tf.io.FixedLenSequenceFeature):
         if not spec.allow_missing:  # which only a SequenceExample's parser accepts
             return _feature_list(spec)
-        return Field(spec.dtype, (-1, *tf.TensorShape(spec.shape)), length=_ANY_LENGTH)
+        return Field(spec.dtype, (-1, *tf.TensorShape(spec.shape)), length=ANY_LENGTH)
     partitions = getattr(spec, "partitions", ())
     if not all(isinstance(part, tf.io.RaggedFeature.UniformRowLength) for part in partitions):
         raise ValueError(
             "a RaggedFeature whose partitions are stored in other features cannot be generated; "
             "describe those features as fields of their own."
         )
-    return Field(spec.dtype, (-1, *(part.length for part in partitions)), length=_ANY_LENGTH)
+    return Field(spec.dtype, (-1, *(part.length for part in partitions)), length=ANY_LENGTH)
 
 
 def _default(spec: tf.io.FixedLenFeature) -> Any:
@@ -99,5 +99,5 @@ def _default(spec: tf.io.FixedLenFeature) -> Any:
 
 def _feature_list(spec: Any) -> Field:
     if isinstance(spec, tf.io.FixedLenSequenceFeature):
-        return Field(spec.dtype, tf.TensorShape(spec.shape), steps=_ANY_LENGTH)
-    return dataclasses.replace(_feature(spec), steps=_ANY_LENGTH)
+        return Field(spec.dtype, tf.TensorShape(spec.shape), steps=ANY_LENGTH)
+    return dataclasses.replace(_feature(spec), steps=ANY_LENGTH)

@@ -36,13 +36,11 @@ def name_parts(record: Any) -> tuple[Any, dict[str, Any]]:
     ({'ids': 'ids', 'pair': ('pair/0', 'pair/1')}, 'y')
     """
     leaves: dict[str, Any] = {}
-
     if not isinstance(record, tuple):
         return _visit(leaves, record, "x", ""), leaves
     names = getattr(record, "_fields", _PARTS + tuple(f"x{i}" for i in range(3, len(record))))
-    return _same_tuple(
-        record, [_visit(leaves, part, name, "") for name, part in zip(names, record)]
-    ), leaves
+    named = [_visit(leaves, part, name, "") for name, part in zip(names, record)]
+    return _same_tuple(record, named), leaves
 
 
 def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str, depth: int = 0) -> Any:
@@ -55,14 +53,9 @@ def _visit(leaves: dict[str, Any], part: Any, path: str, prefix: str, depth: int
             for key in part
         }
     if isinstance(part, tuple):
-        keys = getattr(part, "_fields", range(len(part)))
-        return _same_tuple(
-            part,
-            [
-                _visit(leaves, item, f"{path}/{k}", f"{path}/{k}/", depth + 1)
-                for k, item in zip(keys, part)
-            ],
-        )
+        paths = [f"{path}/{key}" for key in getattr(part, "_fields", range(len(part)))]
+        named = [_visit(leaves, item, at, f"{at}/", depth + 1) for at, item in zip(paths, part)]
+        return _same_tuple(part, named)
     while path in leaves:
         path += "_"
     leaves[path] = part

@@ -9,10 +9,9 @@ from typing import Any
 
 from tfsynth import storage
 from tfsynth.schema.field import Field
-from tfsynth.schema.types import TEXT, limits, type_name
+from tfsynth.schema.types import ANY_LENGTH, TEXT, limits, type_name
 
 FEATURES = "features.json"
-_ANY_LENGTH = (1, -1)
 # Features that have no content of their own kind are known by their class.
 _KINDS = {
     "FeaturesDict": "featuresDict",
@@ -185,11 +184,11 @@ def fields_of(features: list[Feature]) -> dict[str, Field]:
             leader = leaders.setdefault(feature.path[: feature.sequences[0][0]], feature.name)
             leader = None if leader == feature.name else leader
         if len(feature.sequences) > 1:
-            keys |= {"steps": leader or _ANY_LENGTH, "length": _ANY_LENGTH}
+            keys |= {"steps": leader or ANY_LENGTH, "length": ANY_LENGTH}
         elif leader:
             keys["length_of"] = leader
         elif shape[:1] == (-1,) and (feature.sequences or shape.count(-1) == 1):
-            keys["length"] = _ANY_LENGTH
+            keys["length"] = ANY_LENGTH
         fields[feature.name] = Field(feature.type, shape, default=feature.default, **keys)
     return fields
 

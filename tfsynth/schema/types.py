@@ -14,6 +14,7 @@ FLOATS = ("float32", "float16", "bfloat16", "float64")
 NUMBERS = (*INTEGERS, *FLOATS)
 TEXT = ("string", "bytes")
 TYPES = ("bool", *NUMBERS, "complex64", "complex128", *TEXT)
+ANY_LENGTH = (1, -1)  # from 1 to seq_length
 LONGEST_SIDE = {"jpeg": 65_500, "png": 10**6}
 
 _LOOSE_NAMES = {"int": "int64", "long": "int64", "float": "float32", "double": "float64"}

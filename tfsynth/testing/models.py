@@ -106,15 +106,15 @@ class _Judge(keras.callbacks.Callback):
         count = max(_TEST_BATCHES, min(_TEST_RECORDS // source.batch_size, 128))
         self._batches = [tf.nest.map_structure(faults.as_tensor, test[i]) for i in range(count)]
         # Moving averages lag far behind the weights in a short training.
-        normalizes = any(isinstance(n, keras.layers.BatchNormalization) for n in layers_in(model))
-        self._training = normalizes
+        layers = layers_in(model)
+        self._training = any(isinstance(each, keras.layers.BatchNormalization) for each in layers)
         in_graph = keras.backend.backend() == "tensorflow" and not model.run_eagerly
         self._score = tf.function(self._losses) if in_graph else self._losses
 
     def begin(self) -> None:
         """Note how the model is before it trains."""
         self._weights = [weight.numpy() for weight in self.model.trainable_weights]
-        self._first, self._chance = self._last, _ = self._scores()
+        self._first, self._chance = self._scores()
         self._steps = 0
         if not self._weights:
             self.causes.append("It has no trainable weights; set trainable=True on its layers.")
@@ -143,15 +143,15 @@ class _Judge(keras.callbacks.Callback):
         """What is wrong, with the likely causes."""
         if self.causes:
             return " ".join(self.causes)
-        losses = (f"{np.mean(each):.4g}" for each in (self._first, self._last, self._chance))
-        advice = (
+        advice = " ".join(self._doubts) or (
             "The learning rate may be too high or too low, or the last activation may not suit "
             "the loss. If the model only learns slowly, pass more steps."
         )
         return (
-            "It did not beat chance: in {} steps its loss went from {} to {}, and a constant "
-            "answer has {}. {}"
-        ).format(f"{self._steps:,}", *losses, " ".join(self._doubts) or advice)
+            f"It did not beat chance: in {self._steps:,} steps its loss went from "
+            f"{self._first.mean():.4g} to {self._last.mean():.4g}, and a constant answer has "
+            f"{self._chance.mean():.4g}. {advice}"
+        )
 
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:
         """The model's loss on each test batch, and that of the best constant answer."""

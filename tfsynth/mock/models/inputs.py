@@ -129,9 +129,7 @@ def _padded(field: Field, pad: Any) -> Field:
     is_sequence = field.shape and field.shape[0] != 1 and -1 not in field.shape[1:]
     if not is_sequence or field.positions or (len(field.shape) == 1 and field.per_place):
         return field
-    if field.pad is not None:
-        return field
-    return field.replace(length=(1, field.shape[0]), pad=pad)
+    return field.replace(length=(1, field.shape[0]), pad=pad) if field.pad is None else field
 
 
 def _valid_values(trial: Trial, fields: Fields, name: str, names: str, uses: Uses) -> Field:
@@ -171,11 +169,10 @@ def _with_statistics(field: Field, expected: dict[str, np.ndarray]) -> Field:
     keys: dict[str, Any] = {}
     for key, values in expected.items():
         # A place that no such layer gets keeps the usual scale.
-        values = np.nan_to_num(values, nan=float(key in ("high", "std")))
+        values = np.nan_to_num(values, nan=1 if key in ("high", "std") else 0)
         if field.type in types.INTEGERS and key in ("low", "high"):
-            numbers = [
-                min(max(round(v), least), greatest) + (key == "high") for v in values.tolist()
-            ]
+            beyond = 1 if key == "high" else 0
+            numbers = [min(max(round(v), least), greatest) + beyond for v in values.tolist()]
         else:
             numbers = [float(f"{value:.7g}") for value in np.clip(values, least, greatest)]
         keys[key] = numbers if is_fixed and len(set(numbers)) > 1 else numbers[0]

@@ -75,11 +75,9 @@ def _spread(loss: Any, outputs: Any) -> list[Any]:
         losses = [each for pair in zip(loss, outputs) for each in _spread(*pair)]
         if len(loss) == len(outputs):
             return losses
-    return tf.nest.flatten(loss) if tf.nest.is_nested(loss) else [loss] * _count(outputs)
-
-
-def _count(outputs: Any) -> int:
-    return len(tf.nest.flatten(outputs))
+    if tf.nest.is_nested(loss):
+        return tf.nest.flatten(loss)
+    return [loss for _ in tf.nest.flatten(outputs)]
 
 
 def _kind(loss: Any) -> str | None:

@@ -17,7 +17,7 @@ from tfsynth.mock.models.trial import Fields, Trial, call, layers_in, watched
 from tfsynth.schema import types
 
 _TABLES = (layers.Embedding, layers.CategoryEncoding, layers.IntegerLookup)
-_READ = (*_TABLES, layers.Normalization, layers.Rescaling, layers.Masking)
+_READ = (*_TABLES, layers.Normalization, layers.Rescaling, layers.Masking, layers.Discretization)
 # Not 1, which is also the change in a comparison or a count.
 _FIRST_MARKER = 7
 
@@ -108,6 +108,11 @@ def _read(
         # Where the layer has several means for one place, their spread adds to its variance.
         between = by_place(means**2) - mean**2 if means.size > means.shape[-1] else 0
         uses.expect(mean=mean, std=np.sqrt(np.maximum(by_place(layer.variance) + between, 0)))
+    elif isinstance(layer, layers.Discretization) and (edges := layer.bin_boundaries):
+        # The two outer bins get the mean width of the others.
+        width = np.ptp(edges) / max(len(edges) - 1, 1) or 1
+        low, high = np.array(min(edges) - width), np.array(max(edges) + width)
+        uses.expect(low=by_place(low), high=by_place(high))
     elif isinstance(layer, layers.Rescaling):
         with contextlib.suppress(ValueError):  # one factor for each channel, with channels first
             scale, offset = (

@@ -58,8 +58,8 @@ def _ragged(cells: list[str], grid: Grid) -> str:
             f"holds {grid.delimiter!r} needs quotes."
         )
     return (
-        f"{found}it ends with {cells[-1][:40]!r}, before column {grid.names[len(cells)]!r}. Correct "
-        "the line; for notes below the table, pass tfsynth.CSV(path, skip_footer=LINES)."
+        f"{found}it ends with {cells[-1][:40]!r}, before column {grid.names[len(cells)]!r}. "
+        "Correct the line; for notes below the table, pass tfsynth.CSV(path, skip_footer=LINES)."
     )
 
 
