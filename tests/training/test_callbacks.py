@@ -1,9 +1,11 @@
 """Callbacks, epochs and resuming under ``tfsynth.fit``."""
 
 import gc
+import itertools
 import weakref
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -15,10 +17,14 @@ from tests.sources.test_epochs import marked, marks, means, reporting_model
 from tests.training.models import (
     assert_same_weights,
     assert_trains_like_keras,
+    layers,
     linear,
     regression,
     seeded,
+    stack,
 )
+from tfsynth.training import restored
+from tfsynth.training.passes import Pace
 
 callbacks = keras.callbacks
 fit = partial(tfsynth.fit, verbose=0, jit_compile=False)
@@ -152,6 +158,37 @@ def test_batch_hooks_get_the_first_and_last_step_of_each_call(steps_per_executio
     hook = callbacks.LambdaCallback(on_train_batch_begin=note, on_train_batch_end=note)
     fit(model, regression(size=130 * 8), callbacks=[hook])
     assert seen == expected and hook.model is model and hook.params["steps"] == 130
+
+
+@pytest.mark.parametrize(
+    "per_call, per_step, longest",
+    [(0.001, 1e-5, 0.21), (0.15, 0.001, 1), (3.0, 0.001, 16)],
+    ids=["quick", "slow generation", "very slow generation"],
+)
+def test_calls_spend_most_of_their_time_on_steps(model, per_call, per_step, longest):
+    pace = Pace(model, [callbacks.ProgbarLogger()])
+    for compiling in [9.0] + [0.0] * 10:
+        pace.record(pace.steps, compiling + per_call + per_step * pace.steps)
+    assert 3 * per_call < per_step * pace.steps < longest - per_call
+
+
+def test_the_time_of_compiling_does_not_make_the_calls_of_a_slow_model_long(model):
+    pace = Pace(model, [])
+    for compiling in (60.0, 0.0, 0.0):
+        pace.record(pace.steps, compiling + 1.0 * pace.steps)
+        assert pace.steps <= 5
+
+
+def test_weights_and_history_do_not_depend_on_the_clock(monkeypatch):
+    model = stack(layers.Dropout(0.5), layers.Dense(1), optimizer="sgd")
+    source, results = regression(size=403), []
+    for tick in (1e-6, 100.0):
+        clock = SimpleNamespace(perf_counter=itertools.count(0, tick).__next__)
+        monkeypatch.setattr("tfsynth.training.passes.time", clock)
+        with restored(model, source[0]):
+            history = fit(model, source.replace(), epochs=2, jit_compile=True).history
+            results.append((history, [weight.tolist() for weight in model.get_weights()]))
+    assert results[0] == results[1]
 
 
 def test_the_progress_bar_counts_steps_and_shows_the_metrics(model, capsys):

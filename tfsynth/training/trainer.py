@@ -1,16 +1,16 @@
 """``tfsynth.fit``"""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import keras
 
 from tfsynth import arguments
+from tfsynth.errors import warn
 from tfsynth.sources import Source
 from tfsynth.sources.kernel import is_dense
 from tfsynth.training import fallback
-from tfsynth.training.passes import Position, Rounds, steps_per_call
+from tfsynth.training.passes import Pace, Position, Rounds
 from tfsynth.training.steps import Logs, Steps, as_floats
 
 
@@ -71,8 +71,8 @@ def fit(
         raise TypeError(f"source must be a Source, such as tfsynth.OneHot(16); got {source!r}.")
     epochs = arguments.integer(0, epochs=epochs)
     initial_epoch = arguments.integer(0, initial_epoch=initial_epoch)
-    steps_per_epoch = _checked_steps(source, steps_per_epoch=steps_per_epoch)
-    validation_steps = _checked_steps(validation_data, validation_steps=validation_steps)
+    steps_per_epoch = _checked_steps(source, "steps_per_epoch", steps_per_epoch)
+    validation_steps = _checked_steps(validation_data, "validation_steps", validation_steps)
     validation_freq = _checked_frequency(validation_freq)
     class_weight = _checked_class_weight(class_weight)
     arguments.one_of(["auto", 0, 1, 2], verbose=verbose)
@@ -80,7 +80,7 @@ def fit(
         jit_compile = bool(arguments.one_of(["auto", True, False], jit_compile=jit_compile))
 
     if reason := fallback.obstacle(model, source):
-        warnings.warn(f"tfsynth.fit uses model.fit, which is slower: {reason}.", stacklevel=2)
+        warn(f"tfsynth.fit uses model.fit, which is slower: {reason}.")
         return fallback.keras_fit(
             model,
             source,
@@ -117,10 +117,12 @@ def fit(
     training = Rounds(
         Steps(model, source, "train", jit_compile, class_weight),
         Position(source, steps_per_epoch, first),
-        steps_per_call(model, hooks.callbacks),
+        Pace(model, hooks.callbacks),
     )
-    validation = _Validation(model, validation_data, validation_steps, validation_freq, hooks)
-    validation.prepare(first, jit_compile)
+    validations_done = sum(_is_due(validation_freq, epoch) for epoch in range(first))
+    validation = _Validation(
+        model, validation_data, validation_steps, validations_done, jit_compile, hooks
+    )
     logs = None
     for epoch in range(first, epochs):
         model.reset_metrics()
@@ -128,7 +130,9 @@ def fit(
         last = training.run(
             hooks.on_train_batch_begin, hooks.on_train_batch_end, lambda: model.stop_training
         )
-        logs = _results(model, last) | validation.after(epoch)
+        logs = _results(model, last)
+        if validation_data is not None and _is_due(validation_freq, epoch):
+            logs |= {f"val_{name}": value for name, value in validation.run().items()}
         hooks.on_epoch_end(epoch, logs)
         if model.stop_training:
             break
@@ -142,39 +146,31 @@ class _Validation:
     """Evaluates a source inside compiled calls, and any other data with ``model.evaluate``."""
 
     def __init__(
-        self, model: keras.Model, data: Any, steps: int | None, frequency: Any, hooks: Any
+        self,
+        model: keras.Model,
+        data: Any,
+        steps: int | None,
+        validations_done: int,
+        jit_compile: bool | Literal["auto"],
+        hooks: keras.callbacks.CallbackList,
     ) -> None:
-        self._model, self._data, self._steps = model, data, steps
-        self._frequency, self._hooks = frequency, hooks
+        self._model, self._data, self._steps, self._hooks = model, data, steps, hooks
         self._rounds: Rounds | None = None
-
-    def prepare(self, first_epoch: int, jit_compile: bool | Literal["auto"]) -> None:
-        """Get ready for a training that begins at this epoch."""
-        model, data = self._model, self._data
         if not isinstance(data, Source):
             return
         if data.fetches or type(model).evaluate is not keras.Model.evaluate:
             self._data = data.dataset()
             return
-        reads_all = self._steps is None or self._steps >= data._batching.count
-        done = sum(map(self._is_due, range(first_epoch))) if reads_all else 0
+        ends_epochs = steps is None or steps >= data._batching.count
         self._rounds = Rounds(
             Steps(model, data, "test", jit_compile),
-            Position(data, self._steps, done),
-            steps_per_call(model, self._hooks.callbacks),
+            Position(data, steps, validations_done if ends_epochs else 0),
+            Pace(model, hooks.callbacks),
         )
 
-    def after(self, epoch: int) -> dict[str, Any]:
-        """The validation logs of an epoch, which are empty if none is due."""
-        if self._data is None or not self._is_due(epoch):
-            return {}
-        logs = self._run(self._rounds) if self._rounds else self._evaluate()
-        return {f"val_{name}": value for name, value in logs.items()}
-
-    def _is_due(self, epoch: int) -> bool:
-        if isinstance(self._frequency, list):
-            return epoch + 1 in self._frequency
-        return (epoch + 1) % self._frequency == 0
+    def run(self) -> dict[str, Any]:
+        """Validate once, and return the logs."""
+        return self._run(self._rounds) if self._rounds else self._evaluate()
 
     def _run(self, rounds: Rounds) -> dict[str, Any]:
         model, hooks = self._model, self._hooks
@@ -202,6 +198,10 @@ class _Validation:
         )
 
 
+def _is_due(frequency: int | list[int], epoch: int) -> bool:
+    return epoch + 1 in frequency if isinstance(frequency, list) else (epoch + 1) % frequency == 0
+
+
 def _results(model: keras.Model, logs: Logs) -> dict[str, Any]:
     """The model's metrics, or the last step's logs if a custom step reports other values."""
     metrics = as_floats(model.get_metrics_result())
@@ -216,10 +216,9 @@ def require_compiled(model: Any) -> None:
         raise ValueError("The model is not compiled. Call model.compile(optimizer, loss) first.")
 
 
-def _checked_steps(data: Any, **subject: Any) -> int | None:
-    ((name, steps),) = subject.items()
+def _checked_steps(data: Any, name: str, steps: int | None) -> int | None:
     if steps is not None:
-        return arguments.positive(**subject)
+        return arguments.positive(**{name: steps})
     if isinstance(data, Source) and data.size is None:
         raise ValueError(f"A source with size=None is endless. Pass {name}, or give it a size.")
     return None
