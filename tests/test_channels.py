@@ -145,6 +145,9 @@ BITS = (MESSAGES, MESSAGES)
         ((MESSAGES, 2 * MESSAGES - 1), {"from_logits": True}, "a 0 or 1 for each output"),
         ((MESSAGES * np.nan, MESSAGES), {"ebno_db": 1}, "NaN at 1 dB"),
         ([MESSAGES], {}, r"batches of \(x, y\)"),
+        ((MESSAGES, {"y": MESSAGES}), {}, "one array y"),
+        ((MESSAGES, np.arange(16) % 4 + 1), {}, "from 0 to 3; got 4"),
+        ((MESSAGES, np.full(16, 0.5)), {}, "from 0 to 3; got 0.5"),
         (BITS, {"ebno_db": []}, "empty"),
         (BITS, {"ebno_db": "4"}, "ebno_db must be a number"),
         (BITS, {"confidence": 95}, "such as 0.95"),
@@ -155,6 +158,20 @@ def test_bad_input_is_named_and_the_channel_is_set_back(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         block_error_rate(model, data, **options)
     assert model.layers[1].ebno_db == 3.0
+
+
+def test_batches_of_different_lengths_are_all_counted():
+    batches = [(np.ones((3, length)), np.zeros((3, length))) for length in (2, 2, 5)]
+    rates = bit_error_rate(keras.Sequential([keras.Input([None]), layers.Identity()]), batches)
+    assert (rates.blocks, rates.bits, rates.errors[0]) == (9, 27, 27)
+
+
+def test_a_model_with_two_outputs_and_symbols_without_a_batch_axis_are_refused():
+    x = keras.Input([4])
+    with pytest.raises(ValueError, match="several outputs"):
+        bit_error_rate(keras.Model(x, [x + 0, x * 1]), BITS)
+    with pytest.raises(ValueError, match="batch axis"):
+        ISI([1, 0.5])(np.ones(8))
 
 
 def test_a_missing_channel_endless_data_and_a_zero_rate_are_refused():

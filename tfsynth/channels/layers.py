@@ -257,6 +257,11 @@ class ISI(_Channel):
         return dtype
 
     def _transmit(self, symbols: Any, dtype: str) -> Any:
+        if len(symbols.shape) < 2:
+            raise ValueError(
+                "ISI acts within each record, and the first axis counts the records. To send one "
+                "row of symbols, give it a batch axis: symbols[None]."
+            )
         shape, memory = ops.shape(symbols), len(self.taps) - 1
         stream = ops.pad(ops.reshape(symbols, (shape[0], -1)), ((0, 0), (memory, 0)))
         echoes = (stream[:, memory - lag : -lag or None] * tap for lag, tap in enumerate(self.taps))

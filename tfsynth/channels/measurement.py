@@ -37,6 +37,7 @@ def block_error_rate(
         model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
         data: Batches of ``(x, y)``, read once. If ``y`` is one-hot or a class index, the model's
             largest output is its answer. Otherwise ``y`` is bits, and an output above 0.5 is a 1.
+            Sample weights are ignored.
         ebno_db: The levels to measure at, in decibels. None scores any model as it is.
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
@@ -78,6 +79,7 @@ def bit_error_rate(
         model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
         data: Batches of ``(x, y)``, read once. If ``y`` is one-hot or a class index, the model's
             largest output is its answer. Otherwise ``y`` is bits, and an output above 0.5 is a 1.
+            Sample weights are ignored.
         ebno_db: The levels to measure at, in decibels. None scores any model as it is.
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
@@ -107,9 +109,8 @@ class _Tally:
     def __init__(self, count_bits: bool, from_logits: bool) -> None:
         self._count_bits, self._from_logits = count_bits, from_logits
         self._may_be_classes = True
-        self._as_classes, self._as_bits = np.zeros(
-            (2, 2), np.int64
-        )  # the errors, and the bits sent
+        self._as_classes = np.zeros(2, np.int64)
+        self._as_bits = np.zeros(2, np.int64)
 
     @property
     def totals(self) -> np.ndarray:
@@ -194,7 +195,12 @@ def _checked_levels(ebno_db: Any, channels: list[Any]) -> np.ndarray:
 
 
 def _predict(model: keras.Model, x: Any, level: float) -> np.ndarray:
-    output = np.asarray(model.predict_on_batch(x))
+    output, *others = tf.nest.flatten(model.predict_on_batch(x))
+    if others:
+        raise ValueError(
+            "The model has several outputs. Pass a model with only the one to score, "
+            "such as keras.Model(model.input, model.outputs[0])."
+        )
     if np.iscomplexobj(output):
         raise ValueError(
             "The model's output is complex. End it with a decision on bits or classes."
@@ -241,15 +247,25 @@ def _merged(batches: Iterable[Any], model: keras.Model) -> Iterator[Any]:
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *held)
 
     for batch in batches:
-        if not isinstance(batch, tuple) or len(batch) < 2:
-            raise TypeError("data must give batches of (x, y), as tfsynth.onehot(16) does.")
-        held.append(tf.nest.map_structure(np.asarray, tuple(batch[:2])))
-        values += sum(part.size for part in tf.nest.flatten(held[-1]))
+        if not isinstance(batch, tuple) or len(batch) < 2 or tf.nest.is_nested(batch[1]):
+            raise TypeError(
+                "data must give batches of (x, y) with one array y, as tfsynth.onehot(16) does."
+            )
+        pair = tf.nest.map_structure(np.asarray, tuple(batch[:2]))
+        if held and _record_shapes(pair) != _record_shapes(held[0]):
+            yield joined()
+            held, values = [], 0
+        held.append(pair)
+        values += sum(part.size for part in tf.nest.flatten(pair))
         if fixed_batch or values >= _VALUES_PER_CALL:
             yield joined()
             held, values = [], 0
     if held:
         yield joined()
+
+
+def _record_shapes(batch: Any) -> list[tuple[int, ...]]:
+    return [part.shape[1:] for part in tf.nest.flatten(batch)]
 
 
 def _classes(y: np.ndarray, output: np.ndarray) -> np.ndarray | None:
@@ -259,7 +275,15 @@ def _classes(y: np.ndarray, output: np.ndarray) -> np.ndarray | None:
     if y.shape == output.shape:
         one_hot = (np.count_nonzero(y, axis=-1) == 1).all() and (y.max(axis=-1) == 1).all()
         return y.argmax(axis=-1) if one_hot else None
-    return y if y.size == math.prod(output.shape[:-1]) else None
+    if y.size != math.prod(output.shape[:-1]):
+        return None
+    classes = output.shape[-1]
+    if (unknown := y[~np.isin(y, np.arange(classes))]).size:
+        raise ValueError(
+            f"The model has {classes} classes, so each label must be a whole number from 0 to "
+            f"{classes - 1}; got {unknown[:1].tolist()[0]!r}."
+        )
+    return y
 
 
 def _check_bits(y: np.ndarray, output: np.ndarray, from_logits: bool) -> None:
