@@ -100,6 +100,8 @@ def test_the_features_make_the_example_that_write_numpy_array_writes():
     assert written.features == tf.train.Features(feature=features)
     with pytest.raises(TypeError, match="array of numbers"):
         compat.string_feature([None])
+    with pytest.raises(TypeError, match="array of numbers"):
+        compat.write_numpy_array(file, "data", 7, [None])
 
 
 def test_the_generators_have_the_script_s_shapes_and_fair_values():

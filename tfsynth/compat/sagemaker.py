@@ -138,10 +138,7 @@ def string_feature(value: Any) -> tf.train.Feature:
         >>> string_feature(np.array([1, 2], "uint8")).bytes_list.value[0].hex()
         '0102'
     """
-    array = np.asarray(value)
-    if array.dtype.hasobject:  # its bytes would be memory addresses
-        raise TypeError(f"value must be an array of numbers, got Python objects: {value!r}.")
-    return tf.train.Feature(bytes_list=tf.train.BytesList(value=[array.tobytes()]))
+    return tf.train.Feature(bytes_list=tf.train.BytesList(value=[_array_bytes(value)]))
 
 
 def label_feature(value: int) -> tf.train.Feature:
@@ -177,8 +174,15 @@ def write_numpy_array(
         >>> write_numpy_array(io.BytesIO(), "data", 1, np.zeros(8))
     """
     labels = np.array([arguments.integer(-(2**63), 2**63 - 1, label=label)], np.int64)
-    payload = _one_payload({_LABELS: labels, _checked(feature_name): [np.asarray(arr).tobytes()]})
+    payload = _one_payload({_LABELS: labels, _checked(feature_name): [_array_bytes(arr)]})
     (write_recordio_multipart if multipart else write_recordio)(f, payload)
+
+
+def _array_bytes(value: Any) -> bytes:
+    array = np.asarray(value)
+    if array.dtype.hasobject:  # its bytes would be memory addresses
+        raise TypeError(f"Expected an array of numbers, got Python objects: {value!r}.")
+    return array.tobytes()
 
 
 def _checked(name: str) -> str:
