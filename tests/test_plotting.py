@@ -115,6 +115,12 @@ def test_complex_values_are_a_constellation_coloured_by_class():
     assert len(unlabelled.get_offsets()) == 100
 
 
+def test_a_thinned_constellation_shows_every_place_of_the_records():
+    (drawn,) = panels({"z": np.tile([1, 1j], (500, 40))})["z"].collections
+    assert len(drawn.get_offsets()) < 500 * 80
+    assert np.unique(drawn.get_offsets(), axis=0).tolist() == [[0, 1], [1, 0]]
+
+
 def test_up_to_64_classes_in_the_plane_are_named_at_their_points():
     classes = np.arange(640) % 64
     qam = np.stack(divmod(classes, 8), axis=1) * 2.0 - 7

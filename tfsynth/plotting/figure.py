@@ -75,7 +75,7 @@ def _first_records(thing: Any, count: int) -> list[Any]:
     if not isinstance(thing, Iterable):
         raise TypeError(
             f"Cannot plot a {type(thing).__name__}. Pass a Source, a Dataset, a tuple of arrays, "
-            "the path of record files, a SoftmaxResult or ErrorRates."
+            "the path of record files, a SoftmaxResult, an InputProfile or ErrorRates."
         )
     batches, room = [], _MOST_VALUES
     for batch in adapt(thing, "thing").head(count):

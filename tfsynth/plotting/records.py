@@ -31,10 +31,9 @@ def record_panels(batches: list[Any], class_names: Sequence[Any] | None) -> list
         raise ValueError("There are no records to plot.")
     target = next((name for name in ("y", "label", "labels") if name in fields), None)
     classes = None if target is None else _classes(fields[target])
-    if classes is not None and class_names is not None and max(classes) < len(class_names):
+    if target and classes and class_names is not None and max(classes) < len(class_names):
         classes = [class_names[index] for index in classes]
-        if target is not None:
-            fields[target] = [np.array(str(name).encode(), object) for name in classes]
+        fields[target] = [np.array(str(name).encode(), object) for name in classes]
     return [
         partial(_draw, name, rows, None if name == target else classes)
         for name, rows in fields.items()
@@ -118,8 +117,9 @@ def _pictures(rows: list[np.ndarray]) -> list[np.ndarray]:
 
 def _montage(axes: Any, pictures: list[np.ndarray], classes: list[Any] | None) -> None:
     finite = np.concatenate([picture[np.isfinite(picture)] for picture in pictures] + [[0, 1]])
-    low, high = finite.min(), 255 if pictures[0].dtype == np.uint8 else finite.max()
-    high = 1 if finite.max() == 1 else high
+    low, high = finite.min(), finite.max()
+    if pictures[0].dtype == np.uint8 and high > 1:
+        high = 255
     for position, picture in enumerate(pictures):
         row, column = divmod(position, _PICTURES_PER_SIDE)
         stride = math.ceil(max(picture.shape[:2]) / _PICTURE_SIDE)
@@ -172,12 +172,13 @@ def _are_points(x: np.ndarray, classes: list[Any]) -> bool:
 
 
 def _constellation(axes: Any, rows: list[np.ndarray], classes: list[Any] | None) -> None:
-    """Every complex value as a point, in the colour of its record's class."""
+    """Complex values as points, in the colours of their records' classes."""
     symbols = np.concatenate([row.ravel() for row in rows])
     owners = np.repeat(np.arange(len(rows)), [row.size for row in rows])
-    stride = math.ceil(len(symbols) / _MOST_SYMBOLS)
-    points = np.stack([symbols.real, symbols.imag], axis=1)[::stride]
-    _scatter(axes, points, classes and [classes[owner] for owner in owners[::stride]])
+    # Every n-th symbol could be the same place in each record, such as a pilot.
+    shown = np.sort(np.random.default_rng(0).permutation(len(symbols))[:_MOST_SYMBOLS])
+    points = np.stack([symbols.real, symbols.imag], axis=1)[shown]
+    _scatter(axes, points, classes and [classes[owner] for owner in owners[shown]])
     axes.set(xlabel="in-phase (real)", ylabel="quadrature (imaginary)")
     axes.set_aspect("equal", adjustable="datalim")
     axes.grid(alpha=0.3)
