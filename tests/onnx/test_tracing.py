@@ -60,6 +60,7 @@ FUNCTIONS = {
         lambda x: ops.clip(x, -0.5, 0.5) + ops.power(x, 2) + ops.rsqrt(x * x + 1) + ops.sin(x),
         lambda x: ops.mod(x, 0.7) + ops.floor_divide(x, 0.7) + ops.arctan2(x, x[:, ::-1]),
         lambda x: ops.divide_no_nan(x, x) + ops.log1p(x * x) + ops.expm1(x) + ops.sign(x),
+        lambda x: 1e6 * (ops.log1p(1e-6 * x) + ops.expm1(1e-6 * x)),
         lambda x: ops.cast(x * 5, "int32") // 2 + ops.cast(x * 5, "int32") % 3,
         lambda x: ops.softmax(x, axis=1) + ops.cumsum(x, 1),
         lambda x: ops.std(x, 1) + ops.prod(x, 1) + ops.logsumexp(x, 1),

@@ -178,7 +178,8 @@ class Builder:
         operands = [self._operand(x, floats[0] if floats else "float32") for x in inputs]
         while operands and operands[-1] is None:
             operands.pop()
-        dtype = dtype or _RESULT_TYPES.get(op_type) or operands[op_type == "Where"].dtype
+        first_data = 1 if op_type == "Where" else 0  # after the condition
+        dtype = dtype or _RESULT_TYPES.get(op_type) or operands[first_data].dtype
         outputs = [self.new_value(op_type, dtype) for _ in range(count)]
         reads, writes = [x.name if x else "" for x in operands], [y.name for y in outputs]
         self.nodes.append(helper.make_node(op_type, reads, writes, writes[0], **attributes))
@@ -268,3 +269,11 @@ class Builder:
         if is_float(array.dtype.name):
             return self.constant(array, float_type)
         return self.constant(array, "int64" if type(x) in (int, list, tuple) else None)
+
+
+def loop_body(
+    graph: Builder, nodes: list[onnx.NodeProto], inputs: list[Value], outputs: list[Value]
+) -> onnx.GraphProto:
+    """The nodes that ``graph.subgraph`` collected, as the body of a Scan or a Loop."""
+    name = graph.unique_name(f"{graph.scope}/body")
+    return helper.make_graph(nodes, name, [*map(declaration, inputs)], [*map(declaration, outputs)])

@@ -36,7 +36,7 @@ def convert(graph: Builder, trace: Trace, reason: str, operations: list[str]) ->
     layer = trace.layer
     try:
         with _silence():
-            tf2onnx = require("tf2onnx", "tf2onnx", "Converting it as it is")
+            tf2onnx = require("tf2onnx", "tf2onnx", "Exporting it unchanged")
     except ModuleNotFoundError as error:
         refused = refusal(layer, reason)
         if set(operations) <= ONLY_IN_TF2ONNX | OPERATORS.keys():

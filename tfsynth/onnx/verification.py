@@ -52,11 +52,8 @@ def verify(ort: Any, content: bytes, model: Any, graph: Graph, inputs: Any, exam
     unchecked = {output.name for output in session.get_outputs()}
     for kind in _Inputs if example is None else [_Inputs.WITH_EMPTY_ROW]:
         # A later layer, such as max pooling, can turn the NaN of an empty mean into any number.
-        skipped = (
-            _after_masked_mean(graph, unchecked)
-            if kind is _Inputs.WITH_EMPTY_ROW and example is None
-            else set()
-        )
+        has_empty_row = kind is _Inputs.WITH_EMPTY_ROW and example is None
+        skipped = _after_masked_mean(graph, unchecked) if has_empty_row else set()
         with as_reference(model, graph) as state:
             calls = _calls(model, graph, inputs, example, kind)
             answers = _compare(session, calls, state, graph, tolerance, skipped)
@@ -124,8 +121,8 @@ def _compare(
                 continue
             if problem := _difference(ours, theirs, tolerance):
                 raise VerificationError(
-                    f"Output {name!r} {problem}, so nothing was written. Check any converter "
-                    f"of your own. If random inputs do not suit this model: {_SKIP}"
+                    f"Output {name!r} {problem}, so nothing was written. The cause may be a "
+                    f"converter of your own, or inputs that do not suit this model. {_SKIP}"
                 )
             answers.append((name, theirs))
     return answers

@@ -197,9 +197,8 @@ class Graph(Builder):
 
     def _made_up_outputs(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def made_up(y: Any) -> Value:
-            return self.new_value("missing", keras.backend.standardize_dtype(y.dtype)).with_shape(
-                y.shape
-            )
+            dtype = keras.backend.standardize_dtype(y.dtype)
+            return self.new_value("missing", dtype).with_shape(y.shape)
 
         try:
             return Trace(layer, args, kwargs).results(made_up)

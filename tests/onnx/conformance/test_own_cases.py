@@ -43,7 +43,8 @@ def test_own_cases_are_checked_beside_the_built_in_ones(own):
 
 def test_own_cases_pass_in_the_pytest_file_and_fail_once_they_are_wrong(own):
     wrong = Case("wrong", "", own[1].model, own[1].inputs, [own[1].expected[0] + 0.01])
-    write_pytest("test_own.py", cases=[*own, wrong])
+    written = write_pytest("test_own.py", cases=[*own, wrong]).read_text()
+    assert "tfsynth onnx cases" not in written  # that command would write the built-in cases
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_own.py"]
     assert "2 failed, 8 passed" in subprocess.run(command, capture_output=True, text=True).stdout
 

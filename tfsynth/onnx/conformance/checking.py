@@ -61,9 +61,8 @@ def check_backend(
     name, timeout = backend_name(backend), real(0.001, 1e6, timeout=timeout)
     results: dict[str, CaseResult] = {}
     with tempfile.TemporaryDirectory() as folder:
-        if (
-            only is None and cases is None
-        ):  # making them all takes seconds, so try the backend first
+        # Making all the cases takes seconds, so the backend is tried first.
+        if only is None and cases is None:
             with _worker(name, python, folder, []):
                 pass
         chosen = selected(cases, only)

@@ -120,13 +120,13 @@ def write_pytest(
     target, name = atomic.local_path(path=atomic.file_path(path)), backend_name(backend)
     overwrite = flag(overwrite=overwrite)
     tests = [_test(case, deviation(name, case)) for case in selected(cases)]
-    content = "\n\n".join([_preamble(name, target.name), *tests]).encode()
+    content = "\n\n".join([_preamble(name, target.name, cases is None), *tests]).encode()
     atomic.refuse_to_change(target, content, overwrite)
     atomic.save(target, content)
     return target
 
 
-def _preamble(backend: str, file_name: str) -> str:
+def _preamble(backend: str, file_name: str, built_in: bool) -> str:
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("keras", "onnx", "numpy")]
     # The name goes into a comment, which a line break in it would end.
     file_name = "".join(char if char.isprintable() else "_" for char in file_name)
@@ -137,7 +137,9 @@ def _preamble(backend: str, file_name: str) -> str:
         backend=backend,
         deviations=note if backend in MEASURED_ON else "",
         versions=f"tfsynth {tfsynth.__version__} with {', '.join(versions)}",
-        command=shlex.join(command),
+        command=shlex.join(command)
+        if built_in
+        else "call tfsynth.onnx.write_pytest with its cases",
         backends=source[source.index("def load_backend") :],
     )
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 from keras import layers
-from onnx import helper
 
-from tfsynth.onnx.builder import Value, declaration
+from tfsynth.onnx.builder import Value, loop_body
 from tfsynth.onnx.errors import UnsupportedLayerError
 from tfsynth.onnx.layers.activations import activate, fused_form
 from tfsynth.onnx.registry import overridden
@@ -109,12 +108,7 @@ def scanned(
         if mask is not None:
             after = [graph.op("Where", slices[1], new, old) for new, old in zip(after, before)]
         results = [graph.op("Identity", y) for y in (*after, after[0])]
-    body = helper.make_graph(
-        nodes,
-        graph.unique_name(f"{graph.scope}/body"),
-        [declaration(value) for value in before + slices],
-        [declaration(value) for value in results],
-    )
+    body = loop_body(graph, nodes, before + slices, results)
     *finals, y = graph.multiple(
         "Scan", len(results), *states, *scans, body=body, num_scan_inputs=len(scans)
     )
@@ -129,10 +123,8 @@ class _Step:
     cell: Cell
 
     def lstm(self, x: Value, h: Value, c: Value) -> list[Value]:
-        op = self.graph.op
-        i, o, f, candidate = self._split(
-            op("Add", x, op("MatMul", h, self.cell.recurrent_kernel)), 4
-        )
+        op, kernel = self.graph.op, self.cell.recurrent_kernel
+        i, o, f, candidate = self._split(op("Add", x, op("MatMul", h, kernel)), 4)
         kept = op("Mul", self._gate(f), c)
         c = op("Add", kept, op("Mul", self._gate(i), self._activate(candidate)))
         return [op("Mul", self._gate(o), self._activate(c)), c]

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 from keras import layers
-from onnx import helper
 
-from tfsynth.onnx.builder import Value, declaration
+from tfsynth.onnx.builder import Value, loop_body
 from tfsynth.onnx.containers import inner_layers
 from tfsynth.onnx.errors import UnsupportedLayerError, refusal
 from tfsynth.onnx.registry import register_converter
@@ -191,17 +190,12 @@ def _replaced(graph: Graph, x: Value, old: str, new: str) -> Value:
         going = graph.new_value("going", "bool").with_shape(())
         before = graph.new_value("text", "string")
         between = graph.op("And", graph.op("Greater", index, 0), graph.op("Less", index, counts))
-        after = (
-            graph.op("StringConcat", before, graph.op("Where", between, new, "")) if new else before
-        )
+        after = before
+        if new:
+            after = graph.op("StringConcat", after, graph.op("Where", between, new, ""))
         after = graph.op("StringConcat", after, graph.op("Gather", pieces, index, axis=-1))
         results = [graph.op("Identity", going).with_shape(()), after]
-    body = helper.make_graph(
-        nodes,
-        graph.unique_name(f"{graph.scope}/body"),
-        [declaration(value) for value in (index, going, before)],
-        [declaration(value) for value in results],
-    )
+    body = loop_body(graph, nodes, [index, going, before], results)
     most = graph.op("Gather", graph.op("Shape", pieces), -1)
     empty = graph.op("Expand", "", graph.op("Shape", x))
     return graph.op("Loop", most, np.True_, empty, dtype="string", body=body)

@@ -10,12 +10,11 @@ from tfsynth.onnx.builder import Value, is_float
 from tfsynth.onnx.errors import UnsupportedLayerError
 from tfsynth.onnx.layers.merging import promoted
 from tfsynth.onnx.registry import OPERATIONS, Converter
+from tfsynth.onnx.tracing.arithmetic import COMPARISONS
 from tfsynth.onnx.walker import Graph
 
 _ARITHMETIC = {"Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Matmul": "MatMul"}
 _ARITHMETIC |= {"Maximum": "Max", "Minimum": "Min", "Divide": "Div", "TrueDivide": "Div"}
-_COMPARISONS = {"Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater", "Less": "Less"}
-_COMPARISONS |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
 _LOGIC = {"LogicalAnd": "And", "LogicalOr": "Or", "LogicalNot": "Not"}
 _FUNCTIONS = {name: name for name in ("Exp", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh")}
 _FUNCTIONS |= {"Absolute": "Abs", "Abs": "Abs", "Negative": "Neg"}
@@ -61,10 +60,10 @@ def _arithmetic(graph: Graph, operation: Any, *inputs: Any) -> Value:
     return graph.op(operator, *operands)
 
 
-@_converts(*_COMPARISONS)
+@_converts(*COMPARISONS)
 def _comparison(graph: Graph, operation: Any, *inputs: Any) -> Value:
     name, (x, y) = type(operation).__name__, _operands(graph, inputs)
-    return graph.compare(_COMPARISONS[name], x, y, negate=name == "NotEqual")
+    return graph.compare(COMPARISONS[name], x, y, negate=name == "NotEqual")
 
 
 @_converts(*_LOGIC)

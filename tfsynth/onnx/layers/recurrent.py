@@ -46,7 +46,8 @@ def _recurrent(
         state.latest = final
 
     y = _output(graph, layer, steps, last[0], mask)
-    y = y.with_shape((*x.shape[: 1 + layer.return_sequences], cells[-1].units))
+    leading = x.shape[:2] if layer.return_sequences else x.shape[:1]
+    y = y.with_shape((*leading, cells[-1].units))
     if layer.return_sequences and layer.supports_masking:
         y = y.with_mask(given)
     return (y, *finals) if layer.return_state else y

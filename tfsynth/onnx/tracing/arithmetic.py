@@ -25,8 +25,8 @@ _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
     "RealDiv": "Div",
     "Rint": "Round",
 }
-_COMPARISONS = {"Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater", "Less": "Less"}
-_COMPARISONS |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
+COMPARISONS = {"Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater", "Less": "Less"}
+COMPARISONS |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
 _SIGN_BIT = -(2**31)
 
 
@@ -53,17 +53,31 @@ def _atan2(graph: Builder, y: Value, x: Value) -> Value:
     return graph.op("Where", _is_negative(graph, x), graph.op("Add", angle, half_turn), angle)
 
 
+def _expm1(graph: Builder, x: Value) -> Value:
+    """``exp(x) - 1`` would round a small x away."""
+    half = graph.op("Tanh", graph.op("Mul", x, 0.5))
+    return graph.op("Mul", half, graph.op("Add", graph.op("Exp", x), 1.0))
+
+
+def _log1p(graph: Builder, x: Value) -> Value:
+    """For a small x, what the sum ``1 + x`` rounded away is added to its logarithm."""
+    total = graph.op("Add", x, 1.0)
+    lost = graph.op("Sub", x, graph.op("Sub", total, 1.0))
+    is_small = graph.op("Less", graph.op("Abs", x), 0.5)
+    return graph.op("Add", graph.op("Log", total), graph.op("Where", is_small, lost, 0.0))
+
+
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "AddN": lambda g, *terms: functools.reduce(functools.partial(g.op, "Add"), terms),
     "Atan2": _atan2,
     "ClipByValue": lambda g, x, low, high: g.op("Max", g.op("Min", x, high), low),
     "DivNoNan": lambda g, x, y: g.op("Where", g.op("Equal", y, 0.0), 0.0, g.op("Div", x, y)),
     "Erfc": lambda g, x: g.op("Sub", 1.0, g.op("Erf", x)),
-    "Expm1": lambda g, x: g.op("Sub", g.op("Exp", x), 1.0),
+    "Expm1": _expm1,
     "FloorDiv": _floor_div,
     "FloorMod": _floor_mod,
     "IsFinite": lambda g, x: g.op("Less", g.op("Abs", x), float("inf")),
-    "Log1p": lambda g, x: g.op("Log", g.op("Add", x, 1.0)),
+    "Log1p": _log1p,
     "MulNoNan": lambda g, x, y: g.op("Where", g.op("Equal", y, 0.0), 0.0, g.op("Mul", x, y)),
     "Relu6": lambda g, x: g.op("Clip", x, 0.0, 6.0),
     "Rsqrt": lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)),
@@ -83,10 +97,10 @@ def _formula(node: Node, *inputs: Value) -> Value:
     return _FORMULAS[node.op.type](node.graph, *inputs)
 
 
-@translates(*_COMPARISONS)
+@translates(*COMPARISONS)
 def _comparison(node: Node, x: Value, y: Value) -> Value:
     node.require(x.dtype != "string", "text")
-    return node.graph.compare(_COMPARISONS[node.op.type], x, y, negate=node.op.type == "NotEqual")
+    return node.graph.compare(COMPARISONS[node.op.type], x, y, negate=node.op.type == "NotEqual")
 
 
 @translates("Bitcast")
@@ -140,11 +154,8 @@ def _einsum(node: Node, *inputs: Value) -> Value:
 
 @translates("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
 def _reduction(node: Node, x: Value, axes: Value) -> Value:
-    graph, listed, keep = (
-        node.graph,
-        node.static(axes).ravel().tolist(),
-        node.attribute("keep_dims"),
-    )
+    graph, keep = node.graph, node.attribute("keep_dims")
+    listed = node.static(axes).ravel().tolist()
     if not listed:
         return x
     if node.op.type == "All":
