@@ -112,6 +112,15 @@ def test_symbols_that_are_rare_in_prose_keep_their_encoding(encoding):
         assert read(f"a\tb\n{word}\t?\n".encode(encoding)) == {"a": [word], "b": ["?"]}
 
 
+def test_a_charset_that_a_cell_names_is_not_that_of_the_file():
+    assert read("a,b\ncharset=cp1252,é\n") == {"a": ["charset=cp1252"], "b": ["é"]}
+
+
+def test_the_first_block_may_end_within_a_character(monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 16)
+    assert read("\ufeffa,b\n1,😀\n".encode("utf-16-be")) == {"a": [1], "b": ["😀"]}
+
+
 def test_padding_is_told_from_spaces_within_cells():
     cars = '18.0   8  307.0\t"chevrolet  chevelle"\n15.0   8   50.0\t"buick"\n'
     assert list(read(cars).values())[2:] == [[307, 50], ["chevrolet  chevelle", "buick"]]
@@ -220,6 +229,7 @@ def test_what_is_unclear_is_an_error_that_an_option_settles(
         ("a,b\n1,true\n2,false\n3,maybe\n", "line 4, column 'b': 'maybe' is not true or false"),
         ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4, column 'a'"),
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "Name its encoding"),
+        ("a,b\nMüller,12\n".encode("cp850"), "Name its encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
         (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-12], "damaged or cut short"),
         (bytes(range(256)), "is not text"),

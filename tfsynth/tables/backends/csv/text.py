@@ -22,8 +22,10 @@ from tfsynth import storage
 from tfsynth.tables.paths import File
 
 CHUNK_BYTES = 1 << 21
+UNCLOSED = "\0unclosed"
 _LONGEST_RECORD = 1 << 26
-_ENCODINGS = ["utf_8", "cp1252", "utf_32", "utf_16", "utf_16_le", "utf_16_be"]
+_NARROW = ["utf_8", "cp1252"]
+_ENCODINGS = [*_NARROW, "utf_32", "utf_16", "utf_16_le", "utf_16_be"]
 # cp1252 would garble whole words of another script, and UTF-8 that has one damaged byte.
 _NOT_WESTERN = re.compile(
     rb"[\x80-\xff]{4}|\A[\0-\x7f]*+([\xc2-\xdf]|[\xe0-\xef][\x80-\xbf])[\x80-\xbf]"
@@ -42,7 +44,7 @@ def blocks(file: File, encoding: str | None) -> Iterator[bytes]:
     with file.unchanged(), _decompressed(file) as stream:
         while block := stream.read(CHUNK_BYTES):
             if not decoder and (not block.isascii() or b"\0" in block):
-                while block[-1] > 127 and (rest := stream.read(4)):  # to end a character
+                while max(block[-2:]) > 127 and (rest := stream.read(4)):  # to end a character
                     block += rest
                 encoding = _encoding_of(file.name, block)
                 decoder = codecs.getincrementaldecoder(encoding)()
@@ -115,9 +117,6 @@ def records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
         yield before, reader.line_num, [UNCLOSED]
 
 
-UNCLOSED = "\0unclosed"
-
-
 def _last_record_end(text: bytes, delimiter: str) -> int:
     # A final \r may be the first half of \r\n.
     end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, len(text) - 1)) + 1
@@ -170,7 +169,12 @@ def _encoding_of(name: str, block: bytes) -> str:
         text = str(match)
         return -sum(map(text.count, ",;\t\r\n")) / (len(text) + 1), _ENCODINGS.index(match.encoding)
 
-    matches = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS, threshold=math.inf)
+    matches = charset_normalizer.from_bytes(
+        block,
+        cp_isolation=_ENCODINGS if b"\0" in block else _NARROW,  # Most bytes pass for UTF-16.
+        threshold=math.inf,
+        preemptive_behaviour=False,  # A "charset=" in a cell says nothing about the file.
+    )
     best = min(matches, key=rank, default=None)
     if best is None or (best.encoding == "cp1252" and _NOT_WESTERN.search(block)):
         raise _encoding_error(f"{name} is not text in UTF-8, UTF-16, UTF-32 or cp1252")
