@@ -20,7 +20,7 @@ from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, options_of, write
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.errors import BadRecords
-from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.formats.fields import Fields
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema
@@ -76,7 +76,12 @@ def convert(
     arguments.known_keywords("convert", options, options_of(format))
     skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
     shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
-    if is_image_folder(source):
+    is_images = is_image_folder(source)
+    for option, value in {"split": split, "source_dialect": source_dialect}.items():
+        if value is not None and (is_images or is_table(source)):
+            kind = "a folder of images" if is_images else "a table"
+            raise ValueError(f"{option} applies only to record files, not to {kind}. Leave it out.")
+    if is_images:
         folder = ImageFolder(source, skip)
         if shuffle:
             folder.files = [folder.files[i] for i in random_order(len(folder.files), seed)]
@@ -119,7 +124,7 @@ def _from_records(
         options = options | {"schema": None}
     files = files.surveyed(whole=True, omit_conflicts=True)
     layout, payloads = files.layout, FORMATS[format].payloads
-    payload, wanted = getattr(files.format, "payload", None), options.get("payload")
+    payload, wanted = files.payload, options.get("payload")
     origin = _origin(layout)
     goes_back = origin in payloads and wanted in (None, origin) and not changed
     if payload in payloads and wanted in (None, payload) and not changed and not goes_back:
@@ -133,7 +138,7 @@ def _from_records(
     else:
         # Images stay files, since JPEG would lose more if it were encoded again.
         stored = {name: field.undecoded() for name, field in layout.fields.items()}
-        fields = {name: _unplanned(field, payload) for name, field in stored.items()}
+        fields = {name: field.unplanned(payload) for name, field in stored.items()}
         decoded = files.with_layout(Layout(layout.structure, stored)).blocks()
         if goes_back:
             names = {name: (f.origin or "").partition(":")[2] for name, f in fields.items()}
@@ -191,20 +196,6 @@ def _sparse_again(fields: Fields, blocks: Iterator[Block]) -> tuple[Fields, Iter
 
     return fields | sparse, (
         block | {name: without_zeros(block[name].values) for name in sparse} for block in blocks
-    )
-
-
-def _unplanned(field: StoredField, payload: str | None) -> StoredField:
-    """The field without the choices that its old format made. Raw bytes by choice stay raw."""
-    stays_raw = field.encoding == "raw" and payload != "mxnet"
-    if field.origin and field.type in ("float64", "uint64"):  # An Example had no other way.
-        stays_raw = False
-    return replace(
-        field,
-        encoding="raw" if stays_raw else "",
-        optional=field.optional or field.filled,
-        filled=False,
-        default=None,
     )
 
 

@@ -1,6 +1,9 @@
 """Generators of single records, with and without a schema."""
 
+import warnings
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -139,3 +142,31 @@ def test_no_records_with_a_schema_are_an_empty_set_of_those_fields():
 def test_a_generator_of_records_can_be_imitated():
     schema = tfsynth.infer_schema({"id": n, "ids": [5] * (1 + n % 3)} for n in range(50))
     assert (schema["id"].high, schema["ids"].length) == (50, (1, 3))
+
+
+def test_records_of_lists_that_are_taken_for_batches_are_questioned():
+    tokenized = [{"ids": [7, 8, 9], "mask": [1, 1, 1]}, {"ids": [7], "mask": [1]}]
+    with pytest.warns(UserWarning, match="pass batched=False"):
+        tfsynth.write(tokenized, "a.tfrecord")
+    with warnings.catch_warnings(action="error"):
+        assert tfsynth.write(tokenized, "b.tfrecord", batched=True).records == 4
+        assert tfsynth.write([{"x": [[1], [2]], "y": [0, 1]}], "c.tfrecord").records == 2
+
+
+def test_a_tuple_that_a_schema_declares_as_a_list_is_not_lost():
+    with pytest.raises(ValueError, match=r"'box/0', 'box/1'.*as a list"):
+        written([{"box": (1, 2)}], schema={"box": {"type": "int64", "shape": [-1]}})
+
+
+def test_a_list_of_arrow_batches_is_one_table():
+    batches = pa.table({"a": [1, 2], "b": [3, 4]}).to_batches(1)
+    assert features(tfsynth.write(batches, "a.tfrecord")) == [
+        {"a": [1], "b": [3]},
+        {"a": [2], "b": [4]},
+    ]
+
+
+def test_a_table_may_lack_a_value_that_has_a_default():
+    schema = {"a": tf.io.FixedLenFeature([], tf.int64, -1)}
+    files = tfsynth.write(pa.table({"a": [3, None]}), "a.tfrecord", schema=schema)
+    assert features(files) == [{"a": [3]}, {}]

@@ -104,3 +104,17 @@ def test_a_folder_of_splits_or_of_no_classes_is_questioned():
 def test_record_files_beside_pictures_are_still_converted_as_records():
     tfsynth.write({"id": np.arange(3)}, "photos/ids.tfrecord")
     assert list(tfsynth.convert("photos", "a.rec").schema) == ["id"]
+
+
+@pytest.mark.parametrize("options", [{}, {"names": {"image/format": "kind"}}])
+def test_a_copy_by_records_keeps_every_feature_and_the_class_names(options):
+    files = tfsynth.convert("photos", "a.tfrecord")
+    copy = tfsynth.write(tfsynth.Records(files), "b.tfrecord", **options)
+    expected = tfsynth.convert("photos", "c.tfrecord", **options)
+    assert list(examples(copy.paths)) == list(examples(expected.paths))
+    assert tfsynth.read(copy).class_names == tfsynth.read(files).class_names is not None
+
+
+def test_an_option_for_record_files_is_refused():
+    with pytest.raises(ValueError, match="split applies only to record files"):
+        tfsynth.convert("photos", "a.tfrecord", split="train")

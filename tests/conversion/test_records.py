@@ -137,3 +137,10 @@ def test_a_schema_gives_raw_bytes_their_type():
     schema = {"x": {"type": "uint16", "shape": [3]}}
     files = tfsynth.convert("a.tfrecord", "b.tfrecord", schema=schema)
     assert rows(tfsynth.read(files)) == {"x": values.tolist()}
+
+
+def test_a_list_of_files_in_several_formats_is_converted_by_its_fields():
+    paths = ["a.tfrecord", "b.mindrecord"]
+    for number, path in enumerate(paths):
+        tfsynth.write(numbered(3, 3 * number), path, manifest=False)
+    assert ids_in(tfsynth.convert(paths, "all.tfrecord")) == list(range(6))

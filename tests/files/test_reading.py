@@ -205,3 +205,33 @@ def test_other_peoples_files_give_their_listed_counts_and_hashes(outside_data):
             copy = tfsynth.convert(path, "copy.rec", source_dialect=dialect, overwrite=True)
             assert list(tfsynth.payloads(copy)) == (parts := list(parts))
         assert hashlib.sha256(b"".join(parts)).hexdigest() == entry["payload_sha256"], entry["file"]
+
+
+def test_sets_are_read_together_though_only_one_has_absent_values():
+    tfsynth.write({"a": [1, 2], "b": ["x", "y"]}, "jan.tfrecord")
+    tfsynth.write({"a": [3, None], "b": [None, "z"]}, "feb.tfrecord")
+    expected = {"a": [[1], [2], [3], []], "b": [[b"x"], [b"y"], [], [b"z"]]}
+    for native in (False, True):
+        assert rows(tfsynth.read(["jan.tfrecord", "feb.tfrecord"], native=native)) == expected
+
+
+@pytest.mark.parametrize(
+    ("other", "difference"),
+    [({}, "'b' is not in all of them"), ({"b": ["x"]}, "'b' has the type 'int64' in one")],
+)
+def test_sets_that_differ_are_read_by_a_schema_of_what_they_share(other, difference):
+    paths = ["jan.tfrecord", "feb.tfrecord"]
+    tfsynth.write({"a": [1], "b": [5]}, paths[0])
+    tfsynth.write({"a": [2]} | other, paths[1])
+    for schema in (None, {"b": "int64"}):
+        with pytest.raises(ValueError, match=difference) as refusal:
+            tfsynth.read(paths, schema=schema)
+        assert not isinstance(refusal.value, tfsynth.CorruptRecordError)
+    assert rows(tfsynth.read(paths, schema={"a": "int64"})) == {"a": [1, 2]}
+    joined = tfsynth.convert(paths, "all.rec", schema={"id": "int64"}, names={"a": "id"})
+    assert ids_in(joined) == [1, 2]
+
+
+def test_a_list_may_hold_file_sets_folders_and_globs():
+    first, *_ = (tfsynth.write(numbered(2, 2 * n), f"{n}/a.rec", shards=2) for n in range(3))
+    assert ids_in([first, "1", "2/*.rec"]) == list(range(6))

@@ -24,6 +24,12 @@ def test_spark_writes_the_same_bytes(spark, target):
     assert contents("spark") == contents("one")
 
 
+def test_spark_copies_the_records_of_files(spark):
+    files = tfsynth.write(tfsynth.Gaussian(8, size=100), "a.tfrecord", encoding="raw")
+    copy = tfsynth.write(tfsynth.Records(files), "spark/a.tfrecord", shards=2, spark=spark)
+    assert list(tfsynth.payloads(copy)) == list(tfsynth.payloads(files))
+
+
 def test_spark_connect_writes_the_same_bytes(spark_connect):
     source, options = tfsynth.Gaussian(8, size=1000), {"shards": 3, "shard_name": "{index}.rec"}
     tfsynth.write(source, "one/a.rec", workers=1, **options)

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import stat
 import uuid
@@ -16,6 +17,7 @@ from tests.files.records import contents, ids_in, numbered
 from tests.storage.contract import StorageContract
 from tfsynth import storage
 from tfsynth.storage import drivers, filesystem
+from tfsynth.storage.base import RemoteFile
 
 
 class LikeHDFS(ArrowFSWrapper):
@@ -153,3 +155,18 @@ def test_windows_paths_become_urls_and_back(monkeypatch):
     monkeypatch.setattr(storage.paths, "os", windows)
     assert storage.hadoop_url(r"C:\my data\a") == "file:///C:/my data/a"
     assert storage.as_text("file:///C:/my data/a") == "C:/my data/a"
+
+
+def test_a_read_that_fails_halfway_is_tried_again_from_its_start(monkeypatch):
+    path, calls = f"memory://{uuid.uuid4().hex}/a.rec", itertools.count(1)
+    tfsynth.write(numbered(20_000), path)
+    fetch = RemoteFile.readinto
+
+    def unreliable(file, buffer):
+        if len(buffer) > 1000 and file.tell() and next(calls) == 3:
+            raise OSError(errno.EIO, "The connection was reset")
+        return fetch(file, buffer[:70_000])
+
+    monkeypatch.setattr(RemoteFile, "readinto", unreliable)
+    assert ids_in(path) == list(range(20_000))
+    assert next(calls) > 3

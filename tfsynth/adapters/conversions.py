@@ -28,6 +28,8 @@ def declared_field(described: Field, found: StoredField, fixed_sizes: bool = Fal
 
     With ``fixed_sizes``, a size that the schema leaves open stays as the data declares it.
     """
+    if described.default is not None and found.optional:  # A parser will fill the gaps.
+        described = described.replace(present=0.5, default=None)
     if described.type not in INTEGERS:
         found = dataclasses.replace(found, unit=None)
     if described.image and found.type not in TEXT:
@@ -113,7 +115,7 @@ def as_array(name: str, leaf: Any) -> Any:
 def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
     column = values.column
     if values.absent is not None and field.shape[:1] != (-1,):
-        raise Misfit('is absent. A schema allows that with a key such as "present": 0.5.')
+        raise Misfit('is absent, which needs a key such as "present": 0.5 in a schema.')
     cast = _cast(column.values, values.type, field.type, guessed)
     column = _reshaped(Column(cast, column.splits), field, values.type is not None)
     indices, absent = _indices(values, field), values.column.absent

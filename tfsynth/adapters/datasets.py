@@ -12,7 +12,7 @@ from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks, block_records
 from tfsynth.adapters.conversions import Declare, block_of, checked, converted
 from tfsynth.adapters.iterables import IterableAdapter
-from tfsynth.adapters.structure import common_length, named_leaves, nested
+from tfsynth.adapters.structure import IF_UNBATCHED, common_length, named_leaves, nested
 from tfsynth.adapters.values import are_examples, values_of
 from tfsynth.errors import warn
 from tfsynth.formats.columns import Block, block_bytes, block_length
@@ -65,9 +65,8 @@ class DatasetAdapter(Adapter):
         if lengths and not labelled and not getattr(self.data, "batched", False):
             rows = next(iter(lengths.values()))
             warn(
-                f"Each element of this Dataset is written as a batch of {rows:,} records. If an "
-                "element is one record, pass batched=False. To hide this warning, pass "
-                "batched=True."
+                f"Each element of this Dataset is written as a batch of {rows:,} records. "
+                f"{IF_UNBATCHED}"
             )
 
     def blocks(self, declare: Declare | None = None) -> Blocks:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Container, Iterable, Iterator, Sized
+from collections.abc import Container, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,11 +20,21 @@ from tfsynth.adapters.conversions import (
     converted,
     declared_field,
 )
-from tfsynth.adapters.structure import common_length, is_array, is_tf, named_leaves, nested, pruned
+from tfsynth.adapters.structure import (
+    IF_UNBATCHED,
+    common_length,
+    is_array,
+    is_tf,
+    named_leaves,
+    nested,
+    pruned,
+)
 from tfsynth.adapters.values import Values, values_of
+from tfsynth.errors import warn
 from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.schema.types import FLOATS, TEXT, numpy_type
@@ -61,6 +71,7 @@ class IterableAdapter(Adapter):
     """
 
     fixed_shapes: Container[str] = ()  # the sparse fields whose shape is known not to vary
+    _lists_only = False  # whether the first batch looks just like one record of a tokenizer
 
     def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
         super().__init__(data, name, batched)
@@ -74,6 +85,10 @@ class IterableAdapter(Adapter):
 
     def _estimate(self, batch_size: int) -> int | None:
         return None
+
+    def warn_if_unbatched(self) -> None:
+        if self._lists_only:
+            warn(f"Each dict of lists is written as a batch of records. {IF_UNBATCHED}")
 
     def elements(self) -> Iterator[Any]:
         items = self._items()
@@ -96,6 +111,7 @@ class IterableAdapter(Adapter):
             blocks = payload_blocks(items)
             blocks.records = self.num_batches
             return blocks
+        self._lists_only = bool(self.batched) and any(map(_is_dict_of_lists, head))
         groups = _batches(items) if self.batched else _grouped(items, BLOCK_BYTES)
         ahead = _read_ahead(groups)
         structure: Any = functools.reduce(_merged, (group.structure for group in ahead), {})
@@ -113,7 +129,10 @@ class IterableAdapter(Adapter):
                 "in some, but not a field or in another place in others."
             )
         if declare:
-            fields = {name: _declared_field(described[name], fields[name]) for name in names}
+            fields = {
+                name: declared_field(described[name], _may_lack(described[name], fields[name]))
+                for name in names
+            }
         else:
             structure = pruned(structure, names)
         added = {name: name for name in names if name not in seen}
@@ -147,6 +166,12 @@ class SequenceAdapter(IterableAdapter):
 
     def end_pass(self) -> None:
         self.data.on_epoch_end()
+
+
+def _is_dict_of_lists(item: Any) -> bool:
+    """Whether each field is a Python list of single values."""
+    parts = item.values() if isinstance(item, Mapping) else [None]
+    return all(isinstance(part, list) and all(map(np.isscalar, part[:1])) for part in parts)
 
 
 def _copied(leaf: Any) -> Any:
@@ -231,7 +256,15 @@ def _with_fields(structure: Any, added: dict[str, str]) -> Any:
     """The structure, with fields that a schema has but the first records lack."""
     if added and isinstance(structure, tuple):
         return _with_fields(structure[0], added), *structure[1:]
-    return structure | added if isinstance(structure, dict) else structure
+    if not isinstance(structure, dict):
+        return structure
+    for name in sorted(added):
+        if isinstance(structure.get(name), tuple | dict):
+            raise ValueError(
+                f"schema has the field {name!r}, but in the data that is a tuple or a dict of the "
+                f"fields {names_in(structure[name])}. Declare those, or give the values as a list."
+            )
+    return structure | added
 
 
 def _read_ahead(groups: Iterator[_Group]) -> list[_Group]:
@@ -279,11 +312,9 @@ def _is_parsed_lists(values: Values) -> bool:
     return values.dense_shape in ((-1,), (values.column.counts().max(initial=0),))
 
 
-def _declared_field(described: Field, found: StoredField) -> StoredField:
-    """A parser that has a default for a field lets any record lack it."""
-    if described.default is not None:
-        described = described.replace(present=0.5, default=None)
-    return declared_field(described, found)
+def _may_lack(described: Field, found: StoredField) -> StoredField:
+    """Any later record may lack a field for which a parser has a default."""
+    return dataclasses.replace(found, optional=found.optional or described.default is not None)
 
 
 def _wider(one: str, other: str) -> str:

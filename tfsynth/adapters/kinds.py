@@ -64,7 +64,9 @@ def _lists_elements(data: Any) -> bool:
         return True
     if not isinstance(data, list):
         return False
-    return not data or isinstance(data[0], tuple | Mapping) or all(map(_is_listed_batch, data))
+    if not data or isinstance(data[0], tuple | Mapping) or is_frame_of("pyarrow", data[0]):
+        return True
+    return all(map(_is_listed_batch, data))
 
 
 def _is_listed_batch(item: Any) -> bool:

@@ -12,6 +12,7 @@ NOT_A_BATCH = (
     "Does the data give single records? Batch it first, as in dataset.batch(32), or pass "
     "batched=False to write or infer_schema."
 )
+IF_UNBATCHED = "If each is one record, pass batched=False. To hide this warning, pass batched=True."
 
 
 def nested(data: Any, top: bool = True) -> Any:

@@ -75,6 +75,14 @@ class StoredField:
             return self
         return replace(self, type="bytes", shape=self.shape[:-3], encoding="bytes")
 
+    def unplanned(self, payload: str | None) -> "StoredField":
+        """The field without the choices that its old format made. Raw bytes by choice stay raw."""
+        stays_raw = self.encoding == "raw" and payload != "mxnet"
+        if self.origin and self.type in ("float64", "uint64"):  # An Example had no other way.
+            stays_raw = False
+        encoding, optional = "raw" if stays_raw else "", self.optional or self.filled
+        return replace(self, encoding=encoding, optional=optional, filled=False, default=None)
+
 
 Fields = dict[str, StoredField]
 

@@ -75,6 +75,7 @@ def stored_field(name: str, field: Field) -> StoredField:
         shape,
         "bytes" if listed else "",
         name,
+        optional=field.present < 1 and not field.steps,
         feature_list=bool(field.steps),
         default=field.default,
     )

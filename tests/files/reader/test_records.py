@@ -85,6 +85,37 @@ def test_a_sink_keeps_the_names_of_a_tuples_parts():
     assert tfsynth.write(source.dataset(), "c.tfrecord").schema == files.schema
 
 
+@pytest.mark.parametrize("target", ["b.tfrecord", "b.mindrecord"])
+@pytest.mark.parametrize(
+    "options", [{"shard": (1, 3), "epoch": 2}, {"drop_remainder": True, "size": 70, "seed": 1}]
+)
+def test_a_sink_writes_the_records_of_the_sources_batches(target, options):
+    source = Records(tfsynth.write(varying(50), "a.rec"), shuffle=True, batch_size=4, **options)
+    assert rows(tfsynth.read(tfsynth.write(source, target, shards=2))) == rows(source.dataset())
+
+
+@pytest.mark.parametrize("options", [{}, {"floats": "float32"}])
+def test_a_copy_keeps_how_each_field_is_stored(options):
+    data = {"pixels": np.ones((3, 4), "u1"), "gap": [1, None, 3], "wide": tf.sparse.eye(3, 1000)}
+    files = tfsynth.write(data, "a.tfrecord", encoding={"pixels": "raw"})
+    copy = tfsynth.write(Records(files), "b.tfrecord", **options)
+    assert list(tfsynth.payloads(copy)) == list(tfsynth.payloads(files))
+    assert copy.feature_spec == files.feature_spec
+
+
+def test_a_copy_keeps_image_files_and_the_kind_of_payload():
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 8, 8, 3), "u1")
+    files = tfsynth.write((pixels, np.arange(3)), "a.rec", payload="mxnet", encoding={"x": "jpeg"})
+    copy = tfsynth.write(Records(files, shuffle=True), "b.rec")
+    assert sorted(tfsynth.payloads(copy)) == sorted(tfsynth.payloads(files))
+    assert (copy.payload, copy.schema) == ("mxnet", files.schema)
+
+
+def test_a_copy_has_the_padding_that_the_source_asks_for():
+    copy = tfsynth.write(Records(tfsynth.write(varying(3), "a.rec"), pad=2), "b.rec")
+    assert rows(tfsynth.read(copy))["r"] == [[0, 0], [1, 0], [2, 2]]
+
+
 def test_a_pickle_and_a_live_source_survive_a_change_of_folder(monkeypatch, tmp_path):
     tfsynth.write(varying(9), "data/a.tfrecord", shards=2)
     source = Records("data/a.tfrecord", schema={"id": "int64"})

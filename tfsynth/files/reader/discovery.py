@@ -53,7 +53,9 @@ class Finder:
             moved = home != os.getcwd() and all(map(storage.is_local, given.paths))
             given = [os.path.join(home, path) for path in given.paths] if moved else given.paths
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):
-            return self._listed([storage.as_text(path) for path in given])
+            if found := [path for entry in given for path in self._in_list(entry)]:
+                return found
+            raise ValueError("The list of files is empty.")
         path = storage.as_text(given)
         if _is_signed(path):
             storage.stamp(path)  # which raises if the server refuses
@@ -77,18 +79,14 @@ class Finder:
         hint = near if "Did you mean" in near else ""
         return FileNotFoundError(f"There is no file or set of shards at {path}.{hint}")
 
-    def _listed(self, paths: list[str]) -> list[str]:
-        if not paths:
-            raise ValueError("The list of files is empty.")
-        return [file for path in paths for file in self._file_or_set(path)]
-
-    def _file_or_set(self, path: str) -> list[str]:
+    def _in_list(self, entry: Any) -> list[str]:
+        """In a list, a file stands for itself alone, and not for its set."""
+        if isinstance(entry, FileSet):
+            return self.paths(entry)
+        path = storage.as_text(entry)
         folder, name = storage.split(path)
-        if (not _is_signed(path) and self.folder(folder).has(name)) or storage.exists(path):
-            return [path]
-        if name and not _is_signed(path) and (found := self._named(self.folder(folder), name)):
-            return found
-        raise self._not_found(path)
+        exists = (not _is_signed(path) and self.folder(folder).has(name)) or storage.exists(path)
+        return [path] if exists and not os.path.isdir(path) else self.paths(path)
 
     def _named(self, folder: Folder, name: str) -> list[str] | None:
         """The files of the target or the file of this name."""
@@ -189,7 +187,10 @@ class Finder:
     def _in_folder(self, path: str) -> list[str]:
         sets = self.sets_in(path)
         if not sets:
-            raise FileNotFoundError(f"The folder {path} holds no record files of its own.")
+            raise FileNotFoundError(
+                f"The folder {path} holds no record files of its own. If they are in a subfolder, "
+                "name that, or pass a glob."
+            )
         if len(sets) > 1:
             raise ValueError(
                 f"The folder {path} holds several sets: {', '.join(sets)}. Name one of them, or "

@@ -2,16 +2,16 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import os
+import reprlib
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from tfsynth import arguments, storage
-from tfsynth.errors import CorruptRecordError
 from tfsynth.files.fileset import FileSet, describe_conflicts, file_set
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.discovery import Finder, MissingShardError
@@ -21,7 +21,7 @@ from tfsynth.files.tfds.folder import Split
 from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
-from tfsynth.formats.fields import Lists
+from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.formats.restoring import restore
@@ -67,6 +67,7 @@ class FileReader:
         self._layout: Layout | None = None
         self.records: int | None = None
         self.guessed = False  # whether the layout rests on only some of the records
+        self._differences: dict[str, str] = {}  # between the sets in a list, by field
         self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
         self._home = os.getcwd()
@@ -94,7 +95,7 @@ class FileReader:
     @property
     def has_layout(self) -> bool:
         """Whether a manifest, a schema or a survey has given the fields."""
-        return self._layout is not None
+        return self._layout is not None and not self._differences
 
     @property
     def layout(self) -> Layout:
@@ -104,7 +105,7 @@ class FileReader:
     def with_layout(self, layout: Layout) -> Self:
         """A reader that decodes the same records by another layout."""
         other = copy.copy(self)
-        other._layout = layout
+        other._layout, other._differences = layout, {}
         other._original = self  # A pipe and its copy last as long as the first reader.
         return other
 
@@ -121,11 +122,17 @@ class FileReader:
         self._layout, self._listed = split.layout(), True
 
     def _adopt(self, layouts: list[Layout | None]) -> None:
-        first = layouts[0]
-        for other in layouts[1:]:
-            first = first and other and _merged(first, other, self.paths)
-        if first:
-            self._layout, self._listed = first, True
+        if all(layouts):
+            self._layout, self._differences = _merged(list(filter(None, layouts)))
+            self._listed = True
+
+    def _refuse_differences(self, names: Iterable[str]) -> None:
+        if differing := [name for name in names if name in self._differences]:
+            raise ValueError(
+                f"{self.paths[0]} and the other files belong to different sets: "
+                f"{self._differences[differing[0]]}. Read the sets one by one, or pass a schema "
+                "of the fields that they share."
+            )
 
     def _piped(self, path: Any, once: bool) -> Shard:
         named = isinstance(path, str | os.PathLike)
@@ -143,7 +150,7 @@ class FileReader:
         """The same file, even if the working directory has changed since it was opened."""
         if shard.pipe or not storage.is_local(shard.path) or os.getcwd() == self._home:
             return shard
-        return dataclasses.replace(shard, path=os.path.join(self._home, shard.path))
+        return replace(shard, path=os.path.join(self._home, shard.path))
 
     @functools.cached_property
     def format(self) -> Format:
@@ -153,6 +160,14 @@ class FileReader:
                 return format
         with scan.opened(self.placed(self.shards[0]), self.dialect) as (format, _):
             return format if self.has_layout else format.with_payload("raw")
+
+    @property
+    def payload(self) -> str | None:
+        """The kind of payload in the records, or None if those of some file are no byte strings."""
+        for shard in map(self.placed, self.shards):
+            if not scan.format_of(shard, self.dialect).payloads:
+                return None
+        return getattr(self.format, "payload", None)
 
     def decoding(self, format: Format) -> Format:
         """A file's format, with the kind of payload that the set holds."""
@@ -208,6 +223,7 @@ class FileReader:
 
         A key that has several types is an error, unless ``omit_conflicts`` leaves it out.
         """
+        self._refuse_differences(self._differences)
         if self.has_layout:
             return self
         survey, complete = Survey(), True
@@ -245,10 +261,12 @@ class FileReader:
 
     def with_schema(self, schema: Any) -> Self:
         """A reader of these fields, with these types and shapes, whatever else the files hold."""
-        stored = self.layout.fields if self.has_layout else {}
+        wanted = Schema(schema)
+        self._refuse_differences(wanted)
+        stored = self._layout.fields if self._layout else {}
         fields, sparse = {}, sparse_fields(schema)
         sparse_keys = {key for field in sparse.values() for key in (field.key, *field.length_keys)}
-        for name, field in Schema(schema).items():
+        for name, field in wanted.items():
             if name in sparse or name in sparse_keys:
                 continue
             fields[name] = stored_field(name, field)
@@ -264,7 +282,7 @@ class FileReader:
                     )
                 reshaped = known.type in TEXT and not known.shape and field.shape
                 encoding = known.encoding if same and not reshaped else fields[name].encoding
-                fields[name] = dataclasses.replace(
+                fields[name] = replace(
                     fields[name],
                     key=known.key,
                     encoding=encoding,
@@ -273,7 +291,7 @@ class FileReader:
                     class_names=known.class_names,
                 )
                 if known.length_keys and field.steps:  # Nested lists need not be a feature list.
-                    fields[name] = dataclasses.replace(fields[name], feature_list=False)
+                    fields[name] = replace(fields[name], feature_list=False)
             elif stored:
                 raise ValueError(
                     f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
@@ -330,29 +348,35 @@ class FileReader:
         assert format
         split = (self.split.absolute_folder, self.split.name) if self.split else None
         files = file_set(self.paths, format, self.layout, records, size)
-        return dataclasses.replace(files, conflicts=self.conflicts, _split=split)
+        return replace(files, conflicts=self.conflicts, _split=split)
 
 
-def _merged(first: Layout, other: Layout, paths: list[str]) -> Layout:
-    """The layout of two sets together, which may differ only in the length of a record."""
-    fields = {}
-    for name, field in first.fields.items():
-        theirs = other.fields.get(name, field)
-        if (
-            theirs.shape[:1] != field.shape[:1]
-            and field.shape
-            and theirs.shape
-            and not field.length_keys
-        ):
-            field, theirs = (
-                dataclasses.replace(f, shape=(-1, *f.shape[1:])) for f in (field, theirs)
-            )
-        if field == dataclasses.replace(theirs, optional=field.optional):
-            fields[name] = field
-    if first.structure != other.structure or fields.keys() != first.fields.keys():
-        raise CorruptRecordError(
-            f"and the other files belong to sets with different fields ({first.schema} and "
-            f"{other.schema}). Read the sets one by one.",
-            paths[0],
-        )
-    return Layout(first.structure, fields)
+def _merged(layouts: list[Layout]) -> tuple[Layout, dict[str, str]]:
+    """The fields that several sets share, and how they differ in the others."""
+    fields, differences = dict(layouts[0].fields), {}
+    for other in layouts[1:]:
+        for name in sorted((fields.keys() | other.fields.keys()) - differences.keys()):
+            try:
+                fields[name] = _shared_field(fields.get(name), other.fields.get(name))
+            except ValueError as difference:
+                differences[name] = f"the field {name!r} {difference}"
+                fields.pop(name, None)
+    if not differences and any(each.structure != layouts[0].structure for each in layouts):
+        differences[""] = "their fields are arranged in different tuples or dicts"
+    return Layout(layouts[0].structure, fields), differences
+
+
+def _shared_field(one: StoredField | None, other: StoredField | None) -> StoredField:
+    """Sets may differ in the length of a field, and in whether some records lack it."""
+    if not (one and other):
+        raise ValueError("is not in all of them")
+    ours, theirs, optional = one, other, one.optional or other.optional
+    is_list = optional or (one.shape and other.shape)
+    if one.shape[:1] != other.shape[:1] and is_list and not one.length_keys:
+        ours, theirs = (replace(each, shape=(-1, *each.shape[1:])) for each in (one, other))
+    ours, theirs = (replace(each, optional=optional) for each in (ours, theirs))
+    for key, value in vars(ours).items():
+        if value != getattr(theirs, key):
+            first, second = (reprlib.repr(getattr(each, key)) for each in (one, other))
+            raise ValueError(f"has the {key} {first} in one, and {second} in another")
+    return ours

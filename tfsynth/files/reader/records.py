@@ -2,20 +2,23 @@
 
 import functools
 import os
+from collections.abc import Container
 from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments, storage
+from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.dataset import as_batch, called_by_tensorflow
 from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.random_access import NotSeekableError, RandomAccess
-from tfsynth.formats.columns import Block, join_blocks, take_block
+from tfsynth.formats.base import Format, RawRecords
+from tfsynth.formats.columns import Block, Column, join_blocks, objects, take_block
 from tfsynth.formats.errors import BadRecords, TooManyRecords
-from tfsynth.formats.layout import sparse_fields
+from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields
 from tfsynth.random import Random
 from tfsynth.schema import Schema
 from tfsynth.schema.structure import name_parts
@@ -134,20 +137,21 @@ class Records(Source):
         parts: list[Block] = []
         with called_by_tensorflow():
             if len(index):
-                key = keys.view(np.uint64)[0] if self.shuffle else None
-                parts += decoder.finished(self._stored(self._order.numpy_rows(key, index)))
+                key = keys.view(np.uint64)[0]
+                parts += decoder.finished(self._stored(decoder, key, index))
             return as_batch(decoder.layout, join_blocks(parts or [decoder.nothing()]))
 
-    def _stored(self, rows: np.ndarray) -> Block:
-        decoding = self._decoder.files.decoding
+    def _stored(self, decoder: Decoder, key: np.uint64, index: np.ndarray) -> Block:
+        rows = self._order.numpy_rows(key if self.shuffle else None, index)
+        decoding = decoder.files.decoding
         try:
             format, records, files = self._access.together(rows)
-            return self._decoder.stored(decoding(format), records, files)
+            return decoder.stored(decoding(format), records, files)
         except (BadRecords, TooManyRecords, ValueError):
             pass  # The slow way can say in which file the fault is, or finds that there is none.
         ascending, places = np.unique(rows, return_inverse=True)
         runs = self._access.by_file(ascending)
-        blocks = self._decoder.blocks((decoding(f), run, damage) for f, run, damage in runs)
+        blocks = decoder.blocks((decoding(f), run, damage) for f, run, damage in runs)
         return take_block(join_blocks(list(blocks)), places)
 
     def dataset(self) -> tf.data.Dataset:
@@ -178,6 +182,48 @@ class RecordsForRead(Records):
 
     _densify = False
     dataset = Source.dataset
+
+
+def stored_blocks(source: Records, payloads: Container[str | None]) -> Blocks:
+    """The source's records for a sink, with all that the files hold, which a batch may not show.
+
+    Unless the source changes them, records of one of these kinds of payload are copied as they are.
+    """
+    given, files = source.own_arguments(), source._files.reader(source._schema)
+    pad, decode_images = given.get("pad"), given.get("decode_images", False)
+    payload = files.payload
+    is_copy = payload in payloads and source._schema is None and not (pad or decode_images)
+    kind = _PayloadDecoder if is_copy else Decoder
+    decoder = kind(files, given.get("label"), pad, decode_images, densify=False)
+    structure, batching = decoder.files.layout.structure, source._batching
+    key = Random.for_records([0], seed=source.seed, split=source.split, epoch=source.epoch).key
+
+    def fetch(start: int, stop: int) -> Block:
+        batch, place = np.divmod(np.arange(start, stop), batching.batch_size)
+        stored = source._stored(decoder, key.numpy(), batching.first_record(batch) + place)
+        return join_blocks(list(decoder.finished(stored)))
+
+    fields = {
+        name: (field if field.dense_shape else decoder.layout.fields[name]).unplanned(payload)
+        for name, field in files.layout.fields.items()
+    }
+    records = source.size and (batching.count - 1) * batching.batch_size + batching.last_length
+    step = block_records(max(source._access.bytes / len(source._access), decoder.record_bytes))
+    blocks = IndexedBlocks(
+        RAW_LAYOUT if is_copy else Layout(structure, fields), records, fetch, step
+    )
+    blocks.source = source
+    if is_copy:
+        blocks.payload, blocks.contents = payload, Layout(structure, files.layout.fields)
+    return blocks
+
+
+class _PayloadDecoder(Decoder):
+    """Gives the records' own bytes, once they are known to fit the fields."""
+
+    def stored(self, format: Format, records: RawRecords, file: int | np.ndarray) -> Block:
+        self.files.block(format, records)
+        return {"payload": Column(objects(records.parts[0].to_list()))}
 
 
 def _check_holdout(files: FileReader, split: str, holdout: float) -> None:

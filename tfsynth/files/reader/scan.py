@@ -45,7 +45,6 @@ class _Checked:
         self._file, self._wanted, self.piece_bytes = file, wanted, piece_bytes
         self._position = self._summed = self._crc = 0
         self._ahead = b""
-        self._attempts = storage.ATTEMPTS if is_seekable(file) else 1
 
     def peek(self, size: int) -> bytes:
         while len(self._ahead) < size and (more := self._file.read(size - len(self._ahead))):
@@ -56,7 +55,7 @@ class _Checked:
         if self._ahead:
             data, self._ahead = self._ahead[:size], self._ahead[size:]
         else:
-            data = storage.retried(lambda: self._file.read(size), self._attempts)
+            data = self._retried(lambda: self._file.read(size))
         self._note(data)
         return data
 
@@ -65,9 +64,20 @@ class _Checked:
             data = self.read(len(buffer))
             buffer[: len(data)] = data
             return len(data)
-        count = storage.retried(lambda: self._file.readinto(buffer), self._attempts)
+        count = self._retried(lambda: self._file.readinto(buffer))
         self._note(np.frombuffer(buffer, np.uint8, count))
         return count
+
+    def _retried(self, read: Callable[[], T]) -> T:
+        if not is_seekable(self._file):
+            return read()
+        start = self._file.tell()
+
+        def attempt() -> T:
+            self._file.seek(start)  # A read that failed halfway has lost the bytes that it got.
+            return read()
+
+        return storage.retried(attempt)
 
     def _note(self, data: Any) -> None:
         if self._wanted and self._position == self._summed:
@@ -104,6 +114,14 @@ def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked
                 )
             format = type(format)(**options | {"dialect": dialect})
         yield format, stream
+
+
+def format_of(shard: Shard, dialect: str | None) -> Format:
+    """As the manifest gives it, or else as the file's first bytes show it."""
+    if shard.format:
+        return shard.format
+    with opened(shard, dialect) as (format, _):
+        return format
 
 
 def _detected(path: str, head: bytes) -> Format:

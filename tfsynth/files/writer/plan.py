@@ -1,5 +1,6 @@
 """Decides how the fields of a sink's data are stored."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +45,9 @@ class Plan:
 
 def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptions) -> Plan:
     """The plan to write ``data``. ``payload`` is the one that the user asked for, if any."""
+    if _is_records(data):
+        changed = payload or options.given()
+        data = source_blocks(data, () if changed else format.payloads)
     hint, usual = getattr(data, "schema", None), getattr(data, "payload", None)
     stored_names = getattr(data, "stored_names", None)
     naming = Naming(options, hint if isinstance(hint, Schema) else {}, stored_names)
@@ -60,6 +64,23 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
     if not payload and isinstance(usual, str) and usual in format.payloads:
         format = format.with_payload(usual)
     return _plan_fields(blocks, format, naming)
+
+
+def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
+    """A source's records. Those of ``Records`` stay finished ``payloads`` of these kinds."""
+    if not _is_records(source):
+        return adapt(source).blocks()
+    from tfsynth.files.reader.records import stored_blocks
+
+    return stored_blocks(source, payloads)
+
+
+def _is_records(data: Any) -> bool:
+    if not hasattr(data, "stored_names"):  # The import below takes seconds.
+        return False
+    from tfsynth.files.reader.records import Records
+
+    return type(data) is Records  # A subclass may give other records than the files hold.
 
 
 def _holds_examples(blocks: Blocks) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfsynth import storage
-from tfsynth.adapters import adapt
+from tfsynth.adapters.blocks import Blocks
 from tfsynth.files.filenames import Target
 from tfsynth.files.manifest import ShardInfo
 
@@ -27,7 +27,7 @@ def write_shards(
     session: Any,
     target: Target,
     write: Callable[..., ShardInfo],
-    source: Any,
+    blocks: Callable[[], Blocks],
     records: int,
     numbers: Sequence[int],
 ) -> list[ShardInfo]:
@@ -42,7 +42,7 @@ def write_shards(
                 "be a URL or a folder that all machines share."
             )
         for place in [place for batch in batches for place in batch["id"].to_pylist()]:
-            shard = write(adapt(source).blocks(), records, numbers[place])
+            shard = write(blocks(), records, numbers[place])
             yield pa.record_batch({"id": [place], "shard": [json.dumps(shard.to_json())]})
 
     if not numbers:

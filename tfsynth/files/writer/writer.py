@@ -22,7 +22,7 @@ from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.manifest import Manifest, Marker, ShardInfo
 from tfsynth.files.writer import ownership, spark
 from tfsynth.files.writer.commit import Transaction
-from tfsynth.files.writer.plan import Plan
+from tfsynth.files.writer.plan import Plan, source_blocks
 from tfsynth.files.writer.shard import write_shard
 from tfsynth.formats.base import Destination
 from tfsynth.storage.locks import Lock
@@ -213,9 +213,10 @@ def _run(
 ) -> list[ShardInfo]:
     blocks, write = plan.blocks, functools.partial(write_shard, transaction, plan.encoder)
     if settings.spark is not None:
-        return spark.write_shards(
-            settings.spark, transaction.target, write, blocks.source, records, chosen
+        again = functools.partial(
+            source_blocks, blocks.source, [blocks.payload] if blocks.payload else []
         )
+        return spark.write_shards(settings.spark, transaction.target, write, again, records, chosen)
     workers = min(settings.workers or min(usable_cores(), _USUAL_WORKERS), len(chosen))
     total = blocks.records and blocks.records * len(chosen) // transaction.marker.shards
     stopping, counting = threading.Event(), threading.Lock()

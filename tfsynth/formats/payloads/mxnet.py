@@ -25,7 +25,8 @@ class IRHeader(Payload):
         if len(bodies) != 1 or len(labels) > 1 or any(fields[name].shape for name in ids):
             raise ValueError(
                 'payload="mxnet" stores (body, label), or a dict of "label", a body, and perhaps '
-                f'"id" and "id2"; the data has {list(fields)}. Use payload="example" for more.'
+                f'"id" and "id2"; the data has {list(fields)}. Pick the fields with schema=, or '
+                'use payload="example".'
             )
         body = fields[bodies[0]]
         if not body.encoding and not is_one_string(body.type, body.shape):
