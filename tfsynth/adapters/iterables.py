@@ -169,9 +169,9 @@ class SequenceAdapter(IterableAdapter):
 
 
 def _is_dict_of_lists(item: Any) -> bool:
-    """Whether each field is a Python list of single values."""
+    """Whether each field is a Python list of several numbers or strings."""
     parts = item.values() if isinstance(item, Mapping) else [None]
-    return all(isinstance(part, list) and all(map(np.isscalar, part[:1])) for part in parts)
+    return all(isinstance(part, list) and len(part) > 1 and np.isscalar(part[0]) for part in parts)
 
 
 def _copied(leaf: Any) -> Any:

@@ -53,8 +53,8 @@ class Finder:
             moved = home != os.getcwd() and all(map(storage.is_local, given.paths))
             given = [os.path.join(home, path) for path in given.paths] if moved else given.paths
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):
-            if found := [path for entry in given for path in self._in_list(entry)]:
-                return found
+            if listed := [path for entry in given for path in self._in_list(entry)]:
+                return listed
             raise ValueError("The list of files is empty.")
         path = storage.as_text(given)
         if _is_signed(path):

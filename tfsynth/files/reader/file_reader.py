@@ -353,7 +353,8 @@ class FileReader:
 
 def _merged(layouts: list[Layout]) -> tuple[Layout, dict[str, str]]:
     """The fields that several sets share, and how they differ in the others."""
-    fields, differences = dict(layouts[0].fields), {}
+    fields = dict(layouts[0].fields)
+    differences: dict[str, str] = {}
     for other in layouts[1:]:
         for name in sorted((fields.keys() | other.fields.keys()) - differences.keys()):
             try:
