@@ -19,8 +19,8 @@ def test_python_integers_get_a_type_that_holds_them_all(numbers, type):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"a": [-1, 2**63]}, "no 64-bit type"),
-        ({"a": [2**64]}, "no 64-bit type"),
+        ({"a": [-1, 2**63]}, "neither int64 nor uint64"),
+        ({"a": [2**64]}, "neither int64 nor uint64"),
         ({"a": [0.5, 2**53 + 1]}, "would round"),
         ({1: [1], "1": [2]}, "same field name"),
         (({"a": {1: [1], "1": [2]}}, [0]), "same field name"),

@@ -166,14 +166,14 @@ def _from_objects(array: np.ndarray) -> Values:
 
 
 def _numbers(items: list[Any], kinds: set[type]) -> np.ndarray:
-    """Python integers are int64, or uint64 where only that holds them all. None is rounded."""
+    """Python integers are int64, or uint64 where only that holds them all. They never round."""
     found = np.array(items)
     whole = [issubclass(kind, numbers.Integral) for kind in kinds]
     if found.dtype.kind in "biu" or not any(whole):
         return found
     if all(whole):
         if min(items) < 0 or max(items) >= 1 << 64:
-            raise Misfit("holds integers that no 64-bit type holds all of.")
+            raise Misfit("holds integers that fit neither int64 nor uint64.")
         return np.array(items, np.uint64)
     for item in items:
         if isinstance(item, numbers.Integral) and abs(int(item)) > _EXACT_IN_FLOAT64:

@@ -240,7 +240,7 @@ def _typed(
         mismatch(
             owners,
             sizes % dtype.itemsize != 0,
-            f"has bytes in {field.key!r} that are no whole number of {dtype} values.",
+            f"has bytes in {field.key!r} that are not a whole number of {dtype} values.",
         )
         data = values.joined()
         return (data != 0 if dtype.kind == "b" else data.view(dtype)), sizes // dtype.itemsize

@@ -112,7 +112,8 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
     chosen = range(len(names)) if settings.only is None else list(settings.only)  # type: ignore[arg-type]
     if chosen and chosen[-1] >= len(names):
         raise ValueError(
-            f"only has {chosen[-1]}, but the shards are numbered 0 to {len(names) - 1}."
+            f"The option only lists shard {chosen[-1]}, but the shards are numbered 0 to "
+            f"{len(names) - 1}."
         )
     custom = names != plan.format.shard_names(target.name, len(names))
     recipe, id = _identity(plan, len(names), names if custom else [])
