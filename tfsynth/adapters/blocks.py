@@ -32,6 +32,7 @@ class Blocks:
     endless = False
     repeatable = True  # whether they may be read in any order, again, and by several threads
     source: Any = None  # the Source that it comes from
+    inputs: tuple[Any, ...] = ()  # what tells versions of the files that the source reads apart
     payload: str | None = None  # if set, its one field holds finished payloads of this kind
     contents: Layout | None = None  # what those payloads hold, if that is known
     declared = False  # whether its fields are already those of the sink's schema=

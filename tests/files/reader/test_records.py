@@ -240,3 +240,11 @@ def test_offsets_take_eight_bytes_a_record_and_no_file_stays_open():
     assert len(source.records(0, 5000)["payload"]) == 5000
     assert kept < 16 * source.size
     assert len(os.listdir("/dev/fd")) <= opened
+
+
+def test_a_copy_is_not_resumed_from_files_that_were_written_again():
+    tfsynth.write({"id": np.arange(10)}, "a.tfrecord")
+    tfsynth.write(Records("a.tfrecord"), "copy/a.tfrecord", shards=2, only=0)
+    tfsynth.write({"id": np.arange(10, 20)}, "a.tfrecord", overwrite=True)
+    with pytest.raises(FileExistsError, match="another recipe"):
+        tfsynth.write(Records("a.tfrecord"), "copy/a.tfrecord", shards=2, resume=True)

@@ -213,6 +213,7 @@ def stored_blocks(source: Records, payloads: Container[str | None]) -> Blocks:
         RAW_LAYOUT if is_copy else Layout(structure, fields), records, fetch, step
     )
     blocks.source = source
+    blocks.inputs = source._access.bytes, *(s.info and s.info.crc32c for s in files.shards)
     if is_copy:
         blocks.payload, blocks.contents = payload, Layout(structure, files.layout.fields)
     return blocks

@@ -201,7 +201,7 @@ def _identity(
         shards,
         plan.blocks.records,
     ]
-    text = json.dumps([what, how + custom_names], sort_keys=True)
+    text = json.dumps([what, [*how, *custom_names, *plan.blocks.inputs]], sort_keys=True)
     return recipe, hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
