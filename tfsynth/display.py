@@ -38,6 +38,15 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def counted(count: int, noun: str) -> str:
+    """A number with its noun.
+
+    >>> counted(1, "record"), counted(2000, "record")
+    ('1 record', '2,000 records')
+    """
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def progress_bar(progress: bool | None, total: int | None, title: str, unit: str) -> Any:
     """A tqdm bar on stderr. With ``progress=None`` it shows only to a person, on slow work."""
     in_notebook = "ipykernel" in sys.modules

@@ -39,7 +39,7 @@ def _compare_fit(source: "tfsynth.Source", held_out: "tfsynth.Source") -> float:
     return model.evaluate(held_out, verbose=0)[1]
 
 
-@click.command()
+@click.command(short_help="Generate, write, read and train, in a temporary folder.")
 def command() -> None:
     """Generate, write, validate, read and train, in a temporary folder."""
     source = tfsynth.Gaussian(16, 3, separation=0.5, size=_RECORDS, batch_size=1024)

@@ -53,6 +53,6 @@ def _decoding(field: StoredField, tensor: dict[str, Any] | None) -> str | None:
     if field.type in _SIGNED:
         value = f"tf.bitcast({value}, tf.{field.type})"
     if field.encoding.endswith(WITH_SHAPE):
-        return f"tf.reshape({value}, record[{field.length_keys[0]!r}])"
+        return f"tf.reshape({value}, record[{field.extra_keys[0]!r}])"
     flat = [-1, *field.shape[field.ragged_rank :]]
     return f"tf.reshape({value}, {flat if field.shape.count(-1) > 1 else list(field.shape)})"

@@ -53,6 +53,8 @@ def _message(error: Exception) -> str:
     text = str(error)
     if inside := re.search(r"\w+Error: (.*?)\nTraceback \(most recent", text, re.DOTALL):
         text = inside[1]  # It came through a Dataset, which adds a traceback.
+    text = text.replace("tfsynth.convert makes", "`tfsynth convert` makes")
+    text = text.replace("tfsynth.sample draws", "`tfsynth write sample` draws")
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
     text = re.sub(r"(?m)^  (names|schema)=(\{.*\})$", _as_json_flag, text)
     return re.sub(r'\b(on_error|(?:source_)?dialect|payload|split)="(\w+)"', _as_flag, text)

@@ -7,7 +7,9 @@ import tfsynth
 _COUNT = click.IntRange(1)
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(
+    short_help="Build and validate a RecordIO test file.", context_settings={"show_default": True}
+)
 @click.option("--dimension", type=_COUNT, default=65536, help="The length of each vector.")
 @click.option("--classes", type=_COUNT, default=2, help="The number of labels.")
 @click.option("--num-records", type=click.IntRange(0), default=4, help="The number of records.")

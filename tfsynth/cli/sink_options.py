@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from tfsynth.cli.reader_options import DIALECT, description
+from tfsynth.display import counted
 from tfsynth.extras import require
 
 FORMATS = ("tfrecord", "recordio", "mindrecord")
@@ -182,7 +183,7 @@ def report(files: Any, path: str, partial: bool = False) -> None:
         return
     count = len(files.paths)
     where = f"{count:,} shards of {path}" if count > 1 else "".join(files.paths) or path
-    message = f"Wrote {files.records:,} records ({files.bytes:,} bytes) to {where}."
+    message = f"Wrote {counted(files.records, 'record')} ({files.bytes:,} bytes) to {where}."
     if partial:
         message += " Run again with --resume in place of --only to finish the set."
     if files.paths or sys.stderr.isatty():

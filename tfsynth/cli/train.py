@@ -35,7 +35,7 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
     return path
 
 
-@click.command("train")
+@click.command("train", short_help="Train a softmax classifier on a table or record files.")
 @click.argument("path")
 @click.option("--label", help="The column or field to predict. [default: a table's last column]")
 @click.option(

@@ -6,6 +6,7 @@ import click
 
 import tfsynth
 from tfsynth.cli import reader_options
+from tfsynth.display import counted
 
 
 @click.command()
@@ -37,7 +38,5 @@ def command(
     if as_json:
         click.echo(json.dumps({"valid": True, **reader_options.description(files)}))
     else:
-        count = (
-            f"{len(files.paths):,} {files.format} {'file' if len(files.paths) == 1 else 'files'}"
-        )
-        click.echo(f"OK: {files.records:,} records in {count}.")
+        where = counted(len(files.paths), f"{files.format} file")
+        click.echo(f"OK: {counted(files.records, 'record')} in {where}.")

@@ -158,7 +158,7 @@ def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, 
         may_lack = field.optional or field.default is not None
         varies = -1 in shape or (may_lack and not feature_lists)
         found[field.key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
-        found |= dict.fromkeys(field.length_keys, (None, "int64"))
+        found |= dict.fromkeys(field.extra_keys, (None, "int64"))
     return found
 
 
@@ -177,7 +177,7 @@ def _parsers(files: FileSet, feature_lists: bool) -> dict[str, Any]:
         field = field if is_example else dataclasses.replace(field, key=name)
         key = field.key
         if field.dense_shape and isinstance(parsers.get(key), tf.io.RaggedFeature):
-            dtype, index_keys = parsers[key].dtype, field.length_keys
+            dtype, index_keys = parsers[key].dtype, field.extra_keys
             parsers = {k: parser for k, parser in parsers.items() if k not in index_keys}
             parsers[key] = tf.io.VarLenFeature(dtype)
             if index_keys:

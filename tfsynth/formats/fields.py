@@ -54,7 +54,7 @@ class StoredField:
         return self.dense_shape not in (None, (-1,))
 
     @property
-    def length_keys(self) -> list[str]:
+    def extra_keys(self) -> list[str]:
         """The extra lists of integers: row lengths if several dimensions vary, or indices."""
         if self.has_indices:
             axes = range(len(self.dense_shape or ()))
@@ -116,14 +116,14 @@ def flatten(fields: Fields, block: Block) -> dict[str, Lists]:
     for name, field in fields.items():
         column = block[name]
         if field.filled:
-            lists[field.key], lists[field.length_keys[0]] = _filled(name, column)
+            lists[field.key], lists[field.extra_keys[0]] = _filled(name, column)
             continue
         lists[field.key] = _flatten(name, field, column)
         if field.has_indices and column.indices is not None:
-            for key, places in zip(field.length_keys, column.indices.T):
+            for key, places in zip(field.extra_keys, column.indices.T):
                 lists[key] = Lists(np.ascontiguousarray(places), column.counts())
             continue
-        for level, key in enumerate(field.length_keys, start=1):
+        for level, key in enumerate(field.extra_keys, start=1):
             lists[key] = Lists(np.diff(column.splits[level]), column.counts(0, level))
     return lists
 

@@ -41,7 +41,7 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
         return Column(inner.values, (bounds(stored.steps), *inner.splits))
     lengths = [
         _restore(StoredField("int64", (-1,), "int64", key), lists, records)
-        for key in field.length_keys
+        for key in field.extra_keys
     ]
     if field.filled:
         kept = lengths[0].values > 0
@@ -52,7 +52,7 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
 
 
 def _sparse(field: StoredField, lists: Mapping[str, Lists], records: int) -> Column:
-    shape, keys = field.dense_shape or (), field.length_keys
+    shape, keys = field.dense_shape or (), field.extra_keys
     sizes = shape
     if isinstance(lists, LazyLists) and field.key in lists.sparse:  # one flat index for each value
         keys, sizes = keys[:1], (math.prod(shape),)

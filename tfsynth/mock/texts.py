@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
 from tfsynth.mock.distributions import describe_lengths, describe_range, widened
 from tfsynth.mock.numbers import recurring
 from tfsynth.mock.observed import Observed
@@ -70,9 +71,9 @@ def image_shapes(values: list[bytes]) -> list[tuple[int, ...] | None]:
     shapes: list[tuple[int, ...] | None] = []
     for value in values:
         try:
-            if value.startswith(b"\x89PNG"):
+            if value.startswith(PNG_START):
                 shapes.append(struct.unpack_from(">II", value, 16)[::-1])
-            elif value.startswith(b"\xff\xd8"):
+            elif value.startswith(JPEG_START):
                 shapes.append(tuple(tf.io.extract_jpeg_shape(value).numpy()[:2].tolist()))
             else:
                 shapes.append(_decode(value).shape[:2] if _IMAGE.match(value) else None)
@@ -85,8 +86,8 @@ def _image(values: list[bytes]) -> dict[str, Any] | None:
     images = [value for value in values if _IMAGE.match(value)]
     if 2 * len(images) <= len(values):
         return None
-    is_jpeg = 2 * sum(image.startswith(b"\xff\xd8") for image in images) > len(images)
-    images = [image for image in images if image.startswith(b"\xff\xd8") == is_jpeg]
+    is_jpeg = 2 * sum(image.startswith(JPEG_START) for image in images) > len(images)
+    images = [image for image in images if image.startswith(JPEG_START) == is_jpeg]
     shapes = image_shapes(images)
     commonest = Counter(filter(None, shapes)).most_common(1)
     if not commonest or math.prod(commonest[0][0]) > MOST_PIXELS:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
 from tfsynth.plotting.panels import Panel, label, whole_ticks
 from tfsynth.schema.structure import name_parts
 
@@ -20,7 +21,6 @@ _MOST_SYMBOLS = 20_000
 _PICTURES_PER_SIDE = 4
 _PICTURE_SIDE = 96
 _MAP_ROWS = 32
-_IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
 
 
 def record_panels(batches: list[Any], class_names: Sequence[Any] | None) -> list[Panel]:
@@ -102,7 +102,7 @@ def _pictures(rows: list[np.ndarray]) -> list[np.ndarray]:
     """The records as images, or none of them if any is not one."""
     pictures = []
     for row in rows:
-        if row.dtype == object and row.size == 1 and row.item().startswith(_IMAGE_MAGIC):
+        if row.dtype == object and row.size == 1 and row.item().startswith((JPEG_START, PNG_START)):
             try:
                 row = tf.io.decode_image(row.item(), channels=3, expand_animations=False).numpy()
             except tf.errors.InvalidArgumentError:

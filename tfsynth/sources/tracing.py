@@ -8,7 +8,6 @@ import hashlib
 import math
 import pickle
 import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.errors import warn
 from tfsynth.random import Random
 from tfsynth.sources.options import DEFAULTS
 
@@ -105,11 +105,10 @@ def _compile(source: "Source", records: int) -> Trace:
         try:
             return Trace(checked(function), trace.specs, trace.places)
         except (ValueError, tf.errors.OpError) as error:
-            warnings.warn(
+            warn(
                 f"XLA cannot compile {type(source).__name__}.generate, so it runs uncompiled, "
                 "which is slower. Move such steps to finish(), or set compiled = False in the "
-                f"class. XLA said: {str(error).strip().splitlines()[0][:300]}",
-                stacklevel=2,
+                f"class. XLA said: {str(error).strip().splitlines()[0][:300]}"
             )
     return _trace(source, records, compiled=False)[1]
 

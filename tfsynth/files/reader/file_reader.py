@@ -265,7 +265,7 @@ class FileReader:
         self._refuse_differences(wanted)
         stored = self._layout.fields if self._layout else {}
         fields, sparse = {}, sparse_fields(schema)
-        sparse_keys = {key for field in sparse.values() for key in (field.key, *field.length_keys)}
+        sparse_keys = {key for field in sparse.values() for key in (field.key, *field.extra_keys)}
         for name, field in wanted.items():
             if name in sparse or name in sparse_keys:
                 continue
@@ -290,7 +290,7 @@ class FileReader:
                     filled=known.filled,
                     class_names=known.class_names,
                 )
-                if known.length_keys and field.steps:  # Nested lists need not be a feature list.
+                if known.extra_keys and field.steps:  # Nested lists need not be a feature list.
                     fields[name] = replace(fields[name], feature_list=False)
             elif stored:
                 raise ValueError(
@@ -373,7 +373,7 @@ def _shared_field(one: StoredField | None, other: StoredField | None) -> StoredF
         raise ValueError("is not in all of them")
     ours, theirs, optional = one, other, one.optional or other.optional
     is_list = optional or (one.shape and other.shape)
-    if one.shape[:1] != other.shape[:1] and is_list and not one.length_keys:
+    if one.shape[:1] != other.shape[:1] and is_list and not one.extra_keys:
         ours, theirs = (replace(each, shape=(-1, *each.shape[1:])) for each in (one, other))
     ours, theirs = (replace(each, optional=optional) for each in (ours, theirs))
     for key, value in vars(ours).items():

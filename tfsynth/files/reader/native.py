@@ -98,10 +98,7 @@ def _file_table(files: FileReader) -> tuple[np.ndarray, ...]:
         raise ValueError('native=True cannot skip damaged records; leave out on_error="skip".')
     rows = []
     for shard in map(files.placed, files.shards):
-        format = shard.format
-        if not format:
-            with scan.opened(shard, files.dialect) as (format, _):
-                pass
+        format = scan.format_of(shard, files.dialect)
         if not format.tensorflow_reads:
             raise ValueError(
                 f"{shard.path} is {type(format).__name__}, which TensorFlow cannot read. Leave out "

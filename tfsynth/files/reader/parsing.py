@@ -43,7 +43,7 @@ def _features(fields: Fields, serialized: tf.Tensor) -> dict[str, Any]:
         else:
             shape = () if field.encoding in ("raw", "zlib", TENSOR) else field.shape
             context[field.key] = tf.io.FixedLenFeature(shape, dtype)
-        context |= dict.fromkeys(field.length_keys, _ragged_feature(tf.int64))
+        context |= dict.fromkeys(field.extra_keys, _ragged_feature(tf.int64))
     if not lists:
         return tf.io.parse_example(serialized, context)
     found, steps, _ = tf.io.parse_sequence_example(serialized, context, lists)
@@ -63,7 +63,7 @@ def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
     stored = found[field.key]
     if field.dense_shape:
         rows = _from_rows(field, stored, [])
-        axes = [found[key] for key in field.length_keys]
+        axes = [found[key] for key in field.extra_keys]
         if not axes:
             return sparse(rows, None, field.dense_shape)
         indices = tf.stack([axis.values for axis in axes], axis=1)
@@ -72,7 +72,7 @@ def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
         indices = _checked(indices, right, field, "indices that do not fit the values or the shape")
         return tf.sparse.reorder(sparse(rows, indices, field.dense_shape))
     if field.filled:
-        present = found[field.length_keys[0]].values > 0
+        present = found[field.extra_keys[0]].values > 0
         counts = tf.cast(present, tf.int64)
         stored = tf.RaggedTensor.from_row_lengths(stored.values[present], counts, validate=False)
     if field.encoding.startswith("zlib"):
@@ -80,13 +80,13 @@ def _restored(field: StoredField, found: Mapping[str, Any]) -> Any:
         stored = tf.ragged.map_flat_values(decompress, stored)
         field = dataclasses.replace(field, encoding=field.encoding.replace("zlib", "raw"))
     if field.encoding.endswith(WITH_SHAPE):
-        return _with_shapes(field, stored, found[field.length_keys[0]])
+        return _with_shapes(field, stored, found[field.extra_keys[0]])
     if field.feature_list:
         rows = _from_rows(dataclasses.replace(field, shape=field.shape[1:]), stored.values, [])
         return tf.RaggedTensor.from_row_splits(rows, stored.row_splits, validate=False)
     if isinstance(stored, tf.RaggedTensor):
         stored = stored if field.default is None else _with_default(field, stored)
-        lengths = [] if field.filled else [found[key] for key in field.length_keys]
+        lengths = [] if field.filled else [found[key] for key in field.extra_keys]
         return _from_rows(field, stored, lengths)
     if field.ragged_rank or field.encoding == TENSOR:
         rows = tf.RaggedTensor.from_uniform_row_length(stored, tf.constant(1, tf.int64))

@@ -93,7 +93,7 @@ def _feature(field: StoredField, hint: Field | None, is_label: bool) -> Json:
         return _node("classLabel", numClasses=str(classes))
     if field.type == "string" and not field.shape:
         return _node("text")
-    depth = field.ragged_rank if field.length_keys else 0
+    depth = field.ragged_rank if field.extra_keys else 0
     feature = _node(
         "tensor",
         shape=_shape(field.shape[depth:]),

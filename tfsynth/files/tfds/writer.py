@@ -161,7 +161,7 @@ def _shared_field(ours: StoredField, theirs: StoredField) -> StoredField | None:
         return None
     shape = tuple(a if a == b else -1 for a, b in zip(ours.shape, theirs.shape))
     free, shared = 2 if ours.encoding in images.KINDS else 1, replace(ours, shape=shape)
-    alike = ours.shape[free:] == theirs.shape[free:] and shared.length_keys == ours.length_keys
+    alike = ours.shape[free:] == theirs.shape[free:] and shared.extra_keys == ours.extra_keys
     return shared if alike else None
 
 

@@ -69,7 +69,7 @@ class Naming:
         fields = dict(self._schema or {})
         for name, field in self._sparse.items():
             if name in old:  # Otherwise the data has the lists of values and indices themselves.
-                for key in (field.key, *field.length_keys):
+                for key in (field.key, *field.extra_keys):
                     fields.pop(key, None)
                 fields[name] = Field(field.type, field.dense_shape or ())
         return {old.get(name, name): field for name, field in fields.items()}
@@ -133,7 +133,7 @@ class Naming:
             # A label that was split off a schema is called "y", and gets its name back.
             own["y"] = label
         new = own | _renames(structure, own, self.options.names)
-        lists = [key for field in self._sparse.values() for key in (field.key, *field.length_keys)]
+        lists = [key for field in self._sparse.values() for key in (field.key, *field.extra_keys)]
         labelled = isinstance(structure, tuple) and structure[1:2] == ("y",)
         if labelled and self._schema and len(self._schema) > 1 and new["y"] == "y":
             new["y"] = _unmatched(self._schema, [*own, *new.values(), *lists]) or "y"

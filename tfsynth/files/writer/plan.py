@@ -131,7 +131,7 @@ def _values_change(old: StoredField, new: StoredField) -> bool:
 
 
 def _check_keys(fields: Fields) -> None:
-    keys = [key for field in fields.values() for key in (field.key, *field.length_keys)]
+    keys = [key for field in fields.values() for key in (field.key, *field.extra_keys)]
     if len(set(keys)) < len(keys):
         twice = next(key for key in keys if keys.count(key) > 1)
         raise ValueError(f"Two fields would be stored as {twice!r}; rename one with names=.")

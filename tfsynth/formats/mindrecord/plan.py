@@ -81,7 +81,7 @@ def schema_of(fields: Fields) -> dict[str, dict[str, Any]]:
     schema = {field.key: _described(field) for field in fields.values()}
     for field in fields.values():
         lengths = {"type": "int64"} if field.filled else {"shape": [-1], "type": "int64"}
-        schema |= dict.fromkeys(field.length_keys, lengths)
+        schema |= dict.fromkeys(field.extra_keys, lengths)
     return schema
 
 

@@ -55,7 +55,7 @@ class Protobuf(Payload):
         lists, extras = flatten(fields, block), {}
         for field in fields.values():
             if field.has_indices:
-                indices = [lists.pop(key) for key in field.length_keys]
+                indices = [lists.pop(key) for key in field.extra_keys]
                 extras[field.key] = [_keys_and_shape(indices, field.dense_shape or (), count)]
         for key, stored in sorted(lists.items()):
             if key in _TEXTS:
