@@ -122,6 +122,23 @@ def measure(case: Case) -> Iterator[Row]:
         )
 
 
+def keras_setting(case: Case, steps: int, **setting: Any) -> Row:
+    """What one argument of ``compile`` does for ``model.fit`` on our Dataset."""
+
+    def seconds(**settings: Any) -> float:
+        model = keras.Sequential(case.make_layers())
+        model.compile("adam", case.loss, **settings)
+        fit = partial(model.fit, case.source.dataset(), shuffle=False)
+        return statistics.median(epoch_seconds(fit, steps)[1:])
+
+    ((name, value),) = setting.items()
+    work = f"`model.fit` with `{name}={value}`, {case.work}"
+    return Row(work, "default `model.fit`", seconds() / seconds(**setting))
+
+
 def rows() -> Iterator[Row]:
-    for case in cases():
+    dense, *_, cnn = all_cases = list(cases())
+    for case in all_cases:
         yield from measure(case)
+    yield keras_setting(dense, 1000, steps_per_execution=100)
+    yield keras_setting(cnn, 30, jit_compile=True)
