@@ -299,9 +299,10 @@ def _splitmix(state: tf.Tensor, position: Any) -> tf.Tensor:
     return z ^ _right(z, 31)
 
 
-def records_key(seed: int, split: str) -> np.uint64:
-    """The key of a source's records, before the epoch is folded in."""
-    return np.uint64(_key("records", seed, split))
+def records_key(seed: int, split: str, epoch: int | None = None) -> np.uint64:
+    """The key of a source's records in an epoch, or before any epoch is folded in."""
+    labels = () if epoch is None else (int(epoch),)
+    return np.uint64(_key("records", seed, split, *labels))
 
 
 def _key(*labels: int | str) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import rebatch
-from tfsynth.random import records_key
+from tfsynth.random import Random, records_key
 from tfsynth.sources import tracing
 
 if TYPE_CHECKING:
@@ -40,12 +40,14 @@ class Kernel:
 
     def in_graph(self, key: Any, epoch: tf.Tensor, index: tf.Tensor, count: Any) -> Any:
         """The records at the first ``count`` of ``index``, whose length is some whole blocks."""
-        function, block, key = self.function(), self.block, tf.convert_to_tensor(key)
+        function, block = self.function(), self.block
+        # Inside the compiled function, XLA may derive this key again for every value.
+        key = Random(tf.convert_to_tensor(key), index).fold(epoch).key
         if index.shape[0] == block:
-            fields = function(key, epoch, index)
+            fields = function(key, index)
         else:
             fields = tf.map_fn(
-                lambda part: function(key, epoch, part),
+                lambda part: function(key, part),
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
@@ -58,7 +60,7 @@ class Kernel:
         """The distinct fields from ``generate``, for a key that has its epoch folded in."""
         length = index.shape[0]
         trace = self._one_record if length == 1 < self.block else self._for_block(length)
-        stored = trace.function(key, tf.constant(tracing.KEY_HAS_EPOCH, tf.int64), index)
+        stored = trace.function(key, index)
         return [tracing.viewed(field, spec, length) for field, spec in zip(stored, trace.specs)]
 
     def finish_in_graph(self, fields: Sequence[tf.Tensor]) -> Any:
@@ -132,8 +134,9 @@ class Kernel:
     def _one_block(self, epoch: int, index: np.ndarray) -> list[np.ndarray]:
         padded = np.zeros(self.block, np.int64)
         padded[: len(index)] = index
+        key = records_key(self._source.seed, self._source.split, epoch)
         with tf.device("/CPU:0"):
-            made = self.function()(*map(tf.constant, (self.key, np.int64(epoch), padded)))
+            made = self.function()(tf.constant(key), tf.constant(padded))
         return [
             tracing.viewed(np.asarray(field), spec, self.block)[: len(index)]
             for field, spec in zip(made, self._trace.specs)

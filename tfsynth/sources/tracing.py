@@ -25,9 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Stands for the epoch if the key has had its epoch folded in already.
-KEY_HAS_EPOCH = -1
-
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
 _BOOKKEEPING = {*DEFAULTS, "_batching", "_cache", "_epochs", "_given", "_kernel", "_options"}
 _BOOKKEEPING |= {"_count", "_passed", "baseline"}
@@ -62,7 +59,7 @@ shared = RecentlyUsed(128)
 
 @dataclass(frozen=True)
 class Trace:
-    """``generate`` as a function of ``(key, epoch, index)``, which returns the distinct fields."""
+    """``generate`` as a function of ``(key, index)``, which returns the distinct fields."""
 
     function: Any
     specs: list[tf.TensorSpec]
@@ -154,8 +151,7 @@ def _graph_digest(function: Any) -> bytes | None:
 def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
     found: dict[str, Any] = {}
 
-    def generate(key: tf.Tensor, epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
-        key = tf.where(epoch == KEY_HAS_EPOCH, key, Random(key, index).fold(epoch).key)
+    def generate(key: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
         result = source.generate(Random(key, index).at(index), index)
         fields = tf.nest.flatten(result)
         _check_fields(f"{type(source).__name__}.generate", fields, records)
@@ -166,8 +162,7 @@ def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
         found["specs"] = [tf.TensorSpec(field.shape, field.dtype) for field in distinct.values()]
         return [_as_stored(field) for field in distinct.values()]
 
-    shapes = [([], tf.uint64), ([], tf.int64), ([records], tf.int64)]
-    signature = [tf.TensorSpec(shape, dtype) for shape, dtype in shapes]
+    signature = [tf.TensorSpec([], tf.uint64), tf.TensorSpec([records], tf.int64)]
     function = tf.function(generate, signature, jit_compile=compiled, autograph=False)
     with tf.init_scope():
         concrete = function.get_concrete_function()
