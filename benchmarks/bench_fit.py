@@ -29,6 +29,11 @@ class Case:
     targets: tuple[float, float]
     goals: tuple[float, float]
 
+    def model(self, **settings: Any) -> keras.Model:
+        made = keras.Sequential(self.make_layers())
+        made.compile("adam", self.loss, **settings)
+        return made
+
 
 def two_dense() -> list[keras.Layer]:
     return [layers.Dense(32, "relu"), layers.Dense(16, "softmax")]
@@ -84,22 +89,17 @@ def epoch_seconds(fit: Callable[..., Any], steps: int) -> list[float]:
 
 
 def measure(case: Case) -> Iterator[Row]:
-    def model(**settings: Any) -> keras.Model:
-        made = keras.Sequential(case.make_layers())
-        made.compile("adam", case.loss, **settings)
-        return made
-
     constant = tf.data.Dataset.from_tensors(case.source[0]).repeat()
 
     def tuned(side: str, jit_compile: bool) -> Callable[..., Any]:
         # Keras takes a whole execution, even if that is longer than the epoch.
         each = min(100, case.steps[side])
-        made = model(steps_per_execution=each, jit_compile=jit_compile)
+        made = case.model(steps_per_execution=each, jit_compile=jit_compile)
         return partial(made.fit, constant, shuffle=False)
 
     sides = {
-        "default": partial(model().fit, case.source.dataset(), shuffle=False),
-        "ours": partial(tfsynth.fit, model(), case.source),
+        "default": partial(case.model().fit, case.source.dataset(), shuffle=False),
+        "ours": partial(tfsynth.fit, case.model(), case.source),
         "tuned": tuned("tuned", jit_compile=False),
         "tuned XLA": tuned("tuned XLA", jit_compile=True),
     }
@@ -122,23 +122,31 @@ def measure(case: Case) -> Iterator[Row]:
         )
 
 
-def keras_setting(case: Case, steps: int, **setting: Any) -> Row:
-    """What one argument of ``compile`` does for ``model.fit`` on our Dataset."""
+def steady_seconds(fit: Callable[..., Any], steps: int) -> float:
+    return statistics.median(epoch_seconds(fit, steps)[1:])
 
-    def seconds(**settings: Any) -> float:
-        model = keras.Sequential(case.make_layers())
-        model.compile("adam", case.loss, **settings)
-        fit = partial(model.fit, case.source.dataset(), shuffle=False)
-        return statistics.median(epoch_seconds(fit, steps)[1:])
 
-    ((name, value),) = setting.items()
-    work = f"`model.fit` with `{name}={value}`, {case.work}"
-    return Row(work, "default `model.fit`", seconds() / seconds(**setting))
+def many_steps_in_keras(case: Case) -> Row:
+    default, many = (
+        steady_seconds(partial(model.fit, case.source.dataset(), shuffle=False), 1000)
+        for model in (case.model(), case.model(steps_per_execution=100))
+    )
+    work = f"`model.fit` with `steps_per_execution=100`, {case.work}"
+    return Row(work, "default `model.fit` on our Dataset", default / many)
+
+
+def forced_xla(case: Case) -> Row:
+    auto, forced = (
+        steady_seconds(partial(tfsynth.fit, case.model(), case.source, jit_compile=choice), 20)
+        for choice in ("auto", True)
+    )
+    work = f"`tfsynth.fit` with `jit_compile=True`, {case.work}"
+    return Row(work, '`jit_compile="auto"`', auto / forced)
 
 
 def rows() -> Iterator[Row]:
     dense, *_, cnn = all_cases = list(cases())
     for case in all_cases:
         yield from measure(case)
-    yield keras_setting(dense, 1000, steps_per_execution=100)
-    yield keras_setting(cnn, 30, jit_compile=True)
+    yield many_steps_in_keras(dense)
+    yield forced_xla(cnn)

@@ -16,7 +16,7 @@ import tensorflow as tf
 from array_record.python.array_record_module import ArrayRecordWriter
 
 import tfsynth
-from benchmarks.draining import drain
+from benchmarks.draining import drain, stepping
 from benchmarks.harness import Row, race
 from tfsynth.storage import gather
 
@@ -52,8 +52,9 @@ def _speed(files: Any, kind: str, targets: list[tuple[float, float]]) -> Iterato
         "shuffled": _tuned(files, shuffle=True),
         "plain": _tuned(files, shuffle=False),
     }
-    sides = {name: functools.partial(drain, dataset) for name, dataset in datasets.items()}
-    seconds = race(3, grain=_grain(files, f"{files.paths[0]}.array_record"), **sides)
+    counted = tf.data.experimental.assert_cardinality(-(-files.records // _BATCH))
+    sides = {name: stepping(dataset.apply(counted)) for name, dataset in datasets.items()}
+    seconds = race(5, grain=_grain(files, f"{files.paths[0]}.array_record"), **sides)
     seconds["grain"] *= files.records / (_GRAIN_BATCHES * _BATCH)
     pairs = [
         ("`Records(shuffle=True)`", "records", f"{_TUNED} with `shuffle(20000)`", "shuffled"),

@@ -26,7 +26,7 @@ from tfsynth.threads import usable_cores
 
 Dataset: TypeAlias = tf.data.Dataset
 
-_PARSED_BYTES, _MOST_PARSED_RECORDS = 2 << 20, 8192  # One call parses several batches.
+_PARSED_BYTES, _MOST_PARSED_RECORDS = 2 << 20, 2048  # One call parses several batches.
 _READ_BYTES = 256 << 10
 _OPEN_FILE_BYTES = 2 * _READ_BYTES  # TensorFlow has two buffers for a compressed file.
 _FEWEST_FILES, _MOST_FILES = 8, 192
@@ -67,7 +67,7 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
         is_dense = not any(field.ragged_rank for field in decoder.layout.fields.values())
         if is_dense and not decoder.images:
             parsed = blocks.map(_plain(parse), threads, deterministic=True)
-            return parsed.rebatch(length, batching.drop_remainder)
+            return parsed.rebatch(length, batching.drop_remainder).prefetch(2)
         batches = blocks.rebatch(length, batching.drop_remainder)
         return batches.map(_plain(parse), threads, deterministic=True)
 
