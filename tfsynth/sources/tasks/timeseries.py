@@ -74,12 +74,18 @@ class TimeSeries(Source, self_contained=True):
         noise = rng.normal("noise", [seasons, self.period, self.channels], std=self.noise)
         height = rng.normal("wave", [2, 1, self.channels])
         wave = tf.reduce_sum(height * self._waves, axis=1)
-        # A scan runs along the first axis, so the axes are (season, step, record, channel).
-        noise, wave = tf.transpose(noise, [1, 2, 0, 3]), tf.transpose(wave, [1, 0, 2])
-        seasonal = tf.scan(tf.add, noise, wave, parallel_iterations=1)
+        # A scan runs along the first axis, so the axes are (season, step, record and channel).
+        noise = tf.reshape(tf.transpose(noise, [1, 2, 0, 3]), [seasons, self.period, -1])
+        wave = tf.reshape(tf.transpose(wave, [1, 0, 2]), [self.period, -1])
         a = np.tile(self.coefficients, index.shape[0])
-        seasonal, start = tf.reshape(seasonal, [-1, len(a)]), tf.zeros(len(a))
-        series = tf.scan(lambda x, s: x * a + s, seasonal, start, parallel_iterations=1)
+
+        def season(before: tuple[tf.Tensor, tf.Tensor], change: tf.Tensor) -> Batch:
+            s, x = before[0] + change, [before[1][-1]]
+            for step in range(self.period):  # unrolled, since each turn of a loop is costly
+                x.append(x[-1] * a + s[step])
+            return s, tf.stack(x[1:])
+
+        _, series = tf.scan(season, noise, (wave, tf.zeros_like(wave)), parallel_iterations=1)
         series = tf.transpose(tf.reshape(series, [-1, index.shape[0], self.channels]), [1, 0, 2])
         return series[:, : self.length], series[:, self.length : self.length + self.horizon]
 
