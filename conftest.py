@@ -1,5 +1,6 @@
 """Settings shared by the tests and the doctests."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -19,6 +20,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("quick")
+
+# Tracing makes millions of objects, and Python's default would search them for cycles all the time.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)
