@@ -40,7 +40,8 @@ def test_a_pickle_and_a_recipe_give_the_same_records(path):
         sources.append(tfsynth.from_config(saved["recipe"]))
         assert sources[-1].get_config() == saved["recipe"]
     for source in sources:
-        assert_equal_but_for_rounding(fixtures.plain_records(source.dataset()), saved["records"])
+        batches = (tf.nest.map_structure(tf.identity, batch) for batch in source)
+        assert_equal_but_for_rounding(fixtures.plain_records(batches), saved["records"])
 
 
 @each("sets/*.json")

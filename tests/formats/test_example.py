@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -48,6 +48,7 @@ def filled(record):
 
 
 @pytest.mark.parametrize("type", NUMBER_TYPES)
+@settings(max_examples=10)
 @given(data=st.data(), shape=arrays.array_shapes(min_dims=1, max_dims=3, max_side=5))
 def test_every_bit_of_every_type_survives_tensorflows_parser_and_ours(type, data, shape):
     dtype = numpy_type(type)

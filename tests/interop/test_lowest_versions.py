@@ -25,8 +25,8 @@ CORE_TESTS = [
     "tests/onnx/test_exporter.py",
     "tests/files/test_writing.py",
     "tests/compatibility/test_record_sets.py",
-    # Keras 3.5 never restarts data under steps_per_epoch, and logs only its first replica's loss.
-    "-knot steps_per_epoch and not mirrored",
+    # Keras 3.5 never restarts data under steps_per_epoch.
+    "-knot steps_per_epoch",
 ]
 
 

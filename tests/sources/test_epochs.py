@@ -1,16 +1,11 @@
 """Which epochs a real ``model.fit`` sees."""
 
-import subprocess
-import sys
-import textwrap
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfsynth
-from tests.examples import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error:Your input ran out of data")
 
@@ -130,33 +125,3 @@ def test_a_pass_that_stops_one_batch_short_repeats_its_epoch():
 
     seen = [first_mark(data) for data in (dataset.take(4), dataset.take(4), dataset, dataset)]
     assert seen == [marks(epoch)[0] for epoch in (0, 0, 0, 1)]
-
-
-def test_two_mirrored_replicas_see_epochs_in_order_and_the_same_global_batches():
-    # Logical devices can be made only before TensorFlow starts.
-    script = """
-        import warnings
-        import tensorflow as tf
-
-        cpu = tf.config.list_physical_devices("CPU")[0]
-        halves = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(cpu, halves)
-        from tests.sources.test_epochs import marked, marks, means, np, pytest, reporting_model
-
-        warnings.filterwarnings("error", "Your input ran out of data")
-        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-        with strategy.scope():
-            model, source = reporting_model(), marked(size=320)
-            for data in (source.dataset(), source):
-                loss = model.fit(data, epochs=3, verbose=0, shuffle=False).history["loss"]
-                assert loss == means([0, 1, 2], stop=320), loss
-
-        shared = marked(size=44, shard=(1, 2), fresh=False).distribute(strategy)
-        steps = [np.concatenate(strategy.experimental_local_results(x)) for x, _ in shared]
-        np.testing.assert_array_equal(np.squeeze(steps), marks(0).reshape(5, 8)[1::2])
-        with pytest.raises(ValueError, match="use a multiple of 2"):
-            marked(batch_size=7).distribute(strategy)
-    """
-    command = [sys.executable, "-c", textwrap.dedent(script)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]

@@ -1,8 +1,9 @@
 """Callbacks, epochs and resuming under ``tfsynth.fit``."""
 
-import gc
 import itertools
-import weakref
+import subprocess
+import sys
+import textwrap
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import tfsynth
+from tests.examples import ROOT
 from tests.sources.test_epochs import marked, marks, means, reporting_model
 from tests.training.models import (
     assert_same_weights,
@@ -197,7 +199,7 @@ def test_the_progress_bar_counts_steps_and_shows_the_metrics(model, capsys):
     assert "5/5" in shown and f"val_loss: {marks(0, 'test').mean():.4f}" in shown
 
 
-def test_the_step_is_traced_again_only_after_compile_and_the_model_can_be_freed():
+def test_the_step_is_traced_again_only_after_compile():
     traces = []
 
     def loss(y, prediction):
@@ -214,7 +216,19 @@ def test_the_step_is_traced_again_only_after_compile_and_the_model_can_be_freed(
     before = model.get_weights()[0]
     fit(model, regression())
     np.testing.assert_array_equal(model.get_weights()[0], before)
-    reference = weakref.ref(model)
-    del model
-    gc.collect()
-    assert reference() is None
+
+
+def test_a_trained_model_can_be_freed():
+    # In a process of its own, so that no other test's use of Keras' global state can hold it.
+    script = """
+        import gc, weakref
+        from tests.training.models import linear, regression, tfsynth
+
+        model = linear()
+        tfsynth.fit(model, regression(), verbose=0)
+        reference = weakref.ref(model)
+        del model
+        gc.collect()
+        assert reference() is None
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=ROOT, check=True)
