@@ -32,8 +32,8 @@ def command(
         )
     except (ValueError, OSError) as error:
         if as_json:
-            where = {key: getattr(error, key, None) for key in ("path", "record", "offset")}
-            click.echo(json.dumps({"valid": False, "error": str(error), **where}))
+            position = {key: getattr(error, key, None) for key in ("path", "record", "offset")}
+            click.echo(json.dumps({"valid": False, "error": str(error), **position}))
         raise
     if as_json:
         click.echo(json.dumps({"valid": True, **reader_options.description(files)}))
