@@ -14,11 +14,11 @@ from tfsynth import arguments
 from tfsynth.adapters.blocks import StreamBlocks
 from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
+from tfsynth.columns.block import Block, Column, objects
 from tfsynth.extras import require
 from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.sinks import format_for, options_of, write
-from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.fields import Fields
 from tfsynth.formats.layout import RAW_LAYOUT, Layout

@@ -10,10 +10,10 @@ import pytest
 
 import tfsynth
 from tests.files.records import ids_in, rows
+from tfsynth.columns.block import block_length
 from tfsynth.formats import registry
 from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.columns import block_length
 from tfsynth.formats.fields import Lists, flatten
 
 

@@ -17,7 +17,7 @@ from tfsynth.adapters.structure import (
     rows_of,
 )
 from tfsynth.adapters.values import values_of
-from tfsynth.formats.columns import block_bytes, cut_block
+from tfsynth.columns.block import block_bytes, cut_block
 from tfsynth.formats.layout import Layout
 
 _BATCH_SIZE = 32  # what model.fit gives arrays

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfsynth.formats.buffers import bounds, common
-from tfsynth.formats.columns import Column
+from tfsynth.columns.block import Column, bounds
+from tfsynth.formats.buffers import common
 from tfsynth.formats.fields import StoredField
 from tfsynth.schema import Field
 from tfsynth.schema.types import FLOATS, INTEGERS

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tfsynth.columns.block import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.base import Preview
-from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.layout import Layout
 from tfsynth.storage.spool import Spool
 from tfsynth.threads import prefetch

@@ -9,8 +9,7 @@ import numpy as np
 from tfsynth.adapters import sparse
 from tfsynth.adapters.structure import common_length, is_tf, named_leaves
 from tfsynth.adapters.values import Misfit, Values, as_numpy, naming_the_record, values_of
-from tfsynth.formats.buffers import bounds
-from tfsynth.formats.columns import Block, Column
+from tfsynth.columns.block import Block, Column, bounds
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import stored_field
 from tfsynth.schema import Field

@@ -14,8 +14,8 @@ from tfsynth.adapters.conversions import Declare, block_of, checked, converted
 from tfsynth.adapters.iterables import IterableAdapter
 from tfsynth.adapters.structure import IF_UNBATCHED, common_length, named_leaves, nested
 from tfsynth.adapters.values import are_examples, values_of
+from tfsynth.columns.block import Block, block_bytes, block_length
 from tfsynth.errors import warn
-from tfsynth.formats.columns import Block, block_bytes, block_length
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.types import type_name

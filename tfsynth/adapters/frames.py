@@ -15,7 +15,7 @@ from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.adapters.conversions import Declare, converted
 from tfsynth.adapters.structure import is_frame_of
 from tfsynth.adapters.values import values_of
-from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.columns.block import Block, Column, objects
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import Field

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfsynth import storage
+from tfsynth.columns.block import Block, Column, objects
 from tfsynth.errors import warn
 from tfsynth.formats import registry
-from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.image_headers import image_header

@@ -30,8 +30,8 @@ from tfsynth.adapters.structure import (
     pruned,
 )
 from tfsynth.adapters.values import Values, values_of
+from tfsynth.columns.block import Block, Column, objects
 from tfsynth.errors import warn
-from tfsynth.formats.columns import Block, Column, objects
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.payloads.base import names_in

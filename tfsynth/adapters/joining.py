@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from tfsynth.adapters.blocks import BLOCK_BYTES
 from tfsynth.adapters.structure import NOT_A_BATCH, named_leaves
-from tfsynth.formats.buffers import bounds
-from tfsynth.formats.columns import Block, Column
+from tfsynth.columns.block import Block, Column, bounds
 from tfsynth.formats.fields import Fields, StoredField
 
 _UNEQUAL = f"The fields of a batch have different numbers of rows. {NOT_A_BATCH}"

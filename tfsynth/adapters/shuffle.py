@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks, take_block
+from tfsynth.columns.block import Block, block_bytes, block_length, join_blocks, take_block
 from tfsynth.storage.spool import Spool
 
 MEMORY_BYTES = 64 << 20

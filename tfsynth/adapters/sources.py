@@ -9,7 +9,7 @@ from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.adapters.conversions import Declare, block_of
 from tfsynth.adapters.structure import batch_length, named_leaves
-from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
+from tfsynth.columns.block import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.sources import Source

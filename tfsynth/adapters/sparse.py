@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth.adapters.structure import is_tf
-from tfsynth.formats.buffers import bounds
-from tfsynth.formats.columns import Column
+from tfsynth.columns.block import Column, bounds
 
 
 def is_sparse(thing: Any) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tfsynth.adapters import sparse
 from tfsynth.adapters.structure import common_length, is_array, is_tf
-from tfsynth.formats.buffers import Spans, bounds
-from tfsynth.formats.columns import Column, objects
+from tfsynth.columns.block import Column, bounds, objects
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.payloads.example import Example

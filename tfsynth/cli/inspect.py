@@ -84,8 +84,8 @@ class _Report:
 
     @classmethod
     def of(cls, reader: "FileReader", head: int) -> "_Report":
+        from tfsynth.columns.block import block_bytes
         from tfsynth.files.reader.statistics import FieldStatistics
-        from tfsynth.formats.columns import block_bytes
         from tfsynth.formats.payloads import images
 
         reader.check_sizes()

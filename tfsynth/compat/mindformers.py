@@ -9,7 +9,7 @@ import numpy as np
 import tfsynth
 from tfsynth import arguments
 from tfsynth.adapters.blocks import StreamBlocks, block_records
-from tfsynth.formats.columns import Block, Column
+from tfsynth.columns.block import Block, Column
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 

@@ -11,9 +11,9 @@ import tensorflow as tf
 import tfsynth
 from tfsynth import arguments, storage
 from tfsynth.adapters.blocks import IndexedBlocks, block_records
+from tfsynth.columns.block import Block, Column
 from tfsynth.files.filenames import Target
 from tfsynth.formats import recordio
-from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfsynth.columns.block import Block
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import Damage
 from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.fields import Fields, Lists

@@ -7,16 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.block import bounds
+
 _LENGTH = struct.Struct("<Q")
 _GROUP = 1 << 16  # Python's integers are large, so only this many positions become such at once.
 _INTEGER_TYPES = [np.iinfo(name) for name in ("u1", "i1", "u2", "i2", "u4", "i4", "i8")]
-
-
-def bounds(lengths: np.ndarray) -> np.ndarray:
-    """Where each of consecutive runs starts, and where the last ends."""
-    edges = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=edges[1:])
-    return edges
 
 
 def common(values: np.ndarray) -> int | None:

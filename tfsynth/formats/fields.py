@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.block import Block, Column
 from tfsynth.formats.buffers import Counts, Spans, as_bytes
-from tfsynth.formats.columns import Block, Column
 from tfsynth.formats.payloads import images
 from tfsynth.schema.types import TEXT
 

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
+from tfsynth.columns.block import Block, block_length
 from tfsynth.formats.base import Destination, Format, Preview, RawRecords
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.compression import (
     PIECE_BYTES,
     WINDOW_BITS,

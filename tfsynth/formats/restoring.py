@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.formats.buffers import Spans, bounds, cast, common, per_row
-from tfsynth.formats.columns import Block, Column, objects
+from tfsynth.columns.block import Block, Column, bounds, objects
+from tfsynth.formats.buffers import Spans, cast, common, per_row
 from tfsynth.formats.errors import BadRecords, Mismatch, mismatch
 from tfsynth.formats.fields import NO_KIND, WITH_SHAPE, Fields, Lists, StoredField
 from tfsynth.formats.payloads import images, tensors

@@ -14,8 +14,8 @@ from tfsynth.adapters.conversions import Declare
 from tfsynth.adapters.kinds import adapt
 from tfsynth.adapters.shuffle import shuffled
 from tfsynth.adapters.structure import is_frame_of
+from tfsynth.columns.block import Block
 from tfsynth.errors import warn
-from tfsynth.formats.columns import Block
 from tfsynth.formats.layout import Layout
 from tfsynth.tables.backends.parquet import ParquetTable
 from tfsynth.tables.descriptions import CSV, SQL, Spark

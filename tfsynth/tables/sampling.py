@@ -13,8 +13,8 @@ from tfsynth.extras import require
 from tfsynth.random import Random
 from tfsynth.sources.construction import check_keywords, dataset_function
 from tfsynth.sources.options import Options, checked
-from tfsynth.sources.permutation import Order, checked_holdout
 from tfsynth.sources.source import Batch, Source
+from tfsynth.stored.order import Order, checked_holdout
 from tfsynth.tables import encoder as encoders
 from tfsynth.tables.descriptions import CSV, SQL, without_password
 from tfsynth.tables.encoder import TableEncoder

@@ -18,10 +18,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import rebatch
+from tfsynth.columns.block import Block
 from tfsynth.files.reader import parsing
 from tfsynth.files.reader.decoder import INDICES, Decoder, too_long
 from tfsynth.files.reader.passes import Passes
-from tfsynth.formats.columns import Block
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfsynth import arguments, storage
+from tfsynth.columns.block import Block, Column, block_length, cut_block, take_block
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.images import ImageDecoder, checked_size, split_images
 from tfsynth.files.reader.reader import first_records
 from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.columns import Block, Column, block_length, cut_block, take_block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from tfsynth import arguments, storage
+from tfsynth.columns.block import Block
 from tfsynth.files.fileset import FileSet, describe_conflicts, file_set
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.discovery import Finder, MissingShardError
@@ -19,7 +20,6 @@ from tfsynth.files.reader.infer import Survey
 from tfsynth.files.reader.scan import Shard
 from tfsynth.files.tfds.folder import Split
 from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.columns import Block
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
 from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields, stored_field

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.columns.block import Column
 from tfsynth.files.reader.parsing import map_strings
-from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, Mismatch
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.payloads.image_headers import image_header

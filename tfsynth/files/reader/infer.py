@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tfsynth.columns.block import Column, objects
 from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.columns import Column, objects
 from tfsynth.formats.errors import MixedTypes
 from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfsynth.columns.block import Block, block_length, cut_block, join_blocks, take_block
 from tfsynth.errors import warn
 from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.shuffle import shuffled
-from tfsynth.formats.columns import Block, block_length, cut_block, join_blocks, take_block
 from tfsynth.sources.batching import Batching
 
 

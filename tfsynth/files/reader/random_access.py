@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfsynth import storage
+from tfsynth.columns.block import bounds
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.buffers import Spans, bounds
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.errors import BadRecords, Damage
 from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.storage.gather import Gatherer, read_at

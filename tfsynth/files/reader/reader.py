@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import arguments, storage
+from tfsynth.columns.block import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.tfds.folder import ALL
-from tfsynth.formats.columns import Block, block_bytes, block_length, cut_block, join_blocks
 from tfsynth.formats.restoring import restore
 from tfsynth.storage.pipes import is_stream
 

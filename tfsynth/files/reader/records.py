@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from tfsynth import arguments, storage
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
+from tfsynth.columns.block import Block, Column, join_blocks, objects, take_block
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.dataset import as_batch, called_by_tensorflow
 from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.random_access import NotSeekableError, RandomAccess
 from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.columns import Block, Column, join_blocks, objects, take_block
 from tfsynth.formats.errors import BadRecords, TooManyRecords
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields
 from tfsynth.random import Random
@@ -25,9 +25,9 @@ from tfsynth.schema.structure import name_parts
 from tfsynth.sources.construction import check_keywords
 from tfsynth.sources.kernel import MAX_BLOCK_RECORDS
 from tfsynth.sources.options import Options, checked
-from tfsynth.sources.permutation import Order, checked_holdout
 from tfsynth.sources.source import Batch, Source
 from tfsynth.storage.pipes import is_stream
+from tfsynth.stored.order import Order, checked_holdout
 
 _FETCH_BYTES = 8 << 20  # A fetch has a fixed cost of about a millisecond.
 _SMALL_SET_BYTES = 4 << 20

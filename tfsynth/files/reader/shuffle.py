@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfsynth import storage
+from tfsynth.columns.block import Block, block_bytes, block_length, join_blocks, take_block
 from tfsynth.files.reader.decoder import Decoder
-from tfsynth.formats.columns import Block, block_bytes, block_length, join_blocks, take_block
 from tfsynth.formats.compression import PIECE_BYTES
 
 _FEWEST_FILES, _MOST_FILES = 8, 192  # A process may often have only 1,024 open.

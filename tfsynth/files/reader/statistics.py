@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.block import Column
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.columns import Column
 from tfsynth.formats.payloads import tensors
 from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START, image_header
 

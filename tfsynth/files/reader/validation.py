@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth import storage
+from tfsynth.columns.block import Column
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.discovery import Finder, MissingShardError
@@ -14,7 +15,6 @@ from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
 from tfsynth.files.tfds.folder import ALL, Split, split_names
 from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, Mismatch, refuse
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import TEXT

@@ -6,8 +6,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from tfsynth.columns.block import Column
 from tfsynth.formats.buffers import Piece, Rows, Spans, array_piece, cast, number_piece, windows
-from tfsynth.formats.columns import Column
 from tfsynth.formats.errors import BadRecords, refuse
 from tfsynth.formats.fields import Lists
 from tfsynth.formats.mindrecord import integers

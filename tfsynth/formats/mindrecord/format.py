@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import integer, one_of
+from tfsynth.columns.block import Block, block_length
 from tfsynth.errors import CorruptRecordError
 from tfsynth.formats.base import Destination, Format, Preview, RawRecords
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.columns import Block, block_length
 from tfsynth.formats.errors import Damage
 from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.fields import Fields, Lists, flatten

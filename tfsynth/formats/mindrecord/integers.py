@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfsynth.columns.block import bounds
 from tfsynth.formats.buffers import (
     Counts,
     Rows,
     Spans,
     array_piece,
     as_bytes,
-    bounds,
     common,
     narrowed,
     number_piece,

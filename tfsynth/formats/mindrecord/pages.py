@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.block import bounds
 from tfsynth.formats.base import RawRecords
-from tfsynth.formats.buffers import Spans, bounds, follow_lengths, windows
+from tfsynth.formats.buffers import Spans, follow_lengths, windows
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import Damage, refuse
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tfsynth.columns.block import Block
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.columns import Block
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.schema.types import TEXT
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.block import Block
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.columns import Block
 from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
 from tfsynth.formats.payloads.base import LazyLists, Payload, presence
 from tfsynth.formats.protobuf import packed, singles

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfsynth.formats.columns import Column
+from tfsynth.columns.block import Column
 from tfsynth.formats.errors import BadRecords, Mismatch
 from tfsynth.schema.types import numpy_type
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.buffers import Rows, Spans, array_piece, bounds, number_piece, windows
-from tfsynth.formats.columns import Block
+from tfsynth.columns.block import Block, bounds
+from tfsynth.formats.buffers import Rows, Spans, array_piece, number_piece, windows
 from tfsynth.formats.errors import refuse
 from tfsynth.formats.fields import Fields, Lists, flatten
 from tfsynth.formats.payloads.base import Payload, is_one_string, label_names

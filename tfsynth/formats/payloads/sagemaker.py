@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.formats.buffers import Rows, Spans, bounds
-from tfsynth.formats.columns import Block
+from tfsynth.columns.block import Block, bounds
+from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.errors import TooManyRecords, mismatch, refuse
 from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
 from tfsynth.formats.payloads.base import LazyLists, Payload, label_names, presence

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.buffers import Spans, bounds
-from tfsynth.formats.columns import objects
+from tfsynth.columns.block import bounds, objects
+from tfsynth.formats.buffers import Spans
 from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.protobuf import varints
 from tfsynth.formats.protobuf.wire import DELIMITED, VARINT, Nodes

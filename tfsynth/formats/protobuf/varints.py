@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfsynth.columns.block import bounds
 from tfsynth.formats.buffers import (
     Counts,
     Piece,
     Spans,
     aligned,
     as_bytes,
-    bounds,
     common,
     narrowed,
     per_row,

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfsynth.random import Random
 from tfsynth.sources.options import MAX_RECORDS
-from tfsynth.sources.permutation import Order
 from tfsynth.sources.source import Source
+from tfsynth.stored.order import Order
 from tfsynth.tables.loading import Loader
 from tfsynth.tables.prefetch.cache import Fields, Window, WindowCache
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfsynth.formats.buffers import bounds
+
+def bounds(lengths: np.ndarray) -> np.ndarray:
+    """Where each of consecutive runs starts, and where the last ends."""
+    edges = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=edges[1:])
+    return edges
 
 
 @dataclass(frozen=True)

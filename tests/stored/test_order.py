@@ -4,7 +4,7 @@ import tensorflow as tf
 from scipy import stats
 
 from tfsynth.random import Random
-from tfsynth.sources.permutation import Order
+from tfsynth.stored.order import Order
 
 
 def rows(count, index, total=None, first=0, replacement=False, task_seed=0, **stream):
