@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -35,6 +36,7 @@ def test_an_argument_that_json_cannot_hold_is_named():
         ({"source": "Bits", "arguments": [1]}, ValueError, "dicts of 'arguments'"),
         ({"source": "Bits", "option": {}}, TypeError, "Did you mean 'options'"),
         ({"source": "Bits", "stream": 2}, ValueError, "upgrade tfsynth"),
+        ({"source": "Bits", "version": 3}, ValueError, "upgrade tfsynth"),
         ({"source": "gaussian"}, ValueError, "Did you mean 'Gaussian'"),
         ({"source": "write"}, ValueError, "no source 'write'"),
         ({"source": "this.Zen"}, ValueError, "import it first"),
@@ -44,3 +46,17 @@ def test_a_bad_recipe_says_what_is_wrong_and_imports_nothing(recipe, error, mess
     with pytest.raises(error, match=message):
         tfsynth.from_config(recipe)
     assert "this" not in sys.modules
+
+
+def test_a_recipe_that_is_nested_hundreds_deep_is_refused_at_the_limit():
+    recipe = {"source": "Bits"}
+    for _ in range(900):
+        recipe = {"source": "Mixture", "arguments": {"sources": [recipe]}}
+    with pytest.raises(ValueError, match="more than 64 deep"):
+        tfsynth.from_config(recipe)
+
+
+def test_a_pickle_names_our_classes_by_their_public_names_and_states_its_version():
+    stored = pickle.dumps(tfsynth.Joint((tfsynth.Bits(3), tfsynth.OneHot(2))), protocol=0)
+    assert stored.count(b"tfsynth.") == 1  # the function that rebuilds every source
+    assert pickle.loads(stored).get_config()["version"] == 2

@@ -6,7 +6,7 @@ package does not import TensorFlow.
 
 import lazy_loader as _lazy_loader
 
-from tfsynth.moved import register_old_names as _register_old_names
+from tfsynth.migrations import register_old_names as _register_old_names
 
 _register_old_names()
 

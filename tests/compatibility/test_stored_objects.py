@@ -38,7 +38,8 @@ def test_a_pickle_and_a_recipe_give_the_same_records(path):
     sources = [pickle.loads(path.read_bytes())]
     if "recipe" in saved:
         sources.append(tfsynth.from_config(saved["recipe"]))
-        assert sources[-1].get_config() == saved["recipe"]
+        sources.append(tfsynth.from_config(json.loads(json.dumps(sources[-1].get_config()))))
+    sources.append(pickle.loads(pickle.dumps(sources[0])))
     for source in sources:
         batches = (tf.nest.map_structure(tf.identity, batch) for batch in source)
         assert_equal_but_for_rounding(fixtures.plain_records(batches), saved["records"])

@@ -11,7 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import arguments, rebatch
+import tfsynth
+from tfsynth import arguments, migrations, rebatch
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
 from tfsynth.sources import construction, docstrings
@@ -337,13 +338,17 @@ class Source(keras.utils.Sequence):
             {'width': 3, 'dtype': 'float32'}
         """
         parts = {"arguments": self.recipe_arguments(), "options": self._settable_options()}
-        return {"source": construction.recipe_name(type(self)), "stream": STREAM_VERSION} | {
+        versions = {"version": migrations.VERSION, "stream": STREAM_VERSION}
+        return {"source": construction.recipe_name(type(self)), **versions} | {
             part: {name: construction.as_json(name, value) for name, value in values.items()}
             for part, values in parts.items()
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self.own_arguments() | self._settable_options())
+        cls = type(self)
+        # Our classes go by their public names, so that their modules are free to move.
+        name = cls.__name__ if getattr(tfsynth, cls.__name__, None) is cls else cls
+        return _rebuild, (name, self.own_arguments() | self._settable_options(), migrations.VERSION)
 
     def __repr__(self) -> str:
         declared = inspect.signature(type(self)).parameters
@@ -426,5 +431,7 @@ class Source(keras.utils.Sequence):
 Source.__doc__ = docstrings.with_options(Source)
 
 
-def _rebuild(cls: type[Source], arguments: dict[str, Any]) -> Source:
-    return cls(**arguments)
+def _rebuild(name: str | type[Source], arguments: dict[str, Any], version: int = 1) -> Source:
+    """Every pickle of a source names this function, so it keeps its name and its place."""
+    cls = getattr(tfsynth, name) if isinstance(name, str) else name
+    return cls(**migrations.upgraded(cls, arguments, version))

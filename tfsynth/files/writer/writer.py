@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth import arguments, storage
+from tfsynth import arguments, migrations, storage
 from tfsynth.display import progress_bar
 from tfsynth.files.filenames import Target, checked_template
 from tfsynth.files.fileset import FileSet, file_set
@@ -183,10 +183,11 @@ def _identity(
     if source is None:
         return None, None
     try:
-        recipe = what = source.get_config()
+        recipe = source.get_config()
+        what = migrations.without_version(recipe)
         if not source.shard:  # then batches do not show in the files
             unseen = dict.fromkeys(("batch_size", "drop_remainder", "fresh"))
-            what = recipe | {"options": recipe["options"] | unseen}
+            what = what | {"options": recipe["options"] | unseen}
     except TypeError:
         first = next(plan.blocks.read(0, min(plan.blocks.records or 0, 1024)), {})
         values = [repr(column.values.ravel()[:4096].tolist()) for column in first.values()]
