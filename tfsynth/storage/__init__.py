@@ -19,6 +19,7 @@ from tfsynth.storage.filesystem import (
     stamp,
     sync_folder,
 )
+from tfsynth.storage.location import Location, protected, redacted, revealed, scrubbed
 from tfsynth.storage.paths import (
     absolute,
     as_text,

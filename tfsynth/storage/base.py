@@ -1,11 +1,14 @@
 """What a file system must provide. ``tfsynth.storage.filesystem`` does the rest."""
 
 import contextlib
+import errno
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
+
+from tfsynth.storage.location import redacted, revealed, scrubbed
 
 BUCKET_SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss")
 
@@ -22,8 +25,20 @@ class FileSystem(ABC):
 
     @contextlib.contextmanager
     def errors(self, path: str) -> Iterator[None]:
-        """Turn the client's own exceptions into ``OSError``. Every call below runs inside it."""
+        """Turn the client's own exceptions into ``OSError``."""
         yield
+
+    @contextlib.contextmanager
+    def guarded(self, path: str) -> Iterator[None]:
+        """The same, with the path's secrets kept out. Every call below runs inside it."""
+        try:
+            with self.errors(revealed(path)):
+                yield
+        except OSError as error:
+            if (shown := redacted(path)) == revealed(path):
+                raise
+            reason = scrubbed(error.strerror or str(error), path)
+            raise OSError(error.errno or errno.EIO, reason, shown) from None
 
     @abstractmethod
     def info(self, path: str) -> FileInfo:
@@ -105,7 +120,7 @@ class RemoteFile(io.RawIOBase):
         count = min(count, self._size - self._position)
         if count <= 0:
             return b""
-        with self._system.errors(self._path):
+        with self._system.guarded(self._path):
             if self._file.tell() != self._position:
                 self._file.seek(self._position)
             data = self._file.read(count)

@@ -16,7 +16,8 @@ from typing import Any, BinaryIO, TypeVar
 from tfsynth.storage.base import FileSystem
 from tfsynth.storage.drivers import Fsspec, GFile, Local
 from tfsynth.storage.http import Http
-from tfsynth.storage.paths import WEB_SCHEMES, as_text, is_local, is_pattern, join, scheme_of, split
+from tfsynth.storage.location import STARS, WEB_SCHEMES, lacks_secrets, revealed
+from tfsynth.storage.paths import as_text, is_local, is_pattern, join, scheme_of, split
 
 T = TypeVar("T")
 
@@ -34,6 +35,11 @@ def file_system(path: str) -> FileSystem:
     scheme = scheme_of(path)
     if not scheme:
         return Local()
+    if lacks_secrets(path):
+        raise ValueError(
+            f"{path} has {STARS} in place of a secret, as a recipe stores it. Put the secret back."
+        )
+    path = revealed(path)
     # Only a plug-in adds schemes to TensorFlow's own, and loading one imports TensorFlow.
     if scheme in ("gs", "ram") or "tensorflow" in sys.modules:
         import tensorflow as tf
@@ -71,8 +77,8 @@ def _run(path: Any, operation: Callable[[FileSystem, str], T]) -> T:
 
     def attempt() -> T:
         system = file_system(text)
-        with system.errors(text):
-            return operation(system, text)
+        with system.guarded(text):
+            return operation(system, revealed(text))
 
     return retried(attempt)
 
@@ -150,7 +156,7 @@ def upload(local: str, path: str) -> None:
 
 def rename(source: str, target: str) -> None:
     """Give a file another name, replacing what had that name."""
-    _run(target, lambda system, text: system.rename(source, text))
+    _run(target, lambda system, text: system.rename(revealed(source), text))
 
 
 def remove(path: str) -> None:

@@ -83,7 +83,7 @@ class _Download(io.RawIOBase):
 
     def _fetch(self, end: float) -> None:
         self._kept.seek(self._arrived)
-        with self._system.errors(self._path):
+        with self._system.guarded(self._path):
             while self._arrived < end and not self._ended:
                 piece = self._stream.read(_PIECE_BYTES)
                 self._arrived, self._ended = self._arrived + self._kept.write(piece), not piece

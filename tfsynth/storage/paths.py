@@ -4,21 +4,24 @@ import os
 import re
 from typing import Any
 
-WEB_SCHEMES = ("http", "https")
+from tfsynth.storage.location import WEB_SCHEMES, protected, revealed
+
 _QUERY = re.compile(r"\?[^/?*]*=.*", re.DOTALL)  # and not a glob's question mark
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
+_HOST = re.compile(r"^[\w+.-]+://([^/]*@)?(\[[\da-fA-F:]+\])?")  # a user, or an IPv6 address
 _WILDCARD = re.compile(r"[*?[]")
 
 
 def as_text(path: Any) -> str:
-    """A path or URL as text, with ``~`` expanded and ``file://`` removed."""
+    """A path or URL as text, with ``~`` expanded, ``file://`` removed and secrets protected."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file name or a URL, got {type(path).__name__}.")
     # On Windows, file:///C:/data is C:/data.
-    text = re.sub(r"^file://(/(?=\w:))?" if os.name == "nt" else "^file://", "", os.fsdecode(path))
+    prefix = r"^file://(/(?=\w:))?" if os.name == "nt" else "^file://"
+    text = re.sub(prefix, "", revealed(os.fsdecode(path)))
     if not text:
         raise ValueError("path is empty; give a file name such as 'data/train.tfrecord'.")
-    return os.path.expanduser(text)
+    return protected(os.path.expanduser(text))
 
 
 def scheme_of(path: str) -> str | None:
@@ -41,32 +44,33 @@ def join(folder: Any, name: str) -> str:
     folder = os.fspath(folder)
     if not scheme_of(folder):
         return os.path.join(folder, name)
-    return folder + name if folder.endswith("/") else f"{folder}/{name}"
+    folder = revealed(folder)
+    return protected(folder + name if folder.endswith("/") else f"{folder}/{name}")
 
 
 def split(path: str) -> tuple[str, str]:
-    """The folder and the name."""
+    """The folder and the name, without a web address's query."""
     if not scheme_of(path):
         return os.path.split(path)
-    folder = without_query(path).rpartition("/")[0]
-    return f"{folder}/" if folder.endswith(":/") else folder, path[len(folder) + 1 :]
+    folder, _, name = revealed(without_query(path)).rpartition("/")
+    return protected(f"{folder}/" if folder.endswith(":/") else folder), name
 
 
 def without_query(path: str) -> str:
     """A web address without its query, such as a signature. Any other path stays as it is."""
-    return _QUERY.sub("", path) if scheme_of(path) in WEB_SCHEMES else path
+    return protected(_QUERY.sub("", revealed(path))) if scheme_of(path) in WEB_SCHEMES else path
 
 
 def hadoop_url(path: str) -> str:
     """The path as Spark takes it: with a scheme, forward slashes and no percent signs added."""
     if scheme_of(path):
-        return path
+        return revealed(path)
     return "file:///" + absolute(path).replace(os.sep, "/").removeprefix("/")
 
 
 def is_pattern(path: str) -> bool:
     """Whether the path holds a wildcard."""
-    return bool(_WILDCARD.search(without_query(path)))
+    return bool(_WILDCARD.search(_HOST.sub("", without_query(path))))
 
 
 def counting_order(path: str) -> list[Any]:
