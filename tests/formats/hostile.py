@@ -50,8 +50,8 @@ if __name__ == "__main__":
     import atheris
 
     with atheris.instrument_imports(include=["tfsynth"]):
+        import tfsynth.files.reader.reader
         import tfsynth.files.writer.sinks  # noqa: F401
-        from tfsynth.files.reader import collection  # noqa: F401
     with tempfile.TemporaryDirectory() as corpus, tempfile.NamedTemporaryFile() as file:
         for number, seed in enumerate(seeds()):
             # Long runs of zeros, which pad MindRecord's pages, would use up the mutations.

@@ -82,7 +82,7 @@ class ImageFolder:
             with open_file(f"{self._folder.rstrip('/')}/{name}") as file:
                 content = file.read()
             try:
-                format, *shape = image_header(content)
+                format, *shape = image_header(content)[:4]
             except ValueError as problem:
                 if not self._skip_damaged:
                     raise ValueError(

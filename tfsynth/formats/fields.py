@@ -38,6 +38,8 @@ class StoredField:
     # (-1,) if the values fill the first places and so need no indices.
     dense_shape: tuple[int, ...] | None = None
     index_keys: tuple[str, ...] | None = None  # if they are not KEY_index_0 and so on
+    upright: bool = False  # it holds photos, which are turned by their EXIF when they are decoded
+    pad: Any = None  # from a schema: the value that pads a row, if that is not zero
 
     @property
     def ragged_rank(self) -> int:

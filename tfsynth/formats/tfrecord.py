@@ -26,7 +26,7 @@ _COPY_BELOW = 1024  # shorter payloads are faster to copy than to make views of
 @dataclass(frozen=True)
 class TFRecord(Framed):
     name = "tfrecord"
-    suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfr")
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record")
     payloads = ("example", "raw")
     checks_records = tensorflow_reads = True
     index_offsets = 0

@@ -142,7 +142,7 @@ def split_images(fields: Fields, size: tuple[int, ...]) -> tuple[Fields, dict[st
 def _header(file: bytes) -> tuple[int, int, int, int] | None:
     """The height, width, channels and bits of a JPEG or PNG file."""
     try:
-        format, height, width, channels = image_header(file)
+        format, height, width, channels, *_ = image_header(file)
     except ValueError:
         return None
     if format == "png":

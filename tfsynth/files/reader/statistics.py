@@ -94,7 +94,7 @@ class FieldStatistics:
                 if file.startswith((JPEG_START, PNG_START)):
                     self.image_formats["damaged"] += 1
         self.image_formats.update(header.format for header in headers)
-        for side, sizes in zip(self.image_sides, list(zip(*headers))[1:]):
+        for side, sizes in zip(self.image_sides, list(zip(*headers))[1:4]):
             side.add(np.array(sizes))
 
     def _add_tensors(self, strings: Spans) -> None:
