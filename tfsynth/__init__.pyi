@@ -62,12 +62,13 @@ from .training import profile_input as profile_input
 __all__: list[str]
 __version__: str
 from .sources import Blobs as Blobs
+from .sources import Info as Info
 from .sources import Joint as Joint
 from .sources import Mixture as Mixture
 from .sources import Moons as Moons
 from .sources import TimeSeries as TimeSeries
 from .sources import blobs as blobs
-from .sources import joint as joint
-from .sources import mixture as mixture
 from .sources import moons as moons
 from .sources import timeseries as timeseries
+from .sources.joint import joint as joint
+from .sources.mixture import mixture as mixture

@@ -42,6 +42,7 @@ def without_version(recipe: Any) -> Any:
 # Each module of an earlier release, and where its classes are now.
 MOVED = {
     "sources.clusters": "sources.tasks.gaussian",
+    "sources.combinators": "sources",
     "sources.linear": "sources.tasks.regression",
     "sources.markov": "sources.tasks.tokens",
     "sources.memory": "sources.tasks.sequences",

@@ -38,7 +38,7 @@ class Lookup(Numbered):
 def test_a_new_seed_split_or_size_compiles_nothing_and_gives_its_own_records(cls):
     options = [{}, {"seed": 1}, {"split": "test"}, {"size": 7, "batch_size": 3, "epoch": 2}]
     sources = [cls(50, 6, **each) for each in options]
-    assert len({id(source._kernel.function()) for source in sources}) == 1
+    assert len({id(source.record_kernel.function()) for source in sources}) == 1
     assert len({source.records(0, 4)[0].tobytes() for source in sources}) == len(sources)
 
 

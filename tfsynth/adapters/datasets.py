@@ -19,6 +19,7 @@ from tfsynth.errors import warn
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.types import type_name
+from tfsynth.sources.info import is_described
 from tfsynth.threads import prefetch
 
 # From this size on, joining varying batches in the graph costs more than taking each in Python.
@@ -62,7 +63,7 @@ class DatasetAdapter(Adapter):
         ranks = {spec.shape.rank for spec in self._specs.values()}
         # One number for each row of another field is a label, which shows a batch.
         labelled = 1 in ranks and len(ranks) > 1
-        if lengths and not labelled and not getattr(self.data, "batched", False):
+        if lengths and not labelled and not is_described(self.data):
             rows = next(iter(lengths.values()))
             warn(
                 f"Each element of this Dataset is written as a batch of {rows:,} records. "

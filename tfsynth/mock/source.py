@@ -1,5 +1,6 @@
 """The source that imitates a thing."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self, Unpack
 
@@ -72,7 +73,7 @@ class Like(FromSchema, self_contained=True):
             task_seed=task_seed,
             **options,
         )
-        self.payload = likeness.payload
+        self.info = dataclasses.replace(self.info, payload=likeness.payload)
 
     def _record_structure(self) -> Any:
         layout = self._likeness.layout

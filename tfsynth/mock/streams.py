@@ -9,6 +9,7 @@ from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.observed import Observed
 from tfsynth.mock.records import describe_records
 from tfsynth.schema.structure import name_parts
+from tfsynth.sources.info import info_of
 
 SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 32 << 20
@@ -40,4 +41,4 @@ def data_likeness(data: Any, records: int, batched: bool | None) -> Likeness:
         raise ValueError(
             "This data holds serialized Examples. Pass the path of their file, or parse them first."
         )
-    return Likeness(describe_records(columns), layout, payload=getattr(data, "payload", None))
+    return Likeness(describe_records(columns), layout, payload=info_of(data).payload)

@@ -1,11 +1,12 @@
 from .baseline import Baseline as Baseline
-from .combinators import Joint as Joint
-from .combinators import Mixture as Mixture
-from .combinators import joint as joint
-from .combinators import mixture as mixture
 from .construction import dataset_function as dataset_function
 from .fields.source import FromSchema as FromSchema
 from .fields.source import from_schema as from_schema
+from .info import Info as Info
+from .info import Input as Input
+from .joint import Joint as Joint
+from .mapped import Mapped as Mapped
+from .mixture import Mixture as Mixture
 from .options import Options as Options
 from .source import Batch as Batch
 from .source import Source as Source

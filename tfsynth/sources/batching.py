@@ -25,6 +25,19 @@ class Batching:
     first_replica: int = 0
     own_replicas: int = 1
 
+    def check(self) -> None:
+        """Refuse options that leave no batch."""
+        if self.count > 0:
+            return
+        if self.size is None:
+            raise ValueError(f"start={self.start:,} lies beyond record 2**62; use a smaller one.")
+        share = f" for shard={self.shard, self.shards}" if self.shards > 1 else ""
+        raise ValueError(
+            f"size={self.size:,} leaves no batch{share} at "
+            f"batch_size={self.batch_size * self.replicas:,}; "
+            "use a bigger size or a smaller batch_size."
+        )
+
     @property
     def records(self) -> int:
         """The index at which the epoch ends; an endless one would take centuries to get there."""

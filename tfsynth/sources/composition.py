@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfsynth import rebatch
 from tfsynth.random import Random
-from tfsynth.sources import tracing
+from tfsynth.sources import lineage, tracing
+from tfsynth.sources.info import Info, info_of
 from tfsynth.sources.kernel import as_arrays, block_for, field_bytes, is_dense
 from tfsynth.sources.source import Batch, Source
 
@@ -35,15 +36,19 @@ class Composite(Source):
         """One block of records from a block of each part."""
         raise NotImplementedError
 
+    def _described(self, parts: list[Source], records: list[Batch], combined: Batch) -> Info:
+        """What is known of the records that a trace of ``_combine`` made of those of the parts."""
+        return lineage.carried(list(map(info_of, parts)), records, combined)
+
     def _set_parts(self, parts: list[Source]) -> None:
         """End the constructor: find the stage at which to combine, and the size of a block."""
-        self._kernels = [part._kernel for part in parts]
+        self._kernels = [part.record_kernel for part in parts]
         self._specs = [kernel.record_spec for kernel in self._kernels]
         self.block_records = min(kernel.block for kernel in self._kernels)
         self.fetch_records = max(part.fetch_records for part in parts)
         self._stage = "fetch" if any(part.fetches for part in parts) else "finish"
         if self._stage == "finish" and is_dense(self._specs):
-            trial, fields = self._trace(_TRIAL_ROWS)
+            trial, fields = self._trace(parts, _TRIAL_ROWS)
             specs = [tf.type_spec_from_value(field) for field in fields]
             if is_dense(specs) and all(spec.shape[0] for spec in specs):
                 self._stage = "generate"
@@ -52,7 +57,7 @@ class Composite(Source):
                 record_bytes = sum(map(field_bytes, distinct)) // _TRIAL_ROWS
                 self.block_records = min(self.block_records, block_for(record_bytes))
                 return
-        self._combine_any_rows = self._trace(None)[0]
+        self._combine_any_rows = self._trace(parts, None)[0]
 
     @property
     def finishes(self) -> bool:
@@ -105,13 +110,14 @@ class Composite(Source):
             )
         return tf.nest.map_structure(lambda field: _with_rows(field, index), combined)
 
-    def _trace(self, rows: int | None) -> tuple[Any, list[Any]]:
-        """The traced combination, and the fields that it returned."""
+    def _trace(self, parts: list[Source], rows: int | None) -> tuple[Any, list[Any]]:
+        """The traced combination, and the fields that it returned. This sets ``info``."""
         fields = []
 
         def combine(key: tf.Tensor, index: tf.Tensor, records: list[Batch]) -> Batch:
             combined = self._combine_from_key(key, index, records)
             fields.extend(tf.nest.flatten(combined))
+            self.info = self._described(parts, records, combined)
             return combined
 
         key, index = tf.TensorSpec([], tf.uint64), tf.TensorSpec([rows], tf.int64)
@@ -127,6 +133,25 @@ class Composite(Source):
                     "different each time. Draw from its first argument, as in rng.normal('noise')."
                 )
         return traced, fields
+
+
+def with_options(source: Source, options: dict[str, Any]) -> Source:
+    """The source with these options; a copy only if one of them differs."""
+    current = source.all_options()
+    changes = {name: value for name, value in options.items() if value != current.get(name, value)}
+    return source.replace(**changes) if changes else source
+
+
+def is_nested(value: Any) -> bool:
+    """Whether it holds other values."""
+    return isinstance(value, dict | tuple | list)
+
+
+def without_lists(structure: Any) -> Any:
+    """The structure with tuples for its lists, which a Dataset would stack into one tensor."""
+    if isinstance(structure, dict):
+        return {name: without_lists(value) for name, value in structure.items()}
+    return tuple(map(without_lists, structure)) if type(structure) in (list, tuple) else structure
 
 
 def _one_key(keys: Any) -> tf.Tensor:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfsynth import rebatch
 from tfsynth.sources import tracing
 from tfsynth.sources.batching import Batching
+from tfsynth.sources.info import described, info_of
 from tfsynth.sources.kernel import Kernel
 from tfsynth.threads import usable_cores
 
@@ -25,7 +26,7 @@ _MOST_THREADS = 8
 
 def source_dataset(source: "Source", batching: Batching) -> Dataset:
     """These batches of a source, from its current epoch on."""
-    kernel, is_fresh = source._kernel, source.fresh and source.size is not None
+    kernel, is_fresh = source.record_kernel, source.fresh and source.size is not None
     threads = 2 if source.fetches else min(usable_cores() + 1, _MOST_THREADS)
     kernel.function()
 
@@ -50,12 +51,7 @@ def source_dataset(source: "Source", batching: Batching) -> Dataset:
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
     if is_fresh:
         dataset.epoch_counter = epoch
-    # Sinks read these hints from either form.
-    dataset.batched = True
-    for hint in ("schema", "payload"):
-        if hasattr(source, hint):
-            setattr(dataset, hint, getattr(source, hint))
-    return dataset
+    return described(dataset, info_of(source))
 
 
 def distributed_dataset(source: "Source", strategy: tf.distribute.Strategy) -> Any:
@@ -69,12 +65,12 @@ def distributed_dataset(source: "Source", strategy: tf.distribute.Strategy) -> A
             f"use a multiple of {replicas}."
         )
     whole = dataclasses.replace(
-        source._batching,
+        source.batching,
         batch_size=source.batch_size // replicas,
         drop_remainder=True,
         replicas=replicas,
     )
-    source._check_batches(whole)
+    whole.check()
 
     def of_worker(context: tf.distribute.InputContext) -> Dataset:
         own = max(1, replicas // context.num_input_pipelines)

@@ -19,6 +19,7 @@ from tfsynth.sources import construction, docstrings
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.dataset import distributed_dataset, source_dataset
+from tfsynth.sources.info import Info
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
 from tfsynth.sources.sequence import BatchCache, Epochs
@@ -28,6 +29,16 @@ Batch: TypeAlias = Any
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
+
+
+class _FromInfo:
+    """Shows a part of ``info``. Unlike a property, it lets a subclass assign its own value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, source: Any, owner: type) -> Any:
+        return None if source is None else getattr(source.info, self._name, None)
 
 
 class Source(keras.utils.Sequence):
@@ -44,6 +55,10 @@ class Source(keras.utils.Sequence):
         fetch_records: The fewest records that are passed to `fetch` at once.
         fetch_example: A batch of one record, as `fetch` gives it. Without it, record 0 is fetched
             to find the types.
+        info: An `Info`: the schema, class names and whatever else is known of the records.
+            `schema`, `class_names` and `encoder` are short for its parts.
+        batching: Which records make up which batch.
+        record_kernel: Computes any records, in a graph or as NumPy.
 
     Example:
         >>> class Parity(Source):
@@ -70,6 +85,11 @@ class Source(keras.utils.Sequence):
     block_records: int | None = None
     _self_contained = False
 
+    info = Info()
+    schema: Any = _FromInfo()
+    class_names: Any = _FromInfo()
+    encoder: Any = _FromInfo()
+
     def __init_subclass__(cls, self_contained: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
         # The promise that `generate` and `finish` read only the instance's own attributes, and no
@@ -92,11 +112,11 @@ class Source(keras.utils.Sequence):
         if self.fresh is None:
             self.fresh = self.split == "train"
         shard, shards = self.shard or (0, 1)
-        self._batching = Batching(
+        self.batching = Batching(
             self.size, self.batch_size, self.drop_remainder, shard, shards, self.start
         )
-        self._count = self._batching.count
-        self._check_batches(self._batching)
+        self._count = self.batching.count
+        self.batching.check()
         self.epoch = self._options["epoch"]
 
     # What a subclass writes.
@@ -185,7 +205,7 @@ class Source(keras.utils.Sequence):
             >>> len(tfsynth.OneHot(4, size=64).dataset())
             2
         """
-        return source_dataset(self, self._batching)
+        return source_dataset(self, self.batching)
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
         """Give a distributed dataset in which each worker computes only its own records.
@@ -223,11 +243,11 @@ class Source(keras.utils.Sequence):
             >>> tfsynth.OneHot(4).records(500, 503)[0].shape
             (3, 4)
         """
-        start = arguments.integer(0, self._batching.records, start=start)
-        stop = arguments.integer(start, self._batching.records, stop=stop)
-        if (stop - start) * self._kernel.record_bytes > arguments.MAX_BATCH_BYTES:
+        start = arguments.integer(0, self.batching.records, start=start)
+        stop = arguments.integer(start, self.batching.records, stop=stop)
+        if (stop - start) * self.record_kernel.record_bytes > arguments.MAX_BATCH_BYTES:
             raise ValueError(f"{stop - start:,} records would take over 8 GiB; ask for fewer.")
-        return self._kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
+        return self.record_kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
 
     def __getitem__(self, index: int) -> Batch:
         try:
@@ -263,7 +283,7 @@ class Source(keras.utils.Sequence):
     @property
     def element_spec(self) -> Any:
         """The structure, types and shapes of a batch."""
-        return rebatch.with_length(self._kernel.record_spec, self._batching.static_length)
+        return rebatch.with_length(self.record_kernel.record_spec, self.batching.static_length)
 
     # Epochs.
 
@@ -319,7 +339,7 @@ class Source(keras.utils.Sequence):
             >>> noisy[0][0].shape
             (32, 4)
         """
-        from tfsynth.sources.combinators import Mapped  # It is a subclass of this class.
+        from tfsynth.sources.mapped import Mapped  # It is a subclass of this class.
 
         return Mapped(self, function, epoch=self.epoch)
 
@@ -371,17 +391,19 @@ class Source(keras.utils.Sequence):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in IGNORED:
             return
-        if name != "epoch" and "_kernel" in vars(self) and name in DEFAULTS | self._given:
+        if name != "epoch" and "record_kernel" in vars(self) and name in DEFAULTS | self._given:
             raise AttributeError(f"A source does not change; use source.replace({name}=...).")
         super().__setattr__(name, value)
 
     def _constructed(self, given: dict[str, Any]) -> None:
-        if "_batching" not in vars(self):
+        if "batching" not in vars(self):
             raise TypeError(f"{type(self).__name__} must call super().__init__(**options).")
         self._given = given
+        if self.info is Source.info:
+            self.info = Info.of_attributes(self)
         kernel = Kernel(self)
         self.check_record_bytes(kernel.record_bytes, f"a smaller record than that of {self!r}")
-        self._kernel = kernel
+        self.record_kernel = kernel
 
     def check_record_bytes(self, record_bytes: int, fix: str) -> None:
         """Refuse a record over 1 GiB or a batch over 8 GiB, before a constructor allocates it.
@@ -397,35 +419,28 @@ class Source(keras.utils.Sequence):
             raise ValueError(
                 f"A record would take {record_bytes:,} bytes; the limit is 1 GiB. Ask for {fix}."
             )
-        if record_bytes * min(self.batch_size, self._batching.records) > arguments.MAX_BATCH_BYTES:
+        if record_bytes * min(self.batch_size, self.batching.records) > arguments.MAX_BATCH_BYTES:
             raise ValueError(
                 f"batch_size={self.batch_size:,} is too big: a batch may take 8 GiB, which is "
                 f"{arguments.MAX_BATCH_BYTES // record_bytes:,} of these records."
             )
 
-    def _check_batches(self, batching: Batching) -> None:
-        if batching.count > 0:
-            return
-        if self.size is None:
-            raise ValueError(f"start={self.start:,} lies beyond record 2**62; use a smaller one.")
-        share = f" for shard={self.shard}" if self.shard else ""
-        raise ValueError(
-            f"size={self.size:,} leaves no batch{share} at batch_size={self.batch_size:,}; "
-            "use a bigger size or a smaller batch_size."
-        )
+    def all_options(self) -> dict[str, Any]:
+        """Return every option as it is now, whether it was given or not."""
+        return self._options | {"epoch": self.epoch}
 
     def _settable_options(self) -> dict[str, Any]:
         """The options as they are now, but for those that the subclass itself chose."""
         declared = inspect.signature(type(self)).parameters
         return {
             name: value
-            for name, value in (self._options | {"epoch": self.epoch}).items()
+            for name, value in self.all_options().items()
             if name in self._given or (name in declared and name not in self._passed)
         }
 
     @cached_property
     def _cache(self) -> BatchCache:
-        return BatchCache(self._kernel, self._batching, self.fetch_records)
+        return BatchCache(self.record_kernel, self.batching, self.fetch_records)
 
 
 Source.__doc__ = docstrings.with_options(Source)

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
-_BOOKKEEPING = {*DEFAULTS, "_batching", "_cache", "_epochs", "_given", "_kernel", "_options"}
-_BOOKKEEPING |= {"_count", "_passed", "baseline"}
+_BOOKKEEPING = {*DEFAULTS, "batching", "_cache", "_epochs", "_given", "record_kernel", "_options"}
+_BOOKKEEPING |= {"_count", "_passed", "baseline", "info"}
 
 
 class RecentlyUsed:

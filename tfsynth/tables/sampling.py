@@ -12,6 +12,7 @@ from tfsynth.errors import warn
 from tfsynth.extras import require
 from tfsynth.random import Random
 from tfsynth.sources.construction import check_keywords, dataset_function
+from tfsynth.sources.info import Info
 from tfsynth.sources.options import Options, checked
 from tfsynth.sources.source import Batch, Source
 from tfsynth.stored.order import Order, checked_holdout
@@ -118,10 +119,11 @@ class Sample(Source):
         super().__init__(**options)
 
         self.rows = self._order.count
-        self.encoder = learned = encoding.encoder
+        learned = encoding.encoder
         self.label = learned.label if learned else None
         self.feature_names = learned.feature_names if learned else []
-        self.class_names = list(learned.class_names) if learned and learned.class_names else None
+        classes = {"y": learned.class_names} if learned and learned.class_names else {}
+        self.info = Info(classes=classes, label="y", encoder=learned)
         if isinstance(encoding, Features) and not is_copy:
             for message in (*_left_out(rows.name, self.left_out, categorical), *encoding.doubts()):
                 warn(message)
@@ -151,11 +153,6 @@ class Sample(Source):
         if not len(index):
             return tf.nest.map_structure(lambda field: field[:0].copy(), self.fetch_example)
         return self._records(self._windows.records(int(keys[0]) % 2**64, index))
-
-    def dataset(self) -> tf.data.Dataset:
-        dataset = super().dataset()
-        dataset.encoder = self.encoder
-        return dataset
 
     def close(self) -> None:
         """End the fetching for good, as leaving a `with` block does.

@@ -25,7 +25,7 @@ class Position:
 
     def __init__(self, source: Source, steps: int | None, rounds_done: int) -> None:
         """The position after ``rounds_done`` rounds of ``steps`` batches, or of whole epochs."""
-        self._source, self._count = source, source._batching.count
+        self._source, self._count = source, source.batching.count
         self.steps = steps or self._count
         self._counts_epochs = source.fresh and source.size is not None
         epochs_done, rounds = divmod(rounds_done, -(-self._count // self.steps))

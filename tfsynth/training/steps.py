@@ -37,12 +37,12 @@ class Steps:
     ) -> None:
         self._model, self._source, self._mode, self._jit_compile = model, source, mode, jit_compile
         self._weights = tuple(sorted(class_weight.items())) if class_weight else None
-        self._definition = tracing.definition(source) or source._kernel
-        self._key = tf.constant(source._kernel.key)
+        self._definition = tracing.definition(source) or source.record_kernel
+        self._key = tf.constant(source.record_kernel.key)
 
     def run(self, epoch: int, first: int, stop: int) -> Logs:
         """Take a step on each batch from ``first`` up to ``stop``. Return the last step's logs."""
-        batching = self._source._batching
+        batching = self._source.batching
         full_length = min(batching.batch_size, batching.records)
         ends_short = stop == batching.count and batching.last_length < full_length
         full_stop = stop - 1 if ends_short else stop
@@ -59,7 +59,7 @@ class Steps:
         own = self._model.train_function
         purpose = self._mode, self._weights, own and weakref.ref(own)
         step = cache.get(purpose, lambda: _Step(self._model, self._mode, self._weights))
-        key = (*purpose, self._jit_compile, self._definition, self._source._batching, length)
+        key = (*purpose, self._jit_compile, self._definition, self._source.batching, length)
         loop = cache.get(
             key, lambda: _Loop(self._model, step, self._source, length, self._jit_compile)
         )
@@ -103,7 +103,7 @@ class _Loop:
         jit_compile: bool | Literal["auto"],
     ) -> None:
         self._step, self._source, self._length = step, source, length
-        spec = rebatch.with_length(source._kernel.record_spec, length)
+        spec = rebatch.with_length(source.record_kernel.record_spec, length)
         # Tracing builds the model, the optimizer and the metrics, which a loop's body must not do.
         traced = step.once.get_concrete_function(spec)
         self._logs = traced.structured_outputs
@@ -131,7 +131,7 @@ class _Loop:
         return tf.nest.map_structure(lambda v: v if v is None else next(remaining), self._logs)
 
     def _trace(self) -> Any:
-        kernel, batching, length = self._source._kernel, self._source._batching, self._length
+        kernel, batching, length = self._source.record_kernel, self._source.batching, self._length
         is_full = length == min(batching.batch_size, batching.records)
         most = stack_batches(length, kernel.block, 1) if is_full else 1
         through = self._step.compiled_through if self.compiled else self._step.through

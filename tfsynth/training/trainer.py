@@ -161,7 +161,7 @@ class _Validation:
         if data.fetches or type(model).evaluate is not keras.Model.evaluate:
             self._data = data.dataset()
             return
-        ends_epochs = steps is None or steps >= data._batching.count
+        ends_epochs = steps is None or steps >= data.batching.count
         self._rounds = Rounds(
             Steps(model, data, "test", jit_compile),
             Position(data, steps, validations_done if ends_epochs else 0),

@@ -18,8 +18,9 @@ from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.base import label_names
 from tfsynth.formats.restoring import restore
-from tfsynth.schema.structure import arrange
+from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.schema.types import TEXT
+from tfsynth.sources.info import Info, Input
 
 # A further column until a block is finished: the file, number and offset of each record.
 _ORIGIN = "\0origin"
@@ -76,12 +77,27 @@ class Decoder:
         self.layout = Layout(arrange(layout.structure, parts), fields)
 
     @property
-    def class_names(self) -> list[str] | None:
-        """What the label's numbers stand for, if the files say."""
+    def info(self) -> Info:
+        """What the files say of the batches."""
         layout = self.files.layout
-        names = label_names(layout.structure) or layout.fields
-        found = [known for name in names if (known := layout.fields[name].class_names)]
-        return list(found[0]) if len(found) == 1 else None
+        stored_names = name_parts(layout.structure)[1]
+        fields = {name: layout.fields[stored] for name, stored in stored_names.items()}
+        classes = {name: field.class_names for name, field in fields.items() if field.class_names}
+        candidates = label_names(layout.structure) or layout.fields
+        labels = [name for name in classes if stored_names[name] in candidates]
+        inputs = (
+            Input(storage.redacted(path), shard.info and f"crc32c {shard.info.crc32c:08x}")
+            for shard in self.files.shards
+            for path in [storage.absolute(self.files.placed(shard).path)]
+        )
+        return Info(
+            self.schema,
+            stored_names,
+            classes,
+            labels[0] if len(labels) == 1 else None,
+            {name: field.unit for name, field in fields.items() if field.unit},
+            inputs=tuple(inputs),
+        )
 
     @property
     def record_bytes(self) -> int:

@@ -94,6 +94,7 @@ def read(
     from tfsynth.files.reader.passes import Passes, warn_if_no_batch
     from tfsynth.files.reader.records import RecordsForRead
     from tfsynth.sources.batching import Batching
+    from tfsynth.sources.info import described
     from tfsynth.sources.options import checked
 
     options: dict[str, Any] = {"batch_size": batch_size, "drop_remainder": drop_remainder}
@@ -140,10 +141,7 @@ def read(
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
     if not native:
         dataset = assembled(dataset, decoder)
-    # Sinks keep feature lists and the names of labels by the schema.
-    dataset.schema, dataset.batched = decoder.schema, True
-    dataset.class_names = decoder.class_names
-    return dataset
+    return described(dataset, decoder.info)
 
 
 def _located(files: FileReader, partly: bool) -> "OpenFiles | None":
@@ -220,10 +218,10 @@ def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tu
     from tfsynth.files.reader.decoder import densified
 
     files, block = first_block(path, arguments.positive(records=records), dialect)
-    described = files.described(files.records or block_length(block))
+    found = files.described(files.records or block_length(block))
     shapes = {n: f.dense_shape or () for n, f in files.layout.fields.items() if f.has_indices}
     if shapes:  # Sparse fields are shown dense, which takes far more room.
         fitting = _MOST_DENSE_VALUES // sum(map(math.prod, shapes.values()))
         block = cut_block(block, 0, min(max(1, fitting), block_length(block)))
         block |= {name: densified(block[name], shape) for name, shape in shapes.items()}
-    return described, as_batch(files.layout, block)
+    return found, as_batch(files.layout, block)

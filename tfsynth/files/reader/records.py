@@ -21,7 +21,6 @@ from tfsynth.formats.errors import BadRecords, TooManyRecords
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields
 from tfsynth.random import Random
 from tfsynth.schema import Schema
-from tfsynth.schema.structure import name_parts
 from tfsynth.sources.construction import check_keywords
 from tfsynth.sources.kernel import MAX_BLOCK_RECORDS
 from tfsynth.sources.options import Options, checked
@@ -58,7 +57,6 @@ class Records(Source):
     Attributes:
         paths: The files.
         schema: The fields of a batch. A sparse field is made dense.
-        stored_names: The files' own name for each part of a batch, which a sink keeps.
         class_names: What the label's numbers stand for, or None if the files do not say.
 
     Raises:
@@ -118,9 +116,7 @@ class Records(Source):
         options.setdefault("size", self._order.count)
         super().__init__(**options)
 
-        self.paths, self.schema = files.paths, self._decoder.schema
-        self.stored_names = name_parts(self._decoder.layout.structure)[1]
-        self.class_names = self._decoder.class_names
+        self.paths, self.info = files.paths, self._decoder.info
         record_bytes = max(self._access.bytes // total, self._decoder.record_bytes)
         fitting = min(max(_FETCH_BYTES // record_bytes, 1), MAX_BLOCK_RECORDS, 2 * total)
         self.block_records = 1 << fitting.bit_length() - 1
@@ -154,12 +150,6 @@ class Records(Source):
         blocks = decoder.blocks((decoding(f), run, damage) for f, run, damage in runs)
         return take_block(join_blocks(list(blocks)), places)
 
-    def dataset(self) -> tf.data.Dataset:
-        """The batches as a Dataset, which counts its own epochs from the current one on."""
-        dataset = super().dataset()
-        dataset.stored_names, dataset.class_names = self.stored_names, self.class_names
-        return dataset
-
     def own_arguments(self) -> dict[str, Any]:
         """The arguments for a copy, which shares the open files."""
         return super().own_arguments() | {"path": self._files, "schema": self._schema}
@@ -181,7 +171,6 @@ class RecordsForRead(Records):
     """Leaves sparse fields in parts, which ``read`` joins into sparse tensors."""
 
     _densify = False
-    dataset = Source.dataset
 
 
 def stored_blocks(source: Records, payloads: Container[str | None]) -> Blocks:
@@ -195,7 +184,7 @@ def stored_blocks(source: Records, payloads: Container[str | None]) -> Blocks:
     is_copy = payload in payloads and source._schema is None and not (pad or decode_images)
     kind = _PayloadDecoder if is_copy else Decoder
     decoder = kind(files, given.get("label"), pad, decode_images, densify=False)
-    structure, batching = decoder.files.layout.structure, source._batching
+    structure, batching = decoder.files.layout.structure, source.batching
     key = Random.for_records([0], seed=source.seed, split=source.split, epoch=source.epoch).key
 
     def fetch(start: int, stop: int) -> Block:

@@ -1,5 +1,6 @@
 """Decides how the fields of a sink's data are stored."""
 
+import dataclasses
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +16,8 @@ from tfsynth.files.writer.shard import Encoder
 from tfsynth.formats.base import Format, Preview
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
-from tfsynth.schema import Schema
 from tfsynth.schema.types import TEXT
+from tfsynth.sources.info import Info, info_of
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,27 @@ class Plan:
     format: Format  # and `layout`, as the manifest gives them; a copy of payloads has others
     layout: Layout
     declared: bool = False  # whether a schema gave the layout
+    info: Info = dataclasses.field(default_factory=Info)
 
     def preview(self) -> Preview:
         preview = self.blocks.preview(any(field.varies for field in self.layout.fields.values()))
         return Preview(list(self.encoder.prepared(preview.blocks, 0)), preview.whole)
 
     def final_layout(self) -> Layout:
-        """The layout, with the shapes that only became known while the data passed."""
+        """The layout, with its meaning, and the shapes that were seen while the data passed."""
         fields = dict(self.layout.fields)
         for name, shape in self.blocks.seen_shapes().items():
             new = self.encoder.renames.get(name)
             if new and not self.declared:
                 fields[new] = replace(fields[new], shape=shape)
+        for name, new in self.encoder.renames.items():
+            if new in fields and "int" in fields[new].type:
+                classes = tuple(map(str, self.info.classes.get(name, ())))
+                fields[new] = replace(
+                    fields[new],
+                    class_names=classes or fields[new].class_names,
+                    unit=self.info.units.get(name, fields[new].unit),
+                )
         return Layout(self.layout.structure, fields)
 
 
@@ -48,9 +58,8 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
     if _is_records(data):
         changed = payload or options.given()
         data = source_blocks(data, () if changed else format.payloads)
-    hint, usual = getattr(data, "schema", None), getattr(data, "payload", None)
-    stored_names = getattr(data, "stored_names", None)
-    naming = Naming(options, hint if isinstance(hint, Schema) else {}, stored_names)
+    info = info_of(data)
+    naming = Naming(options, info.schema or {}, info.stored_names)
     blocks = data
     if not isinstance(data, Blocks):
         adapter = adapt(data, batched=options.batched is not False)
@@ -61,9 +70,9 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
             adapter.warn_if_unbatched()
     if format.payloads and blocks.payload:
         return _plan_payloads(blocks, format, payload, options)
-    if not payload and isinstance(usual, str) and usual in format.payloads:
-        format = format.with_payload(usual)
-    return _plan_fields(blocks, format, naming)
+    if not payload and info.payload and info.payload in format.payloads:
+        format = format.with_payload(info.payload)
+    return replace(_plan_fields(blocks, format, naming), info=info)
 
 
 def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
@@ -76,7 +85,7 @@ def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
 
 
 def _is_records(data: Any) -> bool:
-    if not hasattr(data, "stored_names"):  # The import below takes seconds.
+    if not info_of(data).inputs:  # The import below takes seconds.
         return False
     from tfsynth.files.reader.records import Records
 

@@ -8,11 +8,12 @@ import tensorflow as tf
 from tfsynth import arguments
 from tfsynth.random import Random
 from tfsynth.schema import Schema, types
-from tfsynth.schema.structure import arrange
+from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
 from tfsynth.sources.fields.learnable import HiddenFunction, LearnableDrawing, hidden_function
 from tfsynth.sources.fields.sampler import Drawing, cut
+from tfsynth.sources.info import Info
 from tfsynth.sources.options import Options
 from tfsynth.sources.source import Batch, Source
 
@@ -64,6 +65,7 @@ class FromSchema(Source, self_contained=True):
         self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
         self._structure = self._record_structure()
         self._hidden = self._hidden_function() if self.learnable else None
+        self.info = Info(self.schema, name_parts(self._structure)[1])
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         if self._hidden is None:

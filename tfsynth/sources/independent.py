@@ -1,0 +1,37 @@
+"""What ``Mixture`` and ``Joint`` have in common."""
+
+import functools
+from typing import Any
+
+from tfsynth.random import Random
+from tfsynth.sources.composition import Composite, with_options
+from tfsynth.sources.construction import with_paths
+from tfsynth.sources.options import DEFAULTS
+from tfsynth.sources.source import Source
+
+
+class Independent(Composite):
+    """A composite whose parts each draw from a stream of their own."""
+
+    def _set_sources(self, sources: Any) -> None:
+        found = with_paths(sources)
+        for path, part in found:
+            if not isinstance(part, Source):
+                place = "".join(f"[{step!r}]" for step in path)
+                raise TypeError(
+                    f"sources{place} must be a Source, such as OneHot(4) and not the Dataset "
+                    f"onehot(4); got {type(part).__name__}."
+                )
+        self._labels = [("part", *path, part.seed) for path, part in found]
+        self._set_parts([self._adapted(part) for _, part in found])
+
+    def _adapted(self, part: Source) -> Source:
+        # A part's split may pick its rows or move its values, so it follows ours unless it was set.
+        options: dict[str, Any] = {"split": self.split} if part.split == DEFAULTS["split"] else {}
+        if part.fetches:  # It plans its reading from these.
+            for name in ("size", "batch_size", "shard", "start"):
+                options[name] = self.all_options()[name]
+        return with_options(part, options)
+
+    def _stream(self, rng: Random, part: int) -> Random:
+        return functools.reduce(Random.fold, self._labels[part], rng)

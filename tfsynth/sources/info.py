@@ -1,0 +1,182 @@
+"""What is known about records, beside their values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from tfsynth.schema import Schema
+
+T = TypeVar("T")
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file or a table that records are read from.
+
+    Args:
+        location: Its absolute path or its URL, without secrets.
+        version: Text that changes when its content does, or None if there is none.
+    """
+
+    location: str
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class Info:
+    """The description that every source has as `.info`, and that a sink stores with the records.
+
+    A field's *name* is its key in a batch, or "x" and "y" for the parts of a tuple. Its *stored
+    name* is the one that it has in files.
+
+    Args:
+        schema: The fields, by their stored names, if more is known than types and shapes.
+        stored_names: The stored name of each field that has another name in a batch.
+        classes: What the numbers of a field stand for, by its name.
+        label: The name of the field whose classes `class_names` shows.
+        units: The NumPy type that a field's integers count in, such as "datetime64[us]", by name.
+        payload: The kind of payload that the records were or should be stored as.
+        inputs: What the records are read from.
+        encoder: The `TableEncoder` that made the records of a table's rows.
+
+    Example:
+        >>> Info(classes={"y": ("cat", "dog")}, label="y").class_names
+        ['cat', 'dog']
+    """
+
+    schema: Schema | None = None
+    stored_names: Mapping[str, str] = field(default_factory=dict)
+    classes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    label: str | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    payload: str | None = None
+    inputs: tuple[Input, ...] = ()
+    encoder: Any = None
+
+    @property
+    def class_names(self) -> list[Any] | None:
+        """What the label's numbers stand for, or None if that is not known."""
+        return list(self.classes[self.label]) if self.label in self.classes else None
+
+    @classmethod
+    def of_attributes(cls, data: Any) -> "Info":
+        """Describe data by its own `schema` and `class_names`, such as Keras' Datasets have.
+
+        Args:
+            data: Any object.
+
+        Returns:
+            What those two attributes say, if it has them.
+
+        Example:
+            >>> Info.of_attributes([1, 2]) == Info()
+            True
+        """
+        schema, names = getattr(data, "schema", None), getattr(data, "class_names", None)
+        info = cls(schema if isinstance(schema, Schema) else None)
+        if isinstance(names, list | tuple):
+            return replace(info, classes={"y": tuple(names)}, label="y")
+        return info
+
+    @classmethod
+    def joined(cls, parts: Mapping[str, "Info"]) -> "Info":
+        """Describe the records of several parts, taken together.
+
+        Args:
+            parts: Each part's description, under the words by which an error calls that part.
+
+        Returns:
+            What all parts say alike, and the inputs of them all.
+
+        Raises:
+            ValueError: If two parts give one field different class names or units.
+
+        Example:
+            >>> Info.joined({"a": Info(payload="example"), "b": Info()}).payload is None
+            True
+        """
+        check_same_meaning(parts)
+        infos = list(parts.values())
+        return cls(
+            schema=_common([info.schema for info in infos]),
+            stored_names=_common_entries([info.stored_names for info in infos]),
+            classes=_common_entries([info.classes for info in infos], _as_text),
+            label=_common([info.label for info in infos]),
+            units=_common_entries([info.units for info in infos]),
+            payload=_common([info.payload for info in infos]),
+            inputs=tuple(dict.fromkeys(each for info in infos for each in info.inputs)),
+            encoder=_common([info.encoder for info in infos]),
+        )
+
+
+def info_of(data: Any) -> Info:
+    """The description of any data, which is empty if nothing is known."""
+    return data.info if is_described(data) else Info.of_attributes(data)
+
+
+def is_described(data: Any) -> bool:
+    """Whether it is a source or one of our own Datasets, all of which give batches."""
+    return isinstance(getattr(data, "info", None), Info)
+
+
+def described(dataset: T, info: Info) -> T:
+    """The Dataset with ``.info``, and with the short forms of it that a source has too."""
+    vars(dataset).update(
+        info=info, schema=info.schema, class_names=info.class_names, encoder=info.encoder
+    )
+    return dataset
+
+
+def check_same_meaning(parts: Mapping[str, Info]) -> None:
+    """Refuse parts in which one number would stand for different things."""
+    _check_entries(
+        {part: {n: _as_text(c) for n, c in info.classes.items()} for part, info in parts.items()},
+        "class names",
+        "Number the classes alike: convert the parts together, or give each Sample the first "
+        "one's encoder=.",
+    )
+    _check_entries(
+        {part: info.units for part, info in parts.items()},
+        "units",
+        "Convert them to one unit first.",
+    )
+
+
+def _check_entries(parts: Mapping[str, Mapping[str, Any]], what: str, fix: str) -> None:
+    first: dict[str, tuple[str, Any]] = {}
+    for part, entries in parts.items():
+        for name, value in entries.items():
+            other, theirs = first.setdefault(name, (part, value))
+            if value != theirs:
+                raise ValueError(
+                    f"The {what} of field {name!r} differ, so one number would have two meanings: "
+                    f"{other} has {_shown(theirs)}, and {part} has {_shown(value)}. {fix}"
+                )
+
+
+def _shown(value: str | tuple[str, ...]) -> str:
+    if isinstance(value, str):
+        return value
+    more = f" and {len(value) - _MOST_SHOWN:,} more" if len(value) > _MOST_SHOWN else ""
+    return f"{list(value[:_MOST_SHOWN])}{more}"
+
+
+def _as_text(classes: tuple[Any, ...]) -> tuple[str, ...]:
+    # Files hold class names as text, where a table may have numbers.
+    return tuple(map(str, classes))
+
+
+def _common(values: list[T]) -> T | None:
+    return values[0] if all(value == values[0] for value in values) else None
+
+
+def _common_entries(
+    mappings: list[Mapping[str, T]], compared: Callable[[T], Any] = lambda value: value
+) -> dict[str, T]:
+    return {
+        name: value
+        for name, value in mappings[0].items()
+        if all(name in each and compared(each[name]) == compared(value) for each in mappings)
+    }
