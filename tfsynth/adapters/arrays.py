@@ -6,18 +6,19 @@ from typing import Any
 
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
-from tfsynth.adapters.conversions import Declare, as_array, converted, declared_field
+from tfsynth.adapters.declared import Declare, declared_field
 from tfsynth.adapters.structure import (
     batch_length,
-    common_length,
     first_rows,
     map_leaves,
     named_leaves,
     nested,
     rows_of,
 )
-from tfsynth.adapters.values import values_of
 from tfsynth.columns.block import block_bytes, cut_block
+from tfsynth.columns.casting import as_array, converted
+from tfsynth.columns.leaves import common_length
+from tfsynth.columns.values import values_of
 from tfsynth.formats.layout import Layout
 
 _BATCH_SIZE = 32  # what model.fit gives arrays

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfsynth.adapters.blocks import Blocks
-from tfsynth.adapters.conversions import Declare, as_array
+from tfsynth.adapters.declared import Declare
 from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, nested
+from tfsynth.columns.casting import as_array
 
 
 class Adapter:

@@ -10,13 +10,16 @@ import tensorflow as tf
 from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks, block_records
-from tfsynth.adapters.conversions import Declare, block_of, checked, converted
+from tfsynth.adapters.declared import Declare
 from tfsynth.adapters.iterables import IterableAdapter
-from tfsynth.adapters.structure import IF_UNBATCHED, common_length, named_leaves, nested
-from tfsynth.adapters.values import are_examples, values_of
+from tfsynth.adapters.payloads import are_examples
+from tfsynth.adapters.structure import IF_UNBATCHED, named_leaves, nested
 from tfsynth.columns.block import Block, block_bytes, block_length
+from tfsynth.columns.casting import block_of, checked, converted
+from tfsynth.columns.field import Fields, StoredField
+from tfsynth.columns.leaves import common_length
+from tfsynth.columns.values import values_of
 from tfsynth.errors import warn
-from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.types import type_name
 from tfsynth.sources.info import is_described
@@ -165,7 +168,7 @@ def _is_none(spec: Any) -> bool:
 
 def _one_by_one(batches: Iterable[Any], fields: Fields, first: int) -> Iterator[tuple[Block, int]]:
     for batch in batches:
-        block = block_of(batch, fields, first)
+        block = block_of(named_leaves(batch)[1], fields, first)
         first += block_length(block)
         yield block, block_length(block)
 

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from tfsynth.adapters.arrays import ArrayAdapter
-from tfsynth.adapters.arrow import ArrowField, picked
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
-from tfsynth.adapters.conversions import Declare, converted
-from tfsynth.adapters.structure import is_frame_of
-from tfsynth.adapters.values import values_of
+from tfsynth.adapters.declared import Declare, picked
+from tfsynth.columns.arrow import ArrowField
 from tfsynth.columns.block import Block, Column, objects
-from tfsynth.formats.fields import StoredField
+from tfsynth.columns.casting import converted
+from tfsynth.columns.field import StoredField
+from tfsynth.columns.leaves import is_frame_of
+from tfsynth.columns.values import values_of
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import Field
 

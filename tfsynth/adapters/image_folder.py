@@ -10,9 +10,9 @@ import numpy as np
 
 from tfsynth import storage
 from tfsynth.columns.block import Block, Column, objects
+from tfsynth.columns.field import StoredField
 from tfsynth.errors import warn
 from tfsynth.formats import registry
-from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.image_headers import image_header
 

@@ -9,37 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters import sparse
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks
-from tfsynth.adapters.conversions import (
-    DECLARED,
-    GUESSED,
-    Declare,
-    checked,
-    converted,
-    declared_field,
-)
-from tfsynth.adapters.structure import (
-    IF_UNBATCHED,
-    common_length,
-    is_array,
-    is_tf,
-    named_leaves,
-    nested,
-    pruned,
-)
-from tfsynth.adapters.values import Values, values_of
-from tfsynth.columns.block import Block, Column, objects
+from tfsynth.adapters.declared import Declare, declared_field
+from tfsynth.adapters.payloads import BYTES, payload_blocks
+from tfsynth.adapters.structure import IF_UNBATCHED, named_leaves, nested, pruned
+from tfsynth.columns import sparse
+from tfsynth.columns.block import Block, objects
+from tfsynth.columns.casting import DECLARED, GUESSED, checked, converted
+from tfsynth.columns.field import Fields, StoredField
+from tfsynth.columns.leaves import common_length, is_array, is_tf
+from tfsynth.columns.values import Values, values_of
 from tfsynth.errors import warn
-from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.schema.types import FLOATS, TEXT, numpy_type
-
-BYTES = bytes | bytearray | memoryview
 
 _GROUP_RECORDS = 1000
 # How far to read before deciding on the fields.
@@ -349,25 +335,3 @@ def _converted_blocks(
                 for name, field in fields.items()
             }
         )
-
-
-def payload_blocks(payloads: Iterable[Any]) -> StreamBlocks:
-    """Finished records, for a sink to write as they are."""
-
-    def generate() -> Iterator[Block]:
-        run: list[bytes] = []
-        size = 0
-        for payload in payloads:
-            if not isinstance(payload, BYTES):
-                kind = type(payload).__name__
-                raise TypeError(f"The first item was bytes, so all must be bytes; got {kind}.")
-            run.append(bytes(payload))
-            size += len(payload) + 32
-            if size >= BLOCK_BYTES:
-                yield {"payload": Column(objects(run))}
-                run, size = [], 0
-        yield {"payload": Column(objects(run))}
-
-    blocks = StreamBlocks(RAW_LAYOUT, generate())
-    blocks.payload = "raw"
-    return blocks

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth.adapters.blocks import BLOCK_BYTES
-from tfsynth.adapters.structure import NOT_A_BATCH, named_leaves
+from tfsynth.adapters.structure import named_leaves
 from tfsynth.columns.block import Block, Column, bounds
-from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.columns.field import Fields, StoredField
+from tfsynth.columns.leaves import NOT_A_BATCH
 
 _UNEQUAL = f"The fields of a batch have different numbers of rows. {NOT_A_BATCH}"
 

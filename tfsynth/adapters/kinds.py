@@ -7,8 +7,9 @@ from typing import Any
 
 from tfsynth.adapters.arrays import ArrayAdapter
 from tfsynth.adapters.base import Adapter
-from tfsynth.adapters.iterables import BYTES, IterableAdapter, SequenceAdapter
-from tfsynth.adapters.structure import is_frame_of
+from tfsynth.adapters.iterables import IterableAdapter, SequenceAdapter
+from tfsynth.adapters.payloads import BYTES
+from tfsynth.columns.leaves import is_frame_of
 
 
 def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
-from tfsynth.adapters.conversions import Declare, block_of
+from tfsynth.adapters.declared import Declare
 from tfsynth.adapters.structure import batch_length, named_leaves
 from tfsynth.columns.block import Block, block_bytes, block_length, cut_block, join_blocks
-from tfsynth.formats.fields import StoredField
+from tfsynth.columns.casting import block_of
+from tfsynth.columns.field import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.sources import Source
 
@@ -62,10 +63,11 @@ class SourceAdapter(Adapter):
         def fetch(start: int, stop: int) -> Block:
             if not source.shard:
                 skipped = source.start * size
-                return block_of(source.records(skipped + start, skipped + stop), fields)
+                records = source.records(skipped + start, skipped + stop)
+                return block_of(named_leaves(records)[1], fields)
             with lock:
                 batches = [source[n] for n in range(start // size, -(-stop // size))]
-            joined = join_blocks([block_of(batch, fields) for batch in batches])
+            joined = join_blocks([block_of(named_leaves(batch)[1], fields) for batch in batches])
             return cut_block(joined, start % size, start % size + stop - start)
 
         records, record_bytes = source.size, float(layout.record_bytes)

@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tfsynth.columns.leaves import common_length, is_array, is_frame_of, is_tf
 from tfsynth.schema.structure import arrange, name_parts
 
-NOT_A_BATCH = (
-    "Does the data give single records? Batch it first, as in dataset.batch(32), or pass "
-    "batched=False to write or infer_schema."
-)
 IF_UNBATCHED = "If each is one record, pass batched=False. To hide this warning, pass batched=True."
 
 
@@ -43,25 +40,6 @@ def _lists_parts(items: list[Any], top: bool) -> bool:
     if top and len(items) in (2, 3) and is_array(items[1]):  # [x, y], whatever x holds
         return is_array(items[0]) or isinstance(items[0], Mapping | tuple | list)
     return bool(items) and all(map(is_array, items))
-
-
-def is_array(thing: Any) -> bool:
-    return hasattr(thing, "shape") and len(thing.shape) > 0
-
-
-def is_frame_of(package: str, thing: object) -> bool:
-    """Whether ``thing`` is a frame of ``package``, found out without importing that."""
-    return any(
-        kind.__module__.partition(".")[0] == package
-        and kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch")
-        for kind in type(thing).__mro__
-    )
-
-
-def is_tf(thing: Any, kind: str) -> bool:
-    """Whether it is a ``tf.<kind>``, without importing TensorFlow."""
-    tf = sys.modules.get("tensorflow")
-    return tf is not None and isinstance(thing, getattr(tf, kind))
 
 
 def map_leaves(function: Callable[[str, Any], Any], batch: Any) -> Any:
@@ -99,19 +77,6 @@ def batch_length(batch: Any) -> int:
     """The number of records, or an error if the fields do not agree on one."""
     leaves = name_parts(batch)[1]
     return common_length({n: x.shape[0] if is_array(x) else None for n, x in leaves.items()})
-
-
-def common_length(lengths: Mapping[str, int | None]) -> int:
-    """The length that all fields share. None stands for a single value."""
-    for name, length in lengths.items():
-        if length is None:
-            raise ValueError(f"Field {name!r} is a single value, not a batch. {NOT_A_BATCH}")
-    if len(set(lengths.values())) > 1:
-        raise ValueError(
-            f"The fields must be equally long, but have different numbers of rows: {lengths}. "
-            f"{NOT_A_BATCH}"
-        )
-    return next(iter(lengths.values()), 0) or 0
 
 
 def first_rows(batch: Any, count: int) -> Any:

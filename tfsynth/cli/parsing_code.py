@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from tfsynth.columns.field import WITH_SHAPE
 from tfsynth.files.fileset import FileSet, features
-from tfsynth.formats.fields import WITH_SHAPE, Fields, StoredField
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.payloads import images
 from tfsynth.schema.types import TEXT
 

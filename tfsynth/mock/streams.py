@@ -3,8 +3,8 @@
 from typing import Any
 
 from tfsynth.adapters import adapt
+from tfsynth.adapters.payloads import are_examples
 from tfsynth.adapters.structure import batch_length
-from tfsynth.adapters.values import are_examples
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.observed import Observed
 from tfsynth.mock.records import describe_records

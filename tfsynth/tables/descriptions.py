@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from tfsynth.adapters.structure import is_frame_of
 from tfsynth.arguments import flag, integer, one_of
+from tfsynth.columns.leaves import is_frame_of
 from tfsynth.display import html_table
 from tfsynth.extras import require
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfsynth.adapters.arrow import ArrowField, picked
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import Blocks, StreamBlocks
-from tfsynth.adapters.conversions import Declare
+from tfsynth.adapters.declared import Declare, picked
 from tfsynth.adapters.kinds import adapt
 from tfsynth.adapters.shuffle import shuffled
-from tfsynth.adapters.structure import is_frame_of
+from tfsynth.columns.arrow import ArrowField
 from tfsynth.columns.block import Block
+from tfsynth.columns.leaves import is_frame_of
 from tfsynth.errors import warn
 from tfsynth.formats.layout import Layout
 from tfsynth.tables.backends.parquet import ParquetTable

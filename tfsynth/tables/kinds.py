@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import storage
-from tfsynth.adapters.structure import is_frame_of
 from tfsynth.arguments import positive
+from tfsynth.columns.leaves import is_frame_of
 from tfsynth.extras import require
 from tfsynth.formats import registry
 from tfsynth.tables.descriptions import CSV, SQL, Spark, without_password

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.formats.fields import WITH_SHAPE, Fields, StoredField
+from tfsynth.columns.field import WITH_SHAPE
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.schema.types import TEXT, numpy_type
 from tfsynth.threads import usable_cores
 

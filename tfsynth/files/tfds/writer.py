@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfsynth import arguments, storage
+from tfsynth.columns.field import FLAT_VALUES
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.validation import inspect
@@ -16,7 +17,7 @@ from tfsynth.files.tfds.features import features_json, label_files, supervised_k
 from tfsynth.files.tfds.folder import ALL, INFO, TEMPLATE, labels_file
 from tfsynth.files.writer import sinks
 from tfsynth.files.writer.plan import Plan
-from tfsynth.formats.fields import FLAT_VALUES, Fields, StoredField
+from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import label_names

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfsynth.adapters.conversions import declared_field
+from tfsynth.adapters.declared import declared_field
 from tfsynth.adapters.structure import pruned
 from tfsynth.arguments import flag, one_of, suggestion
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField

@@ -8,8 +8,7 @@ from typing import Any
 from tfsynth import arguments
 from tfsynth.adapters import adapt
 from tfsynth.adapters.blocks import Blocks
-from tfsynth.adapters.iterables import payload_blocks
-from tfsynth.adapters.values import are_examples
+from tfsynth.adapters.payloads import are_examples, payload_blocks
 from tfsynth.errors import warn
 from tfsynth.files.writer.naming import FieldOptions, Naming
 from tfsynth.files.writer.shard import Encoder

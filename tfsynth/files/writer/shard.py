@@ -12,8 +12,8 @@ from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth import storage
 from tfsynth.adapters.blocks import Blocks
-from tfsynth.adapters.conversions import converted_column
 from tfsynth.columns.block import Block, block_length
+from tfsynth.columns.casting import converted_column
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfsynth.adapters.structure import is_frame_of
+from tfsynth.columns.leaves import is_frame_of
 from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part, without_views
 from tfsynth.tables.changes import changed
 

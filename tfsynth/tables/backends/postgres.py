@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from tfsynth.adapters.arrow import DECIMAL_TEXT
+from tfsynth.columns.arrow import DECIMAL_TEXT
 from tfsynth.tables.backends.base import rows_per_part
 from tfsynth.tables.backends.sql import SqlTable, column_named
 

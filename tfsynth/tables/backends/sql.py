@@ -14,8 +14,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tfsynth import storage
-from tfsynth.adapters.arrow import DECIMAL_TEXT
 from tfsynth.arguments import suggestion
+from tfsynth.columns.arrow import DECIMAL_TEXT
 from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part
 from tfsynth.tables.backends.database import Database
 from tfsynth.tables.backends.frames import odd_cell

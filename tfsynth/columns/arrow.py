@@ -1,15 +1,11 @@
 """A column of an Arrow table as a field of records, value for value."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfsynth.columns.block import Column, bounds
-from tfsynth.formats.buffers import common
-from tfsynth.formats.fields import StoredField
+from tfsynth.columns.field import StoredField
 from tfsynth.schema import Field
 from tfsynth.schema.types import FLOATS, INTEGERS
 
@@ -58,7 +54,7 @@ class ArrowField:
             self._has_nulls = self._has_nulls or absent is not None
             for level, sizes in enumerate(lengths):
                 if len(sizes):
-                    size = common(sizes)
+                    size = None if np.ptp(sizes) else int(sizes[0])
                     agrees = size is not None and self._sizes[level] in (None, size)
                     self._sizes[level] = size if agrees else -1
 
@@ -164,21 +160,6 @@ class ArrowField:
             f"Column {self.name!r} is {self._arrow_type}, which a record cannot hold. {fix}, or "
             "pick the other columns with schema=."
         )
-
-
-def picked(names: Iterable[str], declare: Any) -> tuple[dict[str, str], Mapping[str, Field | None]]:
-    """The structure of a table's records, and the entry in ``schema=`` of each column to write."""
-    names = list(names)
-    structure = {name: name for name in names}
-    if len(structure) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"The table has several columns named {twice!r}. Rename them.")
-    if not names:
-        raise ValueError("The table has no columns.")
-    if declare is None:
-        return structure, dict.fromkeys(names)
-    declared = declare(structure)
-    return structure, {name: declared[name] for name in names if name in declared}
 
 
 def _family(kind: pa.DataType) -> str:

@@ -1,60 +1,20 @@
 """Converts values to the type and shape of a field, exactly or with an error."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters import sparse
-from tfsynth.adapters.structure import common_length, is_tf, named_leaves
-from tfsynth.adapters.values import Misfit, Values, as_numpy, naming_the_record, values_of
+from tfsynth.columns import sparse
 from tfsynth.columns.block import Block, Column, bounds
-from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.layout import stored_field
-from tfsynth.schema import Field
-from tfsynth.schema.types import FLOATS, INTEGERS, TEXT, numpy_type
-
-#: Given the data's structure, the fields that ``schema=`` picks, under the data's own names.
-Declare = Callable[[Any], Mapping[str, Field]]
+from tfsynth.columns.field import Fields, StoredField
+from tfsynth.columns.leaves import common_length, is_tf
+from tfsynth.columns.values import Misfit, Values, as_numpy, naming_the_record, values_of
+from tfsynth.schema.types import FLOATS, TEXT, numpy_type
 
 GUESSED = "The first records decided each field's type and shape. Pass schema= to declare them."
 DECLARED = "Change the data, or the field in schema=."
-
-
-def declared_field(described: Field, found: StoredField, fixed_sizes: bool = False) -> StoredField:
-    """The field that a schema asks for, where the data alone would give ``found``.
-
-    With ``fixed_sizes``, a size that the schema leaves open stays as the data declares it.
-    """
-    if described.default is not None and found.optional:  # A parser will fill the gaps.
-        described = described.replace(present=0.5, default=None)
-    if described.type not in INTEGERS:
-        found = dataclasses.replace(found, unit=None)
-    if described.image and found.type not in TEXT:
-        shape = found.shape if fixed_sizes else (-1, -1, *found.shape[2:])
-        return dataclasses.replace(found, shape=shape, encoding=described.image)
-    if found.dense_shape:
-        # An open length stands for the list of its values, whether it has indices or not.
-        shape = found.dense_shape if described.shape == (-1,) else described.shape
-        return dataclasses.replace(found, type=described.type, encoding="", dense_shape=shape)
-    field = stored_field("", described)
-    shape = field.shape
-    if fixed_sizes and len(found.shape) == len(shape):
-        leading = int(described.ragged)
-        sizes = zip(shape[leading:], found.shape[leading:])
-        shape = (*shape[:leading], *(have if size < 0 else size for size, have in sizes))
-    # A copy of files keeps their encoding, as long as the type stays.
-    encoding = found.encoding if found.type == field.type else ""
-    optional = described.present < 1 or (found.optional and shape[:1] == (-1,))
-    return dataclasses.replace(
-        found,
-        type=field.type,
-        shape=shape,
-        encoding=encoding,
-        optional=optional,
-        feature_list=field.feature_list,
-    )
 
 
 def converted(name: str, values: Values, field: StoredField, first: int, guessed: bool) -> Column:
@@ -80,9 +40,8 @@ def converted_column(
     return converted(name, values, new, first, guessed=False)
 
 
-def block_of(batch: Any, fields: Fields, first: int = 0) -> Block:
-    """A batch that has these fields as columns."""
-    leaves = named_leaves(batch)[1]
+def block_of(leaves: Mapping[str, Any], fields: Fields, first: int = 0) -> Block:
+    """The fields of a batch, by name, as columns."""
     found = {name: values_of(name, leaves[name], first) for name in fields}
     return checked({n: converted(n, found[n], fields[n], first, guessed=True) for n in fields})
 

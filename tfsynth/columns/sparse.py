@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters.structure import is_tf
 from tfsynth.columns.block import Column, bounds
+from tfsynth.columns.leaves import is_tf
 
 
 def is_sparse(thing: Any) -> bool:

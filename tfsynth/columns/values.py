@@ -3,19 +3,16 @@
 import bisect
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tfsynth.adapters import sparse
-from tfsynth.adapters.structure import common_length, is_array, is_tf
+from tfsynth.columns import sparse
 from tfsynth.columns.block import Column, bounds, objects
-from tfsynth.formats.buffers import Spans
-from tfsynth.formats.errors import BadRecords
-from tfsynth.formats.fields import StoredField
-from tfsynth.formats.payloads.example import Example
+from tfsynth.columns.field import StoredField
+from tfsynth.columns.leaves import common_length, is_array, is_tf
 from tfsynth.schema.types import TYPES
 
 Result = TypeVar("Result")
@@ -211,12 +208,3 @@ def _from_rows(rows: list[Any]) -> Values:
     else:
         column = Column(values, (bounds(lengths), *splits))
     return dataclasses.replace(inner, column=column)
-
-
-def are_examples(strings: Sequence[bytes]) -> bool:
-    """Whether there are strings, and the first few are serialized Examples with features."""
-    try:
-        found = [Example().decode(Spans.of([string])) for string in strings[:8]]
-        return bool(found) and all(any(each.kind for each in lists.values()) for lists in found)
-    except BadRecords:
-        return False
