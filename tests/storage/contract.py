@@ -52,6 +52,16 @@ class StorageContract:
         storage.remove_folder(f"{folder}/inner")
         assert files_under(folder) == {"inner/a": b"1"}
 
+    def test_a_glob_finds_each_file_once_and_none_of_unfinished_work(self, folder):
+        kept = ["_b/c/d.x", "a.x", "b/c.x"]
+        for name in [*kept, "b/_temporary/0/e.x", "_a.x.parts/a.x", ".git/f.x", "b/.g.x"]:
+            storage.save(f"{folder}/[1]/{name}", b"1")
+        paths = [f"{folder}/[1]/{name}" for name in kept]
+        assert storage.glob(f"{folder}/[1]/**/*.x") == paths
+        assert storage.glob(f"{folder}/[1]/**/**/*.x") == paths
+        assert storage.glob(f"{folder}/[1]/*/*.x") == paths[2:]
+        assert storage.glob(f"{folder}/[1]/absent/**") == []
+
     def test_a_schema_is_saved(self, folder):
         schema = tfsynth.Schema({"x": "float32"})
         schema.save(f"{folder}/schema.json")

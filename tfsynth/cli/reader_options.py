@@ -18,9 +18,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print the result
 
 def one_or_list(paths: tuple[str, ...]) -> str | list[str]:
     """A shell turns a glob into several paths, among which indexes and manifests are not meant."""
-    from tfsynth.files.reader.discovery import is_beside_data
+    from tfsynth.files.reader.sets import meant_by_wildcard
 
-    return paths[0] if len(paths) == 1 else [path for path in paths if not is_beside_data(path)]
+    return paths[0] if len(paths) == 1 else meant_by_wildcard(paths)
 
 
 def description(files: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from tfsynth.storage.location import redacted, revealed, scrubbed
+from tfsynth.storage.paths import join
 
 BUCKET_SCHEMES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss")
 
@@ -71,6 +72,13 @@ class FileSystem(ABC):
     @abstractmethod
     def remove_folder(self, path: str) -> None:
         """Remove a folder only if it is empty."""
+
+    def folders_under(self, path: str) -> Iterator[str]:
+        """The folders at any depth, as relative paths with forward slashes."""
+        for name in self.list_folder(path) if self.is_folder(path) else ():
+            if self.is_folder(inner := revealed(join(path, name))):
+                yield name
+                yield from (f"{name}/{deep}" for deep in self.folders_under(inner))
 
     def size(self, path: str) -> int:
         """The length of a file in bytes."""

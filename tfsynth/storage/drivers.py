@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 from tfsynth.extras import missing
@@ -36,6 +37,20 @@ class Local(FileSystem):
 
     def list_folder(self, path: str) -> list[str]:
         return os.listdir(path)
+
+    def folders_under(self, path: str) -> Iterator[str]:
+        def fail(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise error
+
+        seen = {os.path.realpath(path)}  # Links may lead to one folder many times.
+        for parent, names, _ in os.walk(path, onerror=fail, followlinks=True):
+            visible, names[:] = sorted(name for name in names if name[0] != "."), []
+            for name in visible:
+                if (real := os.path.realpath(inner := os.path.join(parent, name))) not in seen:
+                    seen.add(real)
+                    names.append(name)
+                    yield os.path.relpath(inner, path).replace(os.sep, "/")
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
@@ -184,6 +199,14 @@ class Fsspec(FileSystem):
     def list_folder(self, path: str) -> set[str]:
         found = {name.strip("/") for name in self.system.ls(path, detail=False)}
         return {name.rpartition("/")[2] for name in found - {self._own_path.strip("/")}}
+
+    def folders_under(self, path: str) -> Iterator[str]:
+        if not self.has_buckets:
+            return super().folders_under(path)
+        # One listing, in place of a request for each file.
+        top = f"{self._own_path.strip('/')}/"
+        files = (PurePosixPath(name.removeprefix(top)) for name in self.system.find(path))
+        return iter({str(folder) for file in files for folder in file.parents[:-1]})
 
     def make_folder(self, path: str) -> None:
         if not self.has_buckets:

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import fnmatch
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from tfsynth.storage.paths import as_text, is_local, is_pattern, join, scheme_of
 T = TypeVar("T")
 
 ATTEMPTS = 3
+_NO_DATA = re.compile(r"\..*|_temporary|_.+\.parts|__MACOSX")
 _LASTING_ERRORS = (FileNotFoundError, FileExistsError, PermissionError, NotADirectoryError)
 _WRITE_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LASTING_CODES = {
@@ -116,23 +118,44 @@ def list_folder(path: Any) -> list[str]:
         return []
 
 
-def glob(pattern: Any) -> list[str]:
-    """The sorted paths that match. Wildcards match hidden names only after a leading dot."""
+def glob(pattern: Any, hidden: bool = False) -> list[str]:
+    """The sorted paths that match. ``hidden`` lets a last wildcard match a leading dot.
+
+    fsspec's own glob takes a folder that it cannot list for an empty one, which would drop
+    records in silence, and it cannot reach the schemes of ``tf.io.gfile``.
+    """
     folder, name = split(as_text(pattern))
-    wild = is_pattern(folder) and not is_folder(folder)
-    found: list[str] = []
-    for parent in glob(folder) if wild else [folder]:
-        if name == "**":
-            found += _folders_under(parent)
-            continue
-        names = [each for each in list_folder(parent) if name[:1] == "." or each[0] != "."]
-        found += [join(parent, each) for each in names if fnmatch.fnmatchcase(each, name)]
-    return sorted(found)
+    if name == "**":
+        folder, name = join(folder, name), "*"
+    found = {join(parent, each) for parent in _folders(folder) for each in _like(name, parent)}
+    shown = hidden or name.startswith(".")
+    return sorted(path for path in found if shown or not split(path)[1].startswith("."))
+
+
+def _like(pattern: str, folder: str) -> list[str]:
+    return [name for name in list_folder(folder) if fnmatch.fnmatchcase(name, pattern)]
+
+
+def _folders(pattern: str) -> list[str]:
+    """What may be the folders that match. Wildcards pass over those of unfinished work."""
+    if not is_pattern(pattern) or is_folder(pattern):
+        return [pattern]
+    above, name = split(pattern)
+    if name == "**":
+        return [each for top in _folders(above) for each in _folders_under(top)]
+    literal = name.startswith((".", "_")) and not is_pattern(name)
+    return [
+        join(parent, each)
+        for parent in _folders(above)
+        for each in _like(name, parent)
+        if literal or not _NO_DATA.fullmatch(each)
+    ]
 
 
 def _folders_under(top: str) -> list[str]:
-    inside = [join(top, name) for name in list_folder(top) if name[0] not in "._"]
-    return [top] + [deep for path in inside if is_folder(path) for deep in _folders_under(path)]
+    found = _run(top, lambda system, text: list(system.folders_under(text)))
+    kept = (each for each in found if not any(map(_NO_DATA.fullmatch, each.split("/"))))
+    return [top, *(join(top, each) for each in kept)]
 
 
 def read_bytes(path: str) -> bytes | None:

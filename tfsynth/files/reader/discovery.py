@@ -1,26 +1,33 @@
 """Which files a path means, and whether they make a whole set."""
 
-import contextlib
 import fnmatch
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.filenames import BESIDE_DATA, Target, header_siblings, target_names
+from tfsynth.files.filenames import Target, header_siblings
 from tfsynth.files.fileset import FileSet
 from tfsynth.files.folder import OUR_FILE, Folder
 from tfsynth.files.manifest import Manifest, ShardInfo
-from tfsynth.formats import registry
-from tfsynth.formats.base import numbered
+from tfsynth.files.reader.sets import joined_sets, meant_by_wildcard
+from tfsynth.formats.base import numbered, stem_and_suffix
+
+_NAMES_SHOWN = 6
 
 
 class MissingShardError(CorruptRecordError, FileNotFoundError):
     """A set lacks one of its files."""
+
+
+class Unit(NamedTuple):
+    """Files that were made together: a manifest's set, a family of -i-of-n names, or one file."""
+
+    folder: str  # absolute; it only tells units of one name apart
+    name: str  # the same wherever the files are, and whatever else is read with them
 
 
 class Finder:
@@ -46,6 +53,16 @@ class Finder:
         self.folder(folder).refuse_mixed(name)
         manifest = self._named_sets.get(path) or self.folder(folder).manifest_listing(name)
         return (manifest, manifest.files[name]) if manifest else None
+
+    def unit(self, path: str) -> Unit:
+        """The unit that this file belongs to."""
+        folder, name = storage.split(storage.absolute(path))
+        if listed := self.shard_info(path):
+            name = listed[0].shards[0].name
+        if parts := numbered(name):
+            stem, _, count, suffix = parts
+            name = f"{stem}-of-{count}{suffix}"
+        return Unit(folder, name)
 
     def paths(self, given: Any) -> list[str]:
         if isinstance(given, FileSet):
@@ -149,10 +166,9 @@ class Finder:
 
     def _matching(self, pattern: str) -> list[str]:
         wanted, folders = storage.split(pattern)[1], defaultdict(list)
-        for path in storage.glob(pattern):
+        for path in meant_by_wildcard(storage.glob(pattern, hidden=True)):
             folder, name = storage.split(path)
-            hidden = name[0] == "_" and wanted[0] != "_"
-            if not hidden and not is_beside_data(name) and not os.path.isdir(path):
+            if not os.path.isdir(path):
                 folders[folder].append(name)
         if not folders:
             raise FileNotFoundError(f"No record file matches {pattern}.")
@@ -165,41 +181,38 @@ class Finder:
         ]
 
     def sets_in(self, path: str) -> dict[str, str | list[str]]:
-        """The sets in a folder by name, each as something that ``paths`` takes."""
+        """What a folder holds that is not read as one, by name, each as ``paths`` takes it."""
         folder = self.folder(path)
-        sets: dict[str, str | list[str]] = {
-            name: folder.join(name)
-            for name in folder.set_names
-            if folder.marker(name) or folder.has_manifest(name)
+        return {
+            pattern: folder.join(names[0]) if len(names) == 1 else list(map(folder.join, names))
+            for pattern, names in joined_sets(folder).items()
         }
-        groups: dict[str, list[str]] = {}
-        for name in sorted(folder.names, key=storage.counting_order):
-            ours = folder.owners(name) or any(each in sets for each in target_names(name))
-            if not ours and name[0] not in "._" and not name.endswith(BESIDE_DATA):
-                # Files that differ only in their numbers, such as part-0 and part-1, are one set.
-                group = re.sub(r"\d+", "*", name)
-                if group in groups or _holds_records(folder.join(name)):
-                    groups.setdefault(group, []).append(name)
-        for group, names in groups.items():
-            sets[names[0] if len(names) == 1 else group] = list(map(folder.join, names))
-        return sets
 
     def _in_folder(self, path: str) -> list[str]:
-        sets = self.sets_in(path)
-        if not sets:
+        folder = self.folder(path)
+        groups = joined_sets(folder)
+        if not groups:
             raise FileNotFoundError(
                 f"The folder {path} holds no record files of its own. If they are in a subfolder, "
                 "name that, or pass a glob."
             )
-        if len(sets) > 1:
+        if len(groups) > 1:
+            shown = ", ".join(list(groups)[:_NAMES_SHOWN])
+            more = f" and {len(groups) - _NAMES_SHOWN:,} more" * (len(groups) > _NAMES_SHOWN)
+            first = next(iter(groups))
             raise ValueError(
-                f"The folder {path} holds several sets: {', '.join(sets)}. Name one of them, or "
-                "pass a glob or a list."
+                f"The folder {path} holds several sets: {shown}{more}. They differ in their split, "
+                f"name or fields. Name one, as in {folder.join(first)!r}, or join them with a "
+                f"list or a glob such as {folder.join('*' + stem_and_suffix(first)[1])!r}."
             )
-        (found,) = sets.values()
-        if isinstance(found, str):
-            return self.paths(found)
-        return self._whole_sets(self.folder(path), [storage.split(each)[1] for each in found], "*")
+        (names,) = groups.values()
+        sets = set(folder.set_names)
+        self._whole_sets(folder, [name for name in names if name not in sets], "*")
+        return [
+            path
+            for name in names
+            for path in (self.paths(folder.join(name)) if name in sets else [folder.join(name)])
+        ]
 
 
 def _set_of(folder: Folder, name: str) -> list[str]:
@@ -232,17 +245,3 @@ def _require(folder: Folder, names: Iterable[str], whole: str) -> list[str]:
 def _is_signed(path: str) -> bool:
     """A URL with a query stands alone, since its signature opens no other file."""
     return storage.without_query(path) != path
-
-
-def is_beside_data(path: str) -> bool:
-    """Whether this is an index, a manifest or the like, which a wildcard is not meant to match."""
-    return path.endswith(BESIDE_DATA) or bool(OUR_FILE.fullmatch(storage.split(path)[1]))
-
-
-def _holds_records(path: str) -> bool:
-    with contextlib.suppress(IsADirectoryError, FileNotFoundError):
-        if not storage.is_folder(path):
-            with storage.open_read(path) as file:
-                kind = registry.by_content(file.read(registry.HEAD_BYTES))[0]
-            return bool(kind or registry.by_name(storage.split(path)[1]))
-    return False
