@@ -209,7 +209,7 @@ def test_onnxruntime_is_needed_only_when_verification_is_demanded(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"model": "model.keras"}, TypeError, "load_model"),
+        ({"model": L.Dense(2)}, TypeError, "keras.Sequential"),
         ({"model": keras.Sequential([L.Dense(2)])}, ValueError, "keras.Input"),
         ({"path": "."}, IsADirectoryError, "is a folder"),
         ({"path": "nosuch://bucket/model.onnx"}, ValueError, "No driver is installed"),

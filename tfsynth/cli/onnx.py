@@ -1,9 +1,6 @@
 """``tfsynth onnx``: export a model, write conformance cases, or check a backend."""
 
 import json
-import re
-import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +9,6 @@ import click
 import tfsynth
 
 _BACKENDS = "onnxruntime, openvino, reference, or a module that follows onnx.backend.base"
-_SAFE_H5 = (3, 11, 3)  # the first Keras that applies safe mode to .h5 files (CVE-2025-9905)
 
 
 @click.group("onnx")
@@ -21,7 +17,7 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("model", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("model", type=click.Path())
 @click.argument("path", type=click.Path())
 @click.option("--opset", default=17, show_default=True, help="The ONNX opset to write.")
 @click.option(
@@ -39,18 +35,15 @@ def command() -> None:
     default=True,
     help="Keep SimpleRNN as a native node. Turn it off for large batches in onnxruntime.",
 )
-def export(model: Path, path: str, opset: int, verify: bool | None, **fusing: bool) -> None:
+def export(model: str, path: str, opset: int, verify: bool | None, **fusing: bool) -> None:
     """Convert MODEL, a .keras or .h5 file, to the ONNX file PATH.
 
     The file is loaded in Keras's safe mode, which refuses Python code stored in it.
     """
-    _check_format(model)
-    if Path(path).exists() and model.samefile(path):
-        raise ValueError(f"{path} is the model itself; name another file to write.")
     from tfsynth.onnx.verification import runtime
 
     verified = runtime(verify) is not None
-    proto = tfsynth.onnx.export(_load(model), path, opset=opset, verify=verified, **fusing)
+    proto = tfsynth.onnx.export(model, path, opset=opset, verify=verified, **fusing)
     kinds = [node.op_type for node in proto.graph.node]
     loops = ("LSTM", "GRU", "RNN", "Scan", "Loop")
     counts = "".join(f", {kinds.count(kind)} {kind}" for kind in loops if kind in kinds)
@@ -60,41 +53,6 @@ def export(model: Path, path: str, opset: int, verify: bool | None, **fusing: bo
         f"\noutputs: {', '.join(entry.name for entry in proto.graph.output)}",
         err=Path(path).exists() and not Path(path).is_file(),  # the model may be on stdout
     )
-
-
-def _check_format(model: Path) -> None:
-    if not model.exists():
-        raise FileNotFoundError(f"There is no file {model}.")
-    if model.suffix in (".h5", ".hdf5"):
-        import keras
-
-        if tuple(map(int, re.findall(r"\d+", keras.__version__)[:3])) < _SAFE_H5:
-            raise ValueError(
-                f"Keras {keras.__version__} ignores safe mode for .h5 files, so loading {model} "
-                f"could run code from it. Upgrade Keras to {'.'.join(map(str, _SAFE_H5))} or "
-                "later. Or, if you trust the file, load it in Python and call tfsynth.onnx.export."
-            )
-    elif model.suffix != ".keras" or not zipfile.is_zipfile(model):
-        raise ValueError(
-            f'{model} is not a .keras file or an .h5 file. Save one with model.save("model.keras").'
-        )
-
-
-def _load(path: Path) -> Any:
-    import keras
-
-    import tfsynth.channels  # noqa: F401 (it registers our layers with Keras)
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # a damaged archive raises nearly anything
-        cause = str(error).rpartition("Exception encountered: ")[2]
-        raise ValueError(
-            f"Keras cannot load {path} in safe mode: {' '.join(cause.split())[:300]}\n"
-            "If it has Lambda or custom layers and you trust it, load it in Python and call "
-            "tfsynth.onnx.export(model, path)."
-        ) from error
 
 
 @command.command()

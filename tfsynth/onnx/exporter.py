@@ -9,6 +9,7 @@ from keras import tree
 from onnx import helper
 
 import tfsynth
+from tfsynth import model_files, storage
 from tfsynth.arguments import flag, integer
 from tfsynth.onnx import layers, signature, verification  # noqa: F401 (layers registers)
 from tfsynth.onnx.builder import Value, declaration, is_float, needed
@@ -20,7 +21,7 @@ _LOWEST_OPSET = 15
 
 
 def export(
-    model: keras.Model,
+    model: keras.Model | str | os.PathLike[str],
     path: str | os.PathLike[str] | None = None,
     *,
     opset: int = 17,
@@ -35,7 +36,8 @@ def export(
     The graph computes what ``model.predict`` does.
 
     Args:
-        model: A Sequential, Functional or subclassed Keras model that has its weights.
+        model: A Sequential, Functional or subclassed Keras model that has its weights. Or the
+            path or URL of a .keras or .h5 file from Keras 2 or 3, which is loaded in safe mode.
         path: The path or URL to save to, if any. A failed export leaves an old file as it was.
         opset: The ONNX opset, from 15 up. A ``TextVectorization`` that splits text needs 20.
         verify: Compare the graph's outputs in onnxruntime with those of Keras on the CPU. None
@@ -61,6 +63,10 @@ def export(
         ['Transpose', 'GRU', 'Squeeze', 'Identity']
     """
     target = None if path is None else atomic.file_path(path)
+    if isinstance(model, str | os.PathLike):
+        if target is not None and _is_same_file(storage.as_text(model), target):
+            raise ValueError(f"{target} is the model itself; name another file to write.")
+        model = model_files.load(model, with_loss=False)
     runtime = verification.runtime(None if verify is None else flag(verify=verify))
     graph = new_graph(opset, fuse_masks, fuse_simple_rnn)
     proto, inputs = convert_model(graph, model, input_signature, example)
@@ -70,6 +76,12 @@ def export(
     if target is not None:
         atomic.save(target, content)
     return proto
+
+
+def _is_same_file(path: str, other: str) -> bool:
+    return path == other or (
+        all(map(os.path.exists, (path, other))) and os.path.samefile(path, other)
+    )
 
 
 def new_graph(opset: int, fuse_masks: bool, fuse_simple_rnn: bool) -> Graph:
@@ -83,8 +95,8 @@ def convert_model(
     """The ONNX model, and the values of its inputs in the structure that ``model`` takes."""
     if not isinstance(model, keras.Model):
         raise TypeError(
-            f"model must be a Keras 3 model, got {type(model).__name__}. Load a file with "
-            "keras.saving.load_model, and put a single layer in a keras.Sequential."
+            f"model must be a Keras 3 model, got {type(model).__name__}. Save a model of "
+            "Keras 2 as an .h5 file first, and put a single layer in a keras.Sequential."
         )
     inputs = signature.graph_inputs(graph, model, input_signature, example)
     if not model.built and not isinstance(model, keras.Function):

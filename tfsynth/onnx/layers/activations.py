@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from tfsynth.model_files.configs import hard_sigmoid_of_keras_2
 from tfsynth.onnx.builder import Value
 from tfsynth.onnx.errors import UnsupportedLayerError
 from tfsynth.onnx.registry import register_converter
@@ -20,6 +21,7 @@ _OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
     "elu": ("Elu", {"alpha": 1.0}),
     "exponential": ("Exp", {}),
     "hard_sigmoid": ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
+    "hard_sigmoid_of_keras_2": ("HardSigmoid", {"alpha": 0.2, "beta": 0.5}),
     "leaky_relu": ("LeakyRelu", {"alpha": 0.2}),
     "log_softmax": ("LogSoftmax", {}),
     "relu": ("Relu", {}),
@@ -60,6 +62,7 @@ _NAMES = {
     for module in (keras.ops, tf.nn)
     for name in ("elu", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "tanh")
 }
+_NAMES[hard_sigmoid_of_keras_2] = "hard_sigmoid_of_keras_2"
 
 
 def _name(function: Any) -> str | None:
