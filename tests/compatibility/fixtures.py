@@ -47,7 +47,26 @@ SKEWED_SCHEMA = {
         "quantiles": [[0, 50]] * 2 + [[9, 99]] * 2,
     },
 }
+# Words outside ASCII, in the encodings that release 1.1 detected.
+TOWNS = "Größe;Stadt\n" + "".join(
+    f"{n},5;{town}\n" for n, town in enumerate(["Köln", "Zürich", "Besançon", "Málaga"] * 4)
+)
+ENCODINGS = ["cp1252", "utf-16", "utf-16-le"]
+
+
+def numbered_records(name, **options):
+    return tfsynth.Records(f"{HERE}/table.{name}.tfrecord", **options)
+
+
+def doubled(rng, x, y):
+    return 2 * x, y
+
+
 SOURCES = ALL_SOURCES | {
+    f"sample-{encoding}": partial(tfsynth.Sample, f"{HERE}/table.{encoding}.csv")
+    for encoding in ENCODINGS
+}
+SOURCES |= {
     "sample-csv": partial(tfsynth.Sample, f"{HERE}/table.csv"),
     "sample-csv-fetched": lambda **options: tfsynth.Sample(
         tfsynth.CSV(f"{HERE}/table.csv", delimiter=","), buffer=400, **options
@@ -60,6 +79,21 @@ SOURCES = ALL_SOURCES | {
         tfsynth.Sample, f"{HERE}/table.csv", label="b", categorical=True, missing="mean"
     ),
     "records": partial(tfsynth.Records, f"{HERE}/table.tfrecord", shuffle=True, holdout=0.25),
+    "records-holdout": partial(
+        tfsynth.Records,
+        [f"{HERE}/table.{name}.tfrecord" for name in ("late", "early")],
+        shuffle=True,
+        holdout=0.25,
+    ),
+    "sample-holdout": partial(tfsynth.Sample, f"{HERE}/table.part*.csv", holdout=0.25),
+    "mixture-records": lambda **options: tfsynth.Mixture(
+        [numbered_records("early", shuffle=True), numbered_records("late")], [2, 1], **options
+    ),
+    "mixture-samples": lambda **options: tfsynth.Mixture(
+        [tfsynth.Sample(f"{HERE}/table.part{n}.csv") for n in (1, 2)], **options
+    ),
+    "mapped": lambda **options: tfsynth.Gaussian(3, **options).map(doubled),
+    "like-text": partial(tfsynth.Like, f"{HERE}/table.cp1252.csv"),
     "from_schema-padded": partial(tfsynth.FromSchema, PADDED_SCHEMA, seq_length=6),
     "from_schema-skewed": partial(tfsynth.FromSchema, SKEWED_SCHEMA),
     "from_schema-bert": partial(tfsynth.FromSchema, "bert", seq_length=8),
@@ -77,6 +111,8 @@ JOB_SOURCES = {
     "sample": SOURCES["sample"],
     "sample-csv": SOURCES["sample-csv"],
     "records": SOURCES["records"],
+    "records-holdout": SOURCES["records-holdout"],
+    "mixture-records": SOURCES["mixture-records"],
 }
 SUFFIXES = [".tfrecord", ".tfrecord.gz", ".rec", ".mindrecord"]
 
@@ -141,6 +177,11 @@ def write_tfds(folder):
     return tfsynth.write_tfds({"train": tfsynth.Bits(size=4)}, folder, name="bits")
 
 
+def write_tfds_splits(folder):
+    splits = {"train": {"id": np.arange(5)}, "test": {"id": np.arange(5, 8)}}
+    return tfsynth.write_tfds(splits, folder, name="ids", shards=2)
+
+
 # Sets that use what release 1.0 could not store.
 SETS = {
     "table": write_table,
@@ -149,6 +190,7 @@ SETS = {
     "images": write_images,
     "converted": write_converted,
     "tfds": write_tfds,
+    "tfds-splits": write_tfds_splits,
 }
 
 
@@ -167,6 +209,11 @@ def plain_records(dataset):
     return json.loads(json.dumps(rows(batches), default=bytes.hex))
 
 
+def records_of_set(folder):
+    split = "test" if str(folder).endswith("-splits") else None
+    return plain_records(tfsynth.read(folder, split=split))
+
+
 def set_table_times():
     for path in Path().glob("table.*"):
         os.utime(path, ns=(MODIFIED_NS, MODIFIED_NS))
@@ -175,6 +222,12 @@ def set_table_times():
 def write_tables():
     import pandas as pd
 
+    for encoding in ENCODINGS:
+        Path(f"table.{encoding}.csv").write_bytes(TOWNS.encode(encoding))
+    for part, (name, ids) in enumerate({"early": range(20), "late": range(20, 36)}.items(), 1):
+        tfsynth.write({"id": np.array(ids)}, f"table.{name}.tfrecord", manifest=False)
+        numbers = pd.DataFrame({"id": ids, "odd": np.array(ids) % 2})
+        numbers.to_csv(f"table.part{part}.csv", index=False)
     frame = pd.DataFrame(TABLE)
     frame.to_csv("table.csv", index=False)
     frame.to_parquet("table.parquet", index=False)
@@ -195,7 +248,7 @@ def write_source(name):
 
 def write_set(name):
     SETS[name](f"sets/{name}")
-    Path(f"sets/{name}.json").write_text(json.dumps(plain_records(tfsynth.read(f"sets/{name}"))))
+    Path(f"sets/{name}.json").write_text(json.dumps(records_of_set(f"sets/{name}")))
 
 
 def write_encoder(name):

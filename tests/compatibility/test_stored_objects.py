@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfsynth
 from tests.compatibility import fixtures
-from tests.files.records import contents, rows
+from tests.files.records import contents
 
 
 def each(pattern):
@@ -48,9 +48,7 @@ def test_a_pickle_and_a_recipe_give_the_same_records(path):
 @each("sets/*.json")
 def test_a_set_is_whole_and_gives_the_same_records(path):
     tfsynth.validate(path.with_suffix(""))
-    assert fixtures.plain_records(tfsynth.read(path.with_suffix(""))) == json.loads(
-        path.read_text()
-    )
+    assert fixtures.records_of_set(path.with_suffix("")) == json.loads(path.read_text())
 
 
 @each("encoders/*.json")
@@ -64,10 +62,15 @@ def test_an_unfinished_job_resumes_in_every_format(path):
     shutil.copytree(path, "job")
     finished = {name: data for name, data in contents("job").items() if name.startswith("a")}
     source = fixtures.JOB_SOURCES[path.name](**fixtures.OPTIONS)
+    # The same arguments may give other records today. The job ends as it began.
+    began = path.parent.parent / "sources" / f"{path.name}.json"
+    is_saved = fixtures.JOB_SOURCES[path.name] is fixtures.SOURCES[path.name] and began.exists()
+    saved = json.loads(began.read_text()) if is_saved else {}
+    expected = saved.get("records") or fixtures.plain_records(source.dataset())
     for suffix in fixtures.SUFFIXES:
         files = tfsynth.write(source, f"job/a{suffix}", shards=2, resume=True)
-        found = rows(tfsynth.read(tfsynth.validate(files)))
-        assert_equal_but_for_rounding(found, rows(source.dataset()))
+        found = fixtures.plain_records(tfsynth.read(tfsynth.validate(files)))
+        assert_equal_but_for_rounding(found, expected)
     assert finished and finished.items() <= contents("job").items()
 
 
