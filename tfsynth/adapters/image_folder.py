@@ -14,7 +14,7 @@ from tfsynth.columns.field import StoredField
 from tfsynth.errors import warn
 from tfsynth.formats import registry
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.payloads.image_headers import image_header
+from tfsynth.image_headers import image_header
 
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png")
 _BLOCK_BYTES = 4 << 20

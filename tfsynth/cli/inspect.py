@@ -86,7 +86,7 @@ class _Report:
     def of(cls, reader: "FileReader", head: int) -> "_Report":
         from tfsynth.columns.block import block_bytes
         from tfsynth.files.reader.statistics import FieldStatistics
-        from tfsynth.formats.payloads import images
+        from tfsynth.formats import images
 
         reader.check_sizes()
         reader = reader.surveyed(whole=True, omit_conflicts=True)

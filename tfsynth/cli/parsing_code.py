@@ -4,8 +4,8 @@ from typing import Any
 
 from tfsynth.columns.field import WITH_SHAPE
 from tfsynth.files.fileset import FileSet, features
+from tfsynth.formats import images
 from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.payloads import images
 from tfsynth.schema.types import TEXT
 
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these two.

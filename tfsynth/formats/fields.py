@@ -8,8 +8,8 @@ import numpy as np
 
 from tfsynth.columns.block import Block, Column
 from tfsynth.columns.field import Fields, StoredField
+from tfsynth.formats import images
 from tfsynth.formats.buffers import Counts, Spans, as_bytes
-from tfsynth.formats.payloads import images
 from tfsynth.schema.types import TEXT
 
 ENCODINGS = ("raw", "jpeg", "png")

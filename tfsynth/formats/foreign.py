@@ -5,7 +5,7 @@ import contextlib
 import io
 
 from tfsynth.formats.compression import BrokenStream, Decompressor
-from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
+from tfsynth.image_headers import JPEG_START, PNG_START
 
 _TABLE = "tfsynth.convert makes records of a table, and tfsynth.sample draws from one."
 _ARRAYS = "Load its arrays, and pass them to tfsynth.write."

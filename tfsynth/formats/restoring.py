@@ -11,10 +11,10 @@ import numpy as np
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.columns.block import Block, Column, bounds, objects
 from tfsynth.columns.field import WITH_SHAPE
+from tfsynth.formats import images, tensors
 from tfsynth.formats.buffers import Spans, cast, common, per_row
 from tfsynth.formats.errors import BadRecords, Mismatch, mismatch
 from tfsynth.formats.fields import NO_KIND, Fields, Lists, StoredField
-from tfsynth.formats.payloads import images, tensors
 from tfsynth.formats.payloads.base import LazyLists
 from tfsynth.schema.types import TEXT, numpy_type
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
+from tfsynth.image_headers import JPEG_START, PNG_START
 from tfsynth.mock.distributions import describe_lengths, describe_range, widened
 from tfsynth.mock.numbers import recurring
 from tfsynth.mock.observed import Observed

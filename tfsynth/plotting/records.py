@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START
+from tfsynth.image_headers import JPEG_START, PNG_START
 from tfsynth.plotting.panels import Panel, label, whole_ticks
 from tfsynth.schema.structure import name_parts
 

@@ -12,8 +12,8 @@ from tfsynth.columns.block import Column
 from tfsynth.files.reader.parsing import map_strings
 from tfsynth.formats.errors import BadRecords, Mismatch
 from tfsynth.formats.fields import Fields, StoredField
-from tfsynth.formats.payloads.image_headers import image_header
-from tfsynth.formats.payloads.images import KINDS, channels_for
+from tfsynth.formats.images import KINDS, channels_for
+from tfsynth.image_headers import image_header
 from tfsynth.threads import usable_cores
 
 _PNG_BITS = 24  # where a PNG file says how many bits a value has

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfsynth.columns.block import Column, objects
+from tfsynth.formats import tensors
 from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.errors import MixedTypes
 from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.mindrecord.entries import is_text
-from tfsynth.formats.payloads import tensors
 
 _GROUP = 1 << 16
 

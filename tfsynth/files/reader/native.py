@@ -16,10 +16,10 @@ from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.images import split_images
 from tfsynth.files.reader.passes import Passes
 from tfsynth.files.reader.shuffle import epoch_random
+from tfsynth.formats import tensors
 from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.fields import Fields, Lists, StoredField
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.payloads import tensors
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
 from tfsynth.threads import usable_cores

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfsynth.columns.block import Column
+from tfsynth.formats import tensors
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.payloads import tensors
-from tfsynth.formats.payloads.image_headers import JPEG_START, PNG_START, image_header
+from tfsynth.image_headers import JPEG_START, PNG_START, image_header
 
 _MOST_CLASSES = 1000
 _LONGEST_CLASS_NAME = 100

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfsynth.files.tfds.folder import labels_file
+from tfsynth.formats import images
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import label_names, names_in
 from tfsynth.schema import Field
 from tfsynth.schema.types import TEXT

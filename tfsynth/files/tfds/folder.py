@@ -11,11 +11,10 @@ from tfsynth.columns.field import FLAT_VALUES, WITH_SHAPE
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.filenames import plain_name
 from tfsynth.files.fileset import FileSet
-from tfsynth.formats import registry
+from tfsynth.formats import images, registry
 from tfsynth.formats.base import numbered
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.payloads import images
 from tfsynth.schema import tfds
 from tfsynth.schema.types import FLOATS, TEXT
 

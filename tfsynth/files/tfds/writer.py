@@ -17,9 +17,9 @@ from tfsynth.files.tfds.features import features_json, label_files, supervised_k
 from tfsynth.files.tfds.folder import ALL, INFO, TEMPLATE, labels_file
 from tfsynth.files.writer import sinks
 from tfsynth.files.writer.plan import Plan
+from tfsynth.formats import images
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import Layout
-from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import label_names
 from tfsynth.formats.tfrecord import TFRecord
 from tfsynth.schema import Field, Schema, tfds

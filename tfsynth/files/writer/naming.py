@@ -9,9 +9,9 @@ from typing import Any
 from tfsynth.adapters.declared import declared_field
 from tfsynth.adapters.structure import pruned
 from tfsynth.arguments import flag, one_of, suggestion
+from tfsynth.formats import images
 from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
 from tfsynth.formats.layout import Layout, sparse_fields
-from tfsynth.formats.payloads import images
 from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.structure import arrange

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from tfsynth.formats.payloads.image_headers import image_format, image_header
+from tfsynth.image_headers import image_format, image_header
 
 PIXELS = np.random.default_rng(0).integers(256, size=(21, 34, 3), dtype="uint8")
 KINDS = [
