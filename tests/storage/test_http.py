@@ -1,19 +1,24 @@
 """Reading from the usual kinds of web server, on loopback."""
 
+import gzip
 import http.server
 import re
 import threading
+import urllib.parse
 from pathlib import Path
 
+import fsspec.asyn
 import numpy as np
 import pytest
 
 import tfsynth
 from tests.files.records import TARGETS, ids_in, numbered
 from tfsynth import storage
+from tfsynth.storage import http as web
 
-SIGNATURE = "?key=a/b.c&sig=abc"
+SIGNATURE = "?key=a/b.c%2F%7e%40&until=0%3A0+1&sig=abc"
 KINDS = ["plain", "forbidding", "signed", "no-length", "no-ranges"]
+RELEASED = threading.Event()
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -24,6 +29,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         kind, _, name = self.path.partition("?")[0][1:].partition("/")
+        name = urllib.parse.unquote(name)
+        if kind == "silent":
+            return RELEASED.wait()
+        if kind == "moved":
+            self.send_response(302)
+            self.send_header("Location", f"/signed/{name}{SIGNATURE}")
+            return self.end_headers()
         if kind == "broken":
             return self.send_error(503)
         if kind == "signed" and (self.command == "HEAD" or not self.path.endswith(SIGNATURE)):
@@ -31,12 +43,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if not Path(name).is_file():
             return self.send_error(403 if kind == "forbidding" else 404)
         data = Path(name).read_bytes()
+        if kind == "no-identity" and not name.endswith(".gz"):
+            data = gzip.compress(data)
         asked = re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         ranged = asked and not kind.startswith("no-")
         self.send_response(206 if ranged else 200)
         if ranged:
             self.send_header("Content-Range", f"bytes {asked[1]}-{asked[2]}/{len(data)}")
             data = data[int(asked[1]) : int(asked[2]) + 1]
+        if kind == "no-identity":
+            self.send_header("Content-Encoding", "gzip")
         if kind != "no-length":
             self.send_header("Content-Length", str(len(data)))
         self.send_header("Content-Type", "application/octet-stream")
@@ -54,6 +70,7 @@ def url():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         root = f"http://127.0.0.1:{server.server_port}"
         yield lambda kind, name: f"{root}/{kind}/{name}{SIGNATURE if kind == 'signed' else ''}"
+        RELEASED.set()
         server.shutdown()
 
 
@@ -88,3 +105,28 @@ def test_a_refusal_or_a_failure_is_not_a_missing_file(url):
     assert "secret" not in str(refusal.value)
     with pytest.raises(OSError, match="503"):
         storage.exists(url("broken", "a.rec"))
+
+
+def test_a_redirect_keeps_its_signature_and_a_name_may_need_escapes(url):
+    tfsynth.write(numbered(3), "a.rec")
+    tfsynth.write(numbered(3), "é b.rec")
+    assert ids_in(url("moved", "a.rec")) == ids_in(url("signed", "é b.rec")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
+def test_a_content_encoding_is_no_damage(url, name):
+    tfsynth.write(numbered(3), name)
+    assert tfsynth.validate(url("no-identity", name)).bytes == Path(name).stat().st_size
+
+
+def test_only_a_silent_server_ends_a_download(url, monkeypatch):
+    monkeypatch.setattr(web, "_SILENT_SECONDS", 0.05)
+    system = web.Http(url("silent", "a")).system
+    type(system).clear_instance_cache()
+    try:
+        with pytest.raises(TimeoutError, match="was silent"), pytest.warns(match="Trying again"):
+            storage.size(url("silent", "a"))
+        system = web.Http(url("silent", "a")).system
+        assert fsspec.asyn.sync(system.loop, system.set_session).timeout.total is None
+    finally:
+        type(system).clear_instance_cache()

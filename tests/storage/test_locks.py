@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.examples import ROOT
-from tfsynth.storage import locks
+from tfsynth.storage import locks, waits
 
 # A program of its own, because a process with TensorFlow must not fork.
 FORKING = """
@@ -35,7 +35,7 @@ def test_a_lock_dies_with_its_process_although_a_forked_child_lives(tmp_path):
 
 
 def test_a_long_wait_says_what_it_waits_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0.0)
+    monkeypatch.setattr(waits, "PATIENCE_SECONDS", 0.0)
     holder = locks.Lock(path := str(tmp_path / "a.lock"))
     holder.acquire()
     threading.Timer(0.3, holder.release).start()

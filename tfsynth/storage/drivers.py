@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from tfsynth.extras import missing
 from tfsynth.storage.base import BUCKET_SCHEMES, FileInfo, FileSystem, RemoteFile
+from tfsynth.storage.location import revealed
 from tfsynth.storage.paths import scheme_of, split
 
 # The files of memory:// have only a time of creation, which writing them again renews.
@@ -129,13 +130,13 @@ class GFile(FileSystem):
 
 
 class Fsspec(FileSystem):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, **options: Any) -> None:
         import fsspec
 
         scheme = scheme_of(path)
         self.has_buckets = scheme in BUCKET_SCHEMES
         try:
-            self.system, self._own_path = fsspec.url_to_fs(path)
+            self.system, self._own_path = fsspec.url_to_fs(path, **options)
         except ImportError as error:
             if scheme in ("s3", "s3a"):
                 raise missing("s3fs", "s3", f"Opening {scheme}://") from error
@@ -181,7 +182,7 @@ class Fsspec(FileSystem):
             # S3 refuses to describe an absent key to a role that may list only a prefix.
             if not self.has_buckets:
                 raise
-            folder, name = split(path)
+            folder, name = map(revealed, split(path))
             with contextlib.suppress(FileNotFoundError):
                 if self.list_folder(path):
                     return FileInfo(0, True, None)
@@ -189,6 +190,8 @@ class Fsspec(FileSystem):
                 raise
             raise FileNotFoundError(path) from None
         stamp = [str(found.get(key)) for key in _STAMP_KEYS]
+        if "Last-Modified" in found and "ETag" not in found:  # as simple web servers answer
+            stamp.append(found["Last-Modified"])
         return FileInfo(found["size"], found["type"] == "directory", stamp)
 
     def open_read(self, path: str) -> BinaryIO:

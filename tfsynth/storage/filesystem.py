@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
+from tfsynth.errors import warn
 from tfsynth.storage.base import FileSystem
 from tfsynth.storage.drivers import Fsspec, GFile, Local
 from tfsynth.storage.http import Http
@@ -59,6 +60,8 @@ def retried(action: Callable[[], T], attempts: int = ATTEMPTS) -> T:
         except OSError as error:
             if isinstance(error, _LASTING_ERRORS) or error.errno in _LASTING_CODES:
                 raise
+            if isinstance(error, TimeoutError):
+                warn(f"{error}. Trying again.")
             time.sleep(0.1 * 4**attempt)
     return action()
 

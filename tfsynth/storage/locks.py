@@ -4,29 +4,14 @@ import contextlib
 import errno
 import os
 import sys
-import time
-from collections.abc import Iterator
 
-from tfsynth.errors import warn
 from tfsynth.storage.paths import is_local
+from tfsynth.storage.waits import waiting_for
 
 if sys.platform != "win32":
     import fcntl
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOTSUP, errno.ENOSYS)
-_PATIENCE_SECONDS = 10.0
-
-
-def waiting_for(what: str) -> Iterator[None]:
-    """Yields for each attempt, pauses between them, and warns ever more rarely of a long wait."""
-    start, patience, pause = time.monotonic(), _PATIENCE_SECONDS, 0.001
-    while True:
-        yield
-        if (waited := time.monotonic() - start) > patience:
-            warn(f"Waiting {waited:.0f} s so far for {what}. Stop that writer if it is stuck.")
-            patience *= 4
-        time.sleep(pause)
-        pause = min(2 * pause, 0.05)
 
 
 class Lock:

@@ -1,7 +1,9 @@
 """File objects, FIFOs and standard output, as a format's writer sees them."""
 
 import contextlib
+import io
 import os
+import select
 import shutil
 import stat
 import sys
@@ -10,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from tfsynth.storage.waits import announced
 
 
 def is_stream(path: Any) -> bool:
@@ -56,20 +60,39 @@ class Pipe:
 
     def write(self, data: Any) -> None:
         data = data.tobytes() if isinstance(data, np.ndarray) else data
-        while data:
-            written = self._file.write(data)
-            written = len(data) if written is None else written
-            self.bytes, data = self.bytes + written, data[written:]
-        if hasattr(self._file, "flush"):
-            self._file.flush()
+        try:
+            while data:
+                written = self._write_some(data)
+                self.bytes, data = self.bytes + written, data[written:]
+            if hasattr(self._file, "flush"):
+                self._file.flush()
+        except BrokenPipeError:
+            raise _ReaderLeft from None
+
+    def _write_some(self, data: bytes) -> int:
+        written = self._file.write(data)
+        if written is None and isinstance(self._file, io.RawIOBase):  # It would have blocked.
+            select.select([], [self._file], [])
+            return 0
+        return len(data) if written is None else written
+
+
+class _ReaderLeft(Exception):
+    """The target's ``BrokenPipeError``. One that the data raises is a failure."""
+
+
+def open_named(path: Any, mode: str, buffering: int = -1) -> Any:
+    """Open a FIFO or a device. A FIFO blocks until its other end is open."""
+    with announced(f"another program to open the pipe {os.fspath(path)}"):
+        return open(path, mode, buffering)
 
 
 @contextlib.contextmanager
 def open_pipe(path: Any) -> Iterator[Pipe]:
     """Leaves a file object open. Ends quietly when the reader leaves."""
-    with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as stack:
+    with contextlib.suppress(_ReaderLeft), contextlib.ExitStack() as stack:
         if isinstance(path, str | os.PathLike) and os.fspath(path) != "-":
-            path = stack.enter_context(open(path, "ab", buffering=0))
+            path = stack.enter_context(open_named(path, "ab", buffering=0))
         elif isinstance(path, str | os.PathLike):
             if sys.stdout.isatty():
                 raise ValueError(

@@ -1,9 +1,9 @@
 """Room on disk for a stream that must be held, but does not fit in memory."""
 
-import os
 import pickle
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tfsynth.storage.paths import absolute, is_local
@@ -35,7 +35,4 @@ def folder_near(path: Any) -> str | None:
     """A folder on this path's disk, which has more room than the system's temporary one."""
     if is_stream(path) or not is_local(path):
         return None
-    folder = os.path.dirname(absolute(path))
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return folder
+    return next((str(each) for each in Path(absolute(path)).parents if each.is_dir()), None)

@@ -16,6 +16,7 @@ from tfsynth.files.reader.infer import Survey
 from tfsynth.formats import registry
 from tfsynth.formats.base import numbered, stem_and_suffix
 from tfsynth.formats.errors import BadRecords, Damage
+from tfsynth.storage.pipes import is_stream
 
 T = TypeVar("T")
 
@@ -146,7 +147,7 @@ def holds_records(path: str) -> bool:
     if name.startswith(".") and not by_name:  # such as a copy that rsync has not finished
         return False
     with contextlib.suppress(IsADirectoryError, FileNotFoundError):
-        if not storage.is_folder(path):
+        if not storage.is_folder(path) and not is_stream(path):
             if by_name and not name.startswith("._"):  # macOS keeps attributes in such files
                 return True
             with storage.open_read(path) as file:

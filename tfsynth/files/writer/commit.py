@@ -23,7 +23,8 @@ from tfsynth.files.writer import ownership
 from tfsynth.formats.base import Format
 from tfsynth.storage import atomic
 from tfsynth.storage.checksums import measure_file
-from tfsynth.storage.locks import Lock, waiting_for
+from tfsynth.storage.locks import Lock
+from tfsynth.storage.waits import waiting_for
 
 T = TypeVar("T")
 
