@@ -5,6 +5,7 @@ earlier release's folder already holds are left out.
 """
 
 import contextlib
+import importlib
 import json
 import os
 import pickle
@@ -285,4 +286,5 @@ def write_fixtures(folder):
 
 
 if __name__ == "__main__":
-    write_fixtures(sys.argv[1])
+    # Imported by its name, so that a pickle finds the functions of this module again.
+    importlib.import_module("tests.compatibility.fixtures").write_fixtures(sys.argv[1])
