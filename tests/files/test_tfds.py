@@ -38,7 +38,9 @@ def test_split_picks_the_records(data):
     [
         (lambda: tfsynth.read("data"), "has the splits 'train', 'test'"),
         (lambda: tfsynth.read("data", split="tset"), "Did you mean 'test'"),
-        (lambda: tfsynth.read("data", split="train[:2]"), "part of a split"),
+        (lambda: tfsynth.read("data", split="train[:7]"), "beyond the split's 6 records"),
+        (lambda: tfsynth.read("data", split="train[1%:2shard]"), "is no slice"),
+        (lambda: tfsynth.read("data", split="train[4:2]"), "has no records"),
         (lambda: tfsynth.read(SHARD, split="train"), "not a folder with TFDS's features.json"),
         (lambda: tfsynth.Records("data", holdout=0.5), "splits of its own"),
     ],
@@ -68,9 +70,10 @@ def test_a_folder_with_some_other_features_json_reads_as_any_folder():
     assert ids_in("data") == [0, 1]
 
 
-def test_a_feature_of_a_users_own_class_is_named_and_a_glob_still_reads(data):
+@pytest.mark.parametrize("base", ["jsonFeature", "tensor"])
+def test_a_feature_of_a_users_own_class_is_named_and_a_glob_still_reads(data, base):
     features = json.loads(Path("data/features.json").read_text())
-    features["featuresDict"]["features"]["x"] = {"pythonClassName": "lab.Mesh", "jsonFeature": {}}
+    features["featuresDict"]["features"]["x"] = {"pythonClassName": "lab.Mesh", base: {}}
     Path("data/features.json").write_text(json.dumps(features))
     with pytest.raises(ValueError, match=r"'x' is a lab\.Mesh.*with a glob"):
         tfsynth.inspect("data")
@@ -138,6 +141,15 @@ def test_shards_written_one_by_one_become_a_dataset_on_resume():
         tfsynth.write_tfds(splits, "data", name="blobs", shards=2, resume=True)["train"].records
         == 4
     )
+
+
+def test_a_datasets_folder_stands_for_its_only_version():
+    tfsynth.write_tfds({"train": numbered(3)}, "ids/1.9.0", name="ids")
+    assert ids_in("ids") == [0, 1, 2]
+    assert list(tfsynth.Schema("ids")) == ["id", "x"]
+    tfsynth.write_tfds({"train": numbered(3)}, "ids/1.10.0", name="ids")
+    with pytest.raises(ValueError, match=r"versions 1\.9\.0 and 1\.10\.0.*'ids/1\.10\.0'"):
+        tfsynth.inspect("ids")
 
 
 def test_a_dataset_may_be_at_a_url():

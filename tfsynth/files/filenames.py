@@ -15,6 +15,7 @@ from tfsynth.formats import registry
 from tfsynth.formats.base import Format, numbered, stem_and_suffix
 
 BESIDE_DATA = (".idx", ".index", ".db", ".json", ".crc")
+DATASET_INFO = "dataset_info.json"  # lists the files of a TFDS dataset
 _TEMPLATE_FIELDS = ("name", "stem", "suffix", "index", "count")
 
 

@@ -7,7 +7,7 @@ import re
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
-from tfsynth.files.filenames import Target, target_names
+from tfsynth.files.filenames import DATASET_INFO, Target, target_names
 from tfsynth.files.manifest import Manifest, Marker
 
 OUR_FILE = re.compile(r"_(.+)\.(json|pending|parts)", re.DOTALL)
@@ -117,6 +117,12 @@ class Folder:
 
     def refuse_mixed(self, name: str) -> None:
         """Raise if this file, or a set of this name, is being replaced."""
+        if self.names and (marker := self.marker(DATASET_INFO)) and name in marker.files:
+            raise CorruptRecordError(
+                "is being replaced, or its writer was killed while moving the new files in. To "
+                "finish that, call write_tfds({}, folder, name=name, resume=True).",
+                self.path or ".",
+            )
         for target in target_names(name):
             marker = self.marker(target)
             if marker and marker.replacing and (name == target or name in marker.files):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,8 @@ from tfsynth.schema.field import Field
 from tfsynth.schema.types import ANY_LENGTH, TEXT, limits, type_name
 
 FEATURES = "features.json"
+CLASS_PREFIX = "tensorflow_datasets.core.features."
+_VERSION = re.compile(r"\d+\.\d+\.\d+")
 # Features that have no content of their own kind are known by their class.
 _KINDS = {
     "FeaturesDict": "featuresDict",
@@ -65,18 +68,42 @@ class Feature:
 
 
 def is_dataset(path: Any) -> bool:
-    """Whether it is the folder of a TFDS dataset, and not one with some other ``features.json``."""
-    text = None
+    """Whether it is the folder of a TFDS dataset, or the one above its only version."""
+    return dataset_folder(path) is not None
+
+
+def dataset_folder(path: Any) -> str | None:
+    """The folder that holds this dataset's ``features.json``; None if the path is no dataset."""
     # Storage that refuses these questions may still let us read the files that the path names.
     with contextlib.suppress(PermissionError):
-        if isinstance(path, str | os.PathLike) and storage.is_folder(storage.as_text(path)):
-            text = storage.read_bytes(storage.join(storage.as_text(path), FEATURES))
-    return b"tensorflow_datasets" in (text or b"")
+        if isinstance(path, str | os.PathLike) and storage.is_folder(path):
+            folder = storage.as_text(path)
+            return folder if _has_features(folder) else _only_version(folder)
+    return None
+
+
+def _has_features(folder: str) -> bool:
+    """Other programs have a ``features.json`` too."""
+    return b"tensorflow_datasets" in (storage.read_bytes(storage.join(folder, FEATURES)) or b"")
+
+
+def _only_version(folder: str) -> str | None:
+    paths = {name: storage.join(folder, name) for name in storage.list_folder(folder)}
+    versions = [name for name in paths if _VERSION.fullmatch(name) and _has_features(paths[name])]
+    if not versions or not all(storage.is_folder(paths[name]) for name in paths if name[0] != "."):
+        return None
+    *earlier, last = sorted(versions, key=storage.counting_order)
+    if earlier:
+        raise ValueError(
+            f"The TFDS dataset {folder} has the versions {', '.join(earlier)} and {last}. Name "
+            f"the folder of one, as in {paths[last]!r}."
+        )
+    return paths[last]
 
 
 def load(folder: Any) -> list[Feature]:
     """The features of the dataset in a folder, sorted by name."""
-    path = storage.join(storage.as_text(folder), FEATURES)
+    path = storage.join(dataset_folder(folder) or storage.as_text(folder), FEATURES)
     try:
         features = _features(json.loads(storage.read_bytes(path) or b""), Feature((), ()))
         found = sorted(features, key=lambda feature: feature.name)
@@ -125,11 +152,14 @@ def _features(node: Mapping[str, Any], place: Feature) -> Iterator[Feature]:
 
 def _unwrapped(node: Mapping[str, Any], name: str) -> tuple[str, Mapping[str, Any], bool]:
     """A feature's kind, its content, and whether that is a protobuf message or older plain JSON."""
-    if kind := next((kind for kind in _KINDS.values() if kind in node), None):
-        return kind, node[kind], True
     python_class = node["type"] if "type" in node else node["pythonClassName"]
-    if not (kind := _KINDS.get(python_class.rpartition(".")[2])):
+    stated = next((kind for kind in _KINDS.values() if kind in node), None)
+    kind = stated or _KINDS.get(python_class.rpartition(".")[2])
+    # A subclass is stored as its base class is, but decodes in a way that only its code knows.
+    if not kind or not python_class.startswith(CLASS_PREFIX):
         raise ValueError(f"the feature {name!r} is a {python_class}, whose format is its own")
+    if stated:
+        return kind, node[kind], True
     content = node["content"] if "type" in node else node["jsonFeature"]["json"]
     content = json.loads(content) if isinstance(content, str) else content
     return kind, content, bool(node.get("proto_cls"))

@@ -25,7 +25,6 @@ from tfsynth.formats.fields import Lists, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields, stored_field
 from tfsynth.formats.recordio import DIALECTS
 from tfsynth.formats.restoring import restore
-from tfsynth.formats.tfrecord import TFRecord
 from tfsynth.schema import Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.pipes import is_stream, local_file
@@ -111,14 +110,19 @@ class FileReader:
 
     def _open_tfds(self, split: Split) -> None:
         """Its own metadata describes the records. A manifest of ours adds only its checksums."""
-        counts, finder, self.shards = split.shards(), Finder(), []
-        for path, count in counts.items():
+        parts, finder, self.shards = split.parts(), Finder(), []
+        for part in parts:
+            path, count = part.path, part.count
+            if part.stop - part.start < count:
+                raise ValueError("A part of a split can only be read in whole shards.")
             folder, name = storage.split(path)
             listed = finder.shard_info(path)
             if not finder.folder(folder).has(name):
                 raise MissingShardError(f"is missing from the split {split.name!r}.", path)
-            self.shards.append(Shard(path, TFRecord(), listed[1] if listed else None, count=count))
-        self.paths, self.records = list(counts), sum(counts.values())
+            self.shards.append(
+                Shard(path, split.format, listed[1] if listed else None, count=count)
+            )
+        self.paths, self.records = [p.path for p in parts], sum(p.count for p in parts)
         self._layout, self._listed = split.layout(), True
 
     def _adopt(self, layouts: list[Layout | None]) -> None:

@@ -1,5 +1,6 @@
 """The splits of a TFDS dataset: their files, their counts, and how their fields are stored."""
 
+import functools
 import json
 import os
 from dataclasses import dataclass
@@ -9,23 +10,26 @@ from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.columns.field import FLAT_VALUES, WITH_SHAPE
 from tfsynth.errors import CorruptRecordError
+from tfsynth.files.filenames import DATASET_INFO as INFO
 from tfsynth.files.filenames import plain_name
 from tfsynth.files.fileset import FileSet
+from tfsynth.files.folder import Folder
+from tfsynth.files.tfds.slices import Part, sliced
 from tfsynth.formats import images, registry
-from tfsynth.formats.base import numbered
+from tfsynth.formats.base import Format, numbered
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import tfds
 from tfsynth.schema.types import FLOATS, TEXT
 
-INFO = "dataset_info.json"
+FILE_FORMATS = {"tfrecord": "tfrecord"}  # TFDS's names for ours
 ALL = "all"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 @dataclass(frozen=True)
 class Split:
-    """Names records of a dataset: one split, several joined by ``+``, or ``"all"``."""
+    """Names records of a dataset: a split or a slice, several joined by ``+``, or ``"all"``."""
 
     folder: str
     name: str
@@ -37,15 +41,15 @@ class Split:
         if not isinstance(name, str | None):
             raise TypeError(f"split must be a name such as 'train', got {name!r}.")
         if isinstance(path, FileSet) and path._split:
-            path, default = path._split
-        elif not _could_be_folder(path) or not tfds.is_dataset(path):
+            folder, default = path._split
+        elif not (folder := _could_be_folder(path) and tfds.dataset_folder(path)):
             if name is not None:
+                shown = storage.as_text(path) if isinstance(path, str | os.PathLike) else "this"
                 raise ValueError(
-                    f"split picks a part of a TFDS dataset, but {path} is not a folder with TFDS's "
-                    f"{tfds.FEATURES}. Leave split out, and name the files that you want."
+                    f"split picks a part of a TFDS dataset, but {shown} is not a folder with "
+                    f"TFDS's {tfds.FEATURES}. Leave split out, and name the files that you want."
                 )
             return None
-        folder = storage.as_text(path)
         if (name := default if name is None else name) is None:
             name, *others = names = split_names(folder)
             if others:
@@ -55,20 +59,31 @@ class Split:
                 )
         return cls(folder, name, storage.absolute(folder))
 
-    def shards(self) -> dict[str, int]:
-        """The number of records in each file, by path."""
-        known = _splits(self.folder)
-        found: dict[str, int] = {}
-        for name in known if self.name == ALL else map(str.strip, self.name.split("+")):
-            if name not in known:
-                advice = suggestion(name, known)
-                if "[" in name:
-                    advice = " For a part of a split, use size= or shard= of tfsynth.Records."
-                raise ValueError(f"The TFDS dataset {self.folder} has no split {name!r}.{advice}")
-            found |= {storage.join(self.folder, file): n for file, n in known[name].items()}
-        if not found:
-            raise ValueError(f"The split {self.name!r} of {self.folder} has no files.")
-        return found
+    @functools.cached_property
+    def _contents(self) -> "Contents":
+        return Contents.of(self.folder)
+
+    @property
+    def format(self) -> Format:
+        """That of its files."""
+        return registry.FORMATS[self._contents.format]()
+
+    def parts(self) -> list[Part]:
+        """Its records, in order. A file may come several times, as in ``train+train``."""
+        known, parts = self._contents.splits, []
+        for term in self.name.replace(" ", "").split("+"):
+            given, bracket, rest = term.partition("[")
+            for name in known if term == ALL else [given]:
+                if name not in known:
+                    advice = suggestion(name, known)
+                    raise ValueError(
+                        f"The TFDS dataset {self.folder} has no split {name!r}.{advice}"
+                    )
+                files = {storage.join(self.folder, file): n for file, n in known[name].items()}
+                parts += sliced(files, bracket + rest)
+        if not parts:
+            raise ValueError(f"The split {self.name!r} of {self.folder} has no records.")
+        return parts
 
     def layout(self) -> Layout:
         features = tfds.load(self.folder)
@@ -100,38 +115,52 @@ def _could_be_folder(path: Any) -> bool:
 
 def split_names(folder: str) -> list[str]:
     """The splits of the dataset in a folder."""
-    return list(_splits(folder))
+    return list(Contents.of(folder).splits)
 
 
-def _splits(folder: str) -> dict[str, dict[str, int]]:
-    path = storage.join(folder, INFO)
-    if (text := storage.read_bytes(path)) is None:
-        raise FileNotFoundError(
-            f"{folder} has {tfds.FEATURES} but no {INFO}, which lists a TFDS dataset's files. "
-            "Finish writing the dataset, or name its files with a glob."
-        )
-    try:
-        info = json.loads(text)
-        formats = [info.get("fileFormat", "tfrecord"), *info.get("alternativeFileFormats", ())]
-        splits = {split["name"]: _files(info["name"], split) for split in info.get("splits", ())}
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise CorruptRecordError(f"is damaged ({type(error).__name__}: {error}).", path) from None
-    if "tfrecord" not in formats:
-        raise ValueError(
-            f"The TFDS dataset {folder} is stored as {formats[0]}, and tfsynth reads only "
-            'TFRecord. Prepare it with file_format="tfrecord".'
-        )
-    if not splits:
-        raise ValueError(f"{path} lists no splits, so the dataset was never prepared.")
-    return splits
+@dataclass(frozen=True)
+class Contents:
+    """What ``dataset_info.json`` lists."""
+
+    format: str
+    splits: dict[str, dict[str, int]]  # for each split, the number of records in each file
+
+    @classmethod
+    def of(cls, folder: str) -> "Contents":
+        path = storage.join(folder, INFO)
+        if (text := storage.read_bytes(path)) is None:
+            Folder.for_reading(folder).refuse_mixed(INFO)
+            raise FileNotFoundError(
+                f"{folder} has {tfds.FEATURES} but no {INFO}, which lists a TFDS dataset's files. "
+                "Finish writing the dataset, or name its files with a glob."
+            )
+        try:
+            info = json.loads(text)
+            given = [info.get("fileFormat", "tfrecord"), *info.get("alternativeFileFormats", ())]
+            format = next((ours for ours, theirs in FILE_FORMATS.items() if theirs in given), None)
+            splits = {
+                split["name"]: _files(info["name"], split, FILE_FORMATS.get(format or "", ""))
+                for split in info.get("splits", ())
+            }
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            problem = f"is damaged ({type(error).__name__}: {error})."
+            raise CorruptRecordError(problem, path) from None
+        if not format:
+            raise ValueError(
+                f"The TFDS dataset {folder} is stored as {given[0]}, which tfsynth does not read. "
+                f"Prepare it with file_format={' or '.join(map(repr, FILE_FORMATS.values()))}."
+            )
+        if not splits:
+            raise ValueError(f"{path} lists no splits, so the dataset was never prepared.")
+        return cls(format, splits)
 
 
-def _files(dataset: str, split: dict[str, Any]) -> dict[str, int]:
+def _files(dataset: str, split: dict[str, Any], suffix: str) -> dict[str, int]:
     counts, files = [int(count) for count in split.get("shardLengths", ())], {}
     width = max(5, len(str(len(counts))))
     for number, count in enumerate(counts):
         index, total = f"{number:0{width}}", f"{len(counts):0{width}}"
-        parts = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": "tfrecord"}
+        parts = {"DATASET": dataset, "SPLIT": split["name"], "FILEFORMAT": suffix}
         parts |= {"SHARD_INDEX": index, "NUM_SHARDS": total, "SHARD_X_OF_Y": f"{index}-of-{total}"}
         name = split.get("filepathTemplate") or TEMPLATE
         for key, value in parts.items():
