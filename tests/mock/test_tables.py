@@ -51,17 +51,17 @@ def test_missing_cells_lists_and_other_column_types_are_described():
             "day": [datetime.date(1970, 1, day) for day in (2, 3, 4, 5)],
             "price": [decimal.Decimal(f"{whole}.50") for whole in range(4)],
             "point": [{"x": number} for number in range(4)],
-            "deep": [[[1]]] * 4,
+            "deep": [[1, None]] * 4,
         }
     )
     with pytest.warns(UserWarning, match="'deep' is left out"):
         schema = infer_schema(table)
     assert schema == {
         "gaps": Field("float64", low=1.5, high=2.5, present=0.5),
-        "none": Field("float64", present=0),
+        "none": Field("bytes", present=0),
         "vector": Field("int64", (2,), 1, 9),
         "tags": Field("string", (-1,), choices=("a",), length=(1, 2), present=0.5),
-        "day": Field("int32", low=1, high=5),
+        "day": Field("int64", low=1, high=5),
         "price": Field("float64", low=0.5, high=3.5),
         "point.x": Field("int64", low=0, high=4),
     }

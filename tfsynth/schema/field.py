@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,10 @@ import numpy as np
 from tfsynth.arguments import suggestion
 from tfsynth.display import html_table
 from tfsynth.schema import types
-from tfsynth.schema.checks import PER_PLACE, checked_keys
+from tfsynth.schema.draft import Draft
+
+# The kinds of field build on this module, and add their check when the package is imported.
+CHECKS: list[Callable[[Draft], None]] = []
 
 _OTHER_NAMES = {"min": "low", "max": "high", "minval": "low", "maxval": "high", "stddev": "std"}
 _OTHER_NAMES |= {"values": "choices", "categories": "choices", "probabilities": "weights"}
@@ -73,6 +76,7 @@ class Field:
     Field(type='int64', shape=(-1,), high=80, length=(1, 20))
     """
 
+    # A field that an earlier release pickled finds the keys that it lacks on the class.
     type: str
     shape: tuple[int, ...] = ()
     low: float | tuple[float, ...] | None = None
@@ -98,7 +102,6 @@ class Field:
     words: tuple[int, int] | None = None
     holds: str | None = None
     header: str | bytes | None = None
-    # Fields that 1.0 pickled lack the keys from here on, and find them on the class.
     pad: Any = None
     pad_left: bool = False
     length_quantiles: tuple[int, ...] | None = None
@@ -114,8 +117,10 @@ class Field:
     default: Any = None
 
     def __post_init__(self) -> None:
-        for key, value in checked_keys(vars(self), _DEFAULTS).items():
-            object.__setattr__(self, key, value)
+        draft = Draft(_DEFAULTS, vars(self))
+        for check in CHECKS:
+            check(draft)
+        vars(self).update(vars(draft))
 
     @classmethod
     def from_dict(cls, keys: Mapping[str, Any]) -> "Field":
@@ -196,7 +201,7 @@ class Field:
     @property
     def per_place(self) -> bool:
         """Whether each place of the last axis has a range of its own."""
-        return any(types.is_per_place(key, getattr(self, key)) for key in PER_PLACE)
+        return any(types.is_per_place(key, getattr(self, key)) for key in types.PER_PLACE)
 
     def __repr__(self) -> str:
         return f"Field({', '.join(f'{key}={value!r}' for key, value in self._given().items())})"

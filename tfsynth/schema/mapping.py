@@ -12,8 +12,9 @@ import numpy as np
 from tfsynth import storage
 from tfsynth.arguments import one_of, suggestion
 from tfsynth.display import html_table
-from tfsynth.schema import tfds, types
+from tfsynth.schema import tfds
 from tfsynth.schema.field import Field
+from tfsynth.schema.kinds import kind_of, lengths, ties
 from tfsynth.schema.structure import MOST_DEPTH, check_depth, too_deep
 
 PRESETS = ("imagenet", "coco", "bert", "causal-lm")
@@ -135,7 +136,11 @@ class Schema(Mapping[str, Field]):
             if other not in self:
                 near = suggestion(other, [known for known in self if known != name])
                 raise ValueError(f"{problem}, which is not a field.{near}")
-            if fault := _unsuitable(key, self[other]):
+            if key in ("length_of", "steps"):
+                fault = lengths.unsuitable(self[other])
+            else:
+                fault = kind_of(self[name]).unsuitable(self[name], self[other])
+            if fault:
                 raise ValueError(f"{problem}, which {fault}.")
         for keys in (("length_of", "steps", "mask_of"), ("at_least", "copy_of")):
             chain = [name]
@@ -164,26 +169,6 @@ def named_fields(fields: Any) -> dict[str, Field]:
     for name, description in fields.items():
         found |= _fields_of(name, description)
     return found
-
-
-def ties(field: Field) -> list[tuple[str, str]]:
-    """Each key of a field that names another field, with that name."""
-    keys = ("length_of", "steps", "count_of", "at_least", "mask_of", "index_of", "copy_of")
-    named = [(key, getattr(field, key)) for key in keys]
-    named += [("image_shape", side) for side in field.image_shape or ()]
-    return [(key, other) for key, other in named if isinstance(other, str)]
-
-
-def _unsuitable(key: str, other: Field) -> str | None:
-    if key == "image_shape":
-        is_single = other.type in types.INTEGERS and other.shape in ((), (1,))
-        is_drawn = not (other.ragged or other.length or other.one_hot or other.positions)
-        return None if is_single and is_drawn and not ties(other) else "is not a plain integer"
-    if key == "mask_of" and other.pad is None:
-        return 'has no padding; give that field a length and a pad value, such as "pad": 0'
-    if key not in ("at_least", "copy_of") and not (other.ragged or other.shape):
-        return "is a single value and so has no length"
-    return None
 
 
 def _fields_of(name: Any, description: Any) -> dict[str, Field]:

@@ -15,7 +15,7 @@ NUMBERS = (*INTEGERS, *FLOATS)
 TEXT = ("string", "bytes")
 TYPES = ("bool", *NUMBERS, "complex64", "complex128", *TEXT)
 ANY_LENGTH = (1, -1)  # from 1 to seq_length
-LONGEST_SIDE = {"jpeg": 65_500, "png": 10**6}
+PER_PLACE = ("low", "high", "mean", "std", "quantiles", "whole")  # the keys that may be lists
 
 _LOOSE_NAMES = {"int": "int64", "long": "int64", "float": "float32", "double": "float64"}
 _LOOSE_NAMES |= {"integer": "int64", "half": "float16", "str": "string", "text": "string"}

@@ -17,7 +17,7 @@ from tfsynth.mock.lengths import SeqLength, default_length
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models.trial import Trial, brief, layers_in
 from tfsynth.schema import Field, Schema, types
-from tfsynth.sources.fields.ranges import ranges_of
+from tfsynth.schema.kinds.ranges import ranges_of
 from tfsynth.sources.fields.scores import is_id
 from tfsynth.testing import faults
 from tfsynth.training import fit, restored

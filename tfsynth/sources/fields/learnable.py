@@ -18,10 +18,10 @@ import tensorflow as tf
 
 from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
-from tfsynth.schema.mapping import ties
+from tfsynth.schema.kinds import kind_of, ties
+from tfsynth.schema.kinds.choices import draw_places, has_rows
+from tfsynth.schema.kinds.ranges import ranges_of
 from tfsynth.sources.baseline import Baseline
-from tfsynth.sources.fields.numbers import draw_choices, draw_numbers, method
-from tfsynth.sources.fields.ranges import ranges_of
 from tfsynth.sources.fields.sampler import Drawing
 from tfsynth.sources.fields.scores import (
     PIECES,
@@ -79,7 +79,7 @@ class LearnableDrawing(Drawing):
 
     def scores(self, label: str) -> tuple[tf.Tensor, tf.Tensor]:
         """Int64 ``[records, *positions, scores]``, and the positions that are not padding."""
-        shape, field = self._word_shape(label), self._schema[label]
+        shape, field = self._word_shape(label), self.schema[label]
         signals = {name: self._signal(name) for name in self._hidden.inputs}
         shared = {
             n: shared_axes(values.shape[1:-1], shape, field) for n, (values, _) in signals.items()
@@ -97,8 +97,8 @@ class LearnableDrawing(Drawing):
         return total, tf.broadcast_to(known, tf.shape(total)[:-1])
 
     def _word_shape(self, label: str) -> list[int]:
-        field, shape = self._schema[label], self.extent(label).shape
-        return shape[:-1] if field.one_hot or method(field).endswith("rows") else shape
+        field, shape = self.schema[label], self.extent(label).shape
+        return shape[:-1] if field.one_hot or has_rows(field) else shape
 
     def _words(self, label: str) -> tf.Tensor:
         scores, known = self.scores(label)
@@ -112,7 +112,7 @@ class LearnableDrawing(Drawing):
 
     def _signal(self, name: str) -> tuple[tf.Tensor, tf.Tensor]:
         """An input as int64 ``[records, *positions, channels]``, and which positions are real."""
-        field, parts = self._schema[name], self.values(name)
+        field, parts = self.schema[name], self.values(name)
         values = parts[0] if has_channels(field) else parts[0][..., None]
         real = self.real(name) if self.extent(name).lengths else tf.constant([True])
         real = real[(..., *[None] * (values.shape.rank - real.shape.rank))]
@@ -232,13 +232,12 @@ def _baseline(label: Field, words: tf.Tensor) -> Baseline:
     if field.one_hot:
         values = rng.integers("values", [width], high=field.shape[-1])
     elif field.choices:
-        values = draw_choices(
-            rng, [field], [width, 1] if method(field).endswith("rows") else [width]
-        )
+        values = draw_places(rng, [field], [width, 1] if has_rows(field) else [width])
     else:
-        values = draw_numbers(rng, [field], [width])
+        values = kind_of(field).draw_together([field], rng, [width])
     columns = values.numpy().T
-    is_integer = label.type in types.INTEGERS and method(label) not in ("bell", "quantiles")
+    is_amount = label.quantiles or ranges_of(label)[0].is_normal
+    is_integer = label.type in types.INTEGERS and not is_amount
     if is_integer or label.one_hot or label.choices or label.type == "bool":
         shares = [np.unique(column, return_counts=True)[1].max() / count for column in columns]
         return Baseline("accuracy", round(float(np.mean(shares)), 4), 1.0)

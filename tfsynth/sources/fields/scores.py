@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth.schema import Field, types
-from tfsynth.sources.fields import skew
-from tfsynth.sources.fields.numbers import method
-from tfsynth.sources.fields.ranges import Range, ranges_of
+from tfsynth.schema.kinds import skew
+from tfsynth.schema.kinds.choices import has_rows
+from tfsynth.schema.kinds.ranges import Range, ranges_of
 
 PIECES = 64  # of the distribution of a score
 _FRACTION_BITS = 20
@@ -21,9 +21,7 @@ _FRACTION_BITS = 20
 def is_input(field: Field) -> bool:
     """Whether a label can be made a function of this field."""
     if field.type in types.TEXT:
-        is_choice = (
-            field.choices and field.tensor_shape is None and not method(field).endswith("rows")
-        )
+        is_choice = field.choices and field.tensor_shape is None and not has_rows(field)
         return bool(field.image or is_choice)
     is_derived = field.mask_of or field.positions or field.copy_of or field.at_least
     is_constant = field.choices and len(set(field.choices)) == 1
@@ -35,7 +33,7 @@ def is_id(field: Field) -> bool:
     if field.type in types.TEXT or field.one_hot or field.per_place:
         return bool(field.choices) and field.type in types.TEXT
     if field.choices:
-        return not isinstance(field.choices[0], tuple) and not any(c % 1 for c in field.choices)
+        return not has_rows(field) and not any(c % 1 for c in field.choices)
     is_whole = field.type in types.INTEGERS or field.whole
     is_amount = (
         field.type == "uint8" or field.mean is not None or field.std is not None or field.boxes
@@ -86,12 +84,11 @@ def _moments(numbers: Range) -> tuple[float, float]:
 
 def ordered(field: Field) -> Field:
     """The field, or one of about its distribution whose values rise with their words."""
-    how = method(field)
-    if how == "zipf":
+    if field.zipf is not None:
         low, high = ranges_of(field)[0].bounds
-        ranks = skew.zipf_quantiles(field.zipf or 0.0, high - low, 4 * PIECES)
+        ranks = skew.zipf_quantiles(field.zipf, high - low, 4 * PIECES)
         return field.replace(zipf=None, quantiles=[low + rank for rank in ranks])
-    if how not in ("normal", "bell"):
+    if field.mean is None and field.std is None:
         return field
     normal = [NormalDist().inv_cdf(min(max(n / 256, 1e-3), 1 - 1e-3)) for n in range(257)]
     rows = []

@@ -1,12 +1,17 @@
 """Turns uniform words into skewed numbers, through tables and integer arithmetic."""
 
+from __future__ import annotations
+
 import decimal
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+
+from tfsynth.schema import deferred_tf as tf
+
+CHANCE_STEPS = 2**32
 
 _HALF = 32
 # Ranks beyond this one are drawn in buckets, each of which is 1/128 as wide as its first rank.

@@ -1,5 +1,6 @@
-"""Finds the padding in a sample's dense arrays, and the arrays that are padded alike."""
+"""``pad`` and ``pad_left``: their check, and finding padding and arrays that are padded alike."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -8,13 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.mock.distributions import describe_lengths, python_values
-from tfsynth.mock.numbers import places_differ
-from tfsynth.mock.observed import Observed
-from tfsynth.mock.texts import is_short_text
 from tfsynth.schema import types
+from tfsynth.schema.draft import Draft
+from tfsynth.schema.kinds.choices import LONGEST_CHOICE
+from tfsynth.schema.kinds.distributions import describe_lengths, places_differ, python_values
+from tfsynth.schema.kinds.observed import Observed
+from tfsynth.schema.kinds.text import is_text
 
 _FEWEST_PADDED_STEPS = 8
+
+
+def check(field: Draft) -> None:
+    if field.pad is None:
+        return field.refuse(["pad_left"], "a field without pad")
+    field.refuse(["steps", "present", "mask_of"], "a field with pad")
+    if not (field.length or field.length_of):
+        raise ValueError('pad needs a varying length, such as "length": [1, 128], or length_of.')
+    field.pad = types.filler(field.type, pad=field.pad)
+    if field.length and -1 not in field.shape and max(field.length) > field.shape[0]:
+        raise ValueError(
+            f"a length of {max(field.length)} does not fit the shape {list(field.shape)}, whose "
+            "first axis is the padded one; put -1 for the axis that varies."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,10 +193,17 @@ class _Steps:
         is_pad: np.ndarray,
     ) -> Padding | None:
         column = self._column
-        if column.type in types.TEXT and not is_short_text(value[0]):
+        if column.type in types.TEXT and (len(value[0]) > LONGEST_CHOICE or not is_text(value[0])):
             return None
         is_plain = column.type not in types.FLOATS or np.isfinite(value[0])
         pad = python_values(value)[0] if is_plain else float(value[0])
         values, counts = self._steps[is_real].ravel(), lengths * self._steps.shape[1]
-        real = Observed(column.type, (-1, *column.shape[1:]), values, counts, (lengths,))
+        real = dataclasses.replace(
+            column,
+            shape=(-1, *column.shape[1:]),
+            values=values,
+            counts=counts,
+            lengths=(lengths,),
+            is_padded=True,
+        )
         return Padding(pad, left, column.shape[0], lengths, real, not is_pad[is_real].any())

@@ -15,9 +15,11 @@ _PROBABILITIES = np.arange(1, 128) / 128
 _QUARTILES = [31, 63, 95]  # their places among the probabilities
 _NORMAL = np.array([NormalDist().inv_cdf(p) for p in _PROBABILITIES])
 _PIECES = (4, 8, 16, 32, 64)
+_MOST_PLACES = 256
+# All the places of a field share about this many quantiles, so that its schema stays readable.
+_MOST_QUANTILES = 1024
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def describe_range(
     values: np.ndarray, kind: str, *, only_quantiles: bool = False
 ) -> dict[str, Any]:
@@ -25,6 +27,9 @@ def describe_range(
 
     With ``only_quantiles``, whatever is not flat gets quantiles.
     """
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return {}
     low, high = python_values(np.array([values.min(), values.max()]))
     whole = kind in types.FLOATS and is_whole(values, kind)
     counts = whole or kind in types.INTEGERS
@@ -115,6 +120,49 @@ def describe_lengths(sizes: np.ndarray, room: int | None = None) -> dict[str, An
         return {}
     quantiles = sample.quantiles(sample.fewest_pieces(within))
     return {"length_quantiles": [int(step) * n for n in quantiles]}
+
+
+def places_differ(rows: np.ndarray) -> np.ndarray:
+    """For each place, whether its values are spread clearly otherwise than those of all places."""
+    if len(rows) < FEWEST_VALUES:
+        return np.zeros(rows.shape[1], bool)
+    rows = rows[:: len(rows) // 4096 + 1].astype(np.float64)
+    marks = np.sort(rows, None)[np.linspace(0, rows.size - 1, 11).astype(int)]
+    below = rows < marks[:, None, None], rows <= marks[:, None, None]
+    shares = np.concatenate([each.mean(1) for each in below])
+    distances = np.abs(shares - np.median(shares, 1, keepdims=True)).max(0)
+    return distances > 0.02 + 2 / np.sqrt(len(rows))
+
+
+def has_unlike_places(rows: np.ndarray, are_choices: bool) -> bool:
+    """Whether each place of the last axis needs a range of its own."""
+    width = rows.shape[1]
+    if width > _MOST_PLACES or not np.isfinite(rows).any(0).all():
+        return False
+    if len(rows) < FEWEST_VALUES:  # too few to compare, unless two ranges do not even meet
+        return len(rows) >= 8 and not are_choices and rows.min(0).max() > rows.max(0).min()
+    # Quantiles could give values between the choices, so only other ranges are worth that.
+    if are_choices and not (np.ptp(rows.min(0)) or np.ptp(rows.max(0))):
+        return False
+    return bool(places_differ(rows).sum() > width // 32)
+
+
+def describe_places(rows: np.ndarray, kind: str) -> dict[str, Any]:
+    """Lists of ranges if the places are all flat or all bells, and else lists of quantiles."""
+    places = [place[np.isfinite(place)] for place in rows.T]
+    ranges = [describe_range(place, kind) for place in places]
+    first, forms = ranges[0], {(*keys, keys.get("whole")) for keys in ranges}
+    if len(forms) == 1 and "whole" in first and first.keys().isdisjoint(["quantiles", "zipf"]):
+        return {key: [keys[key] for keys in ranges] for key in first} | {"whole": first["whole"]}
+    wholes = [kind in types.FLOATS and is_whole(place, kind) for place in places]
+    samples = [SortedValues(p, whole or kind in types.INTEGERS) for p, whole in zip(places, wholes)]
+    most = max(4, _MOST_QUANTILES // len(places) // 4 * 4)
+    pieces = min(max(sample.fewest_pieces() for sample in samples), most)
+    quantiles = [blurred(sample.quantiles(pieces)) for sample in samples]
+    keys = {"quantiles": quantiles, "whole": wholes if len(set(wholes)) > 1 else wholes[0]}
+    if all("whole" in each for each in ranges):  # which a constant float has not
+        keys |= {end: [each[end] for each in ranges] for end in ("low", "high")}
+    return keys
 
 
 def blurred(quantiles: list[Any]) -> list[Any]:
