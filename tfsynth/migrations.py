@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
+import tfsynth
+
 Arguments: TypeAlias = dict[str, Any]
 
 # Of recipes and pickles. One that states no version has version 1.
@@ -29,14 +31,45 @@ def upgraded(cls: type, arguments: Arguments, version: Any) -> Arguments:
     return _FROM_VERSION_1.get(constructing.__name__, dict)(arguments)
 
 
-def without_version(recipe: Any) -> Any:
+def as_begun(source: Any, recipe: dict[str, Any] | None) -> Any:
+    """If a write of version 1 with this recipe was of this source, the source with its records."""
+    today = recipe_of(source)
+    if recipe is None or today is None:
+        return source if recipe is today else None
+    if "version" in recipe or recipe.get("source") != today["source"]:
+        return None
+    spelled_alike = without_batching(_without_version(today)) == without_batching(recipe)
+    try:
+        began = tfsynth.from_config(recipe)
+    except (ValueError, TypeError, OSError):  # such as a URL whose secret the recipe lacks
+        return source if spelled_alike else None
+    if without_batching(began.get_config()) == without_batching(today):
+        return source
+    return began if spelled_alike else None
+
+
+def recipe_of(source: Any) -> dict[str, Any] | None:
+    """A source's recipe, or None if it has none."""
+    try:
+        return source.get_config()
+    except TypeError:
+        return None
+
+
+def without_batching(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A recipe without the options that do not show in files."""
+    unseen = () if recipe["options"].get("shard") else ("batch_size", "drop_remainder", "fresh")
+    return recipe | {"options": recipe["options"] | dict.fromkeys(unseen)}
+
+
+def _without_version(recipe: Any) -> Any:
     """A recipe as releases before 2.0 spelled the same call."""
     if isinstance(recipe, list):
-        return [without_version(part) for part in recipe]
+        return [_without_version(part) for part in recipe]
     if not isinstance(recipe, dict):
         return recipe
     dropped = "version" if {"source", "stream"} <= recipe.keys() else None
-    return {key: without_version(part) for key, part in recipe.items() if key != dropped}
+    return {key: _without_version(part) for key, part in recipe.items() if key != dropped}
 
 
 # Each module of an earlier release, and where its classes are now.

@@ -92,8 +92,9 @@ class Transaction:
         in_parts = dead and (dead.shared or self.marker.shared or resume)
         if dead and in_parts and not overwrite and self._has_work(dead):
             raise FileExistsError(
-                f"{target} holds finished shards of another recipe ({dead.recipe}). Use the "
-                "same source and options as before, or pass overwrite=True to start again."
+                f"{target} holds finished shards of another recipe, or of inputs that have "
+                f"changed since; see {target.marker_name}. Use the same source, inputs and "
+                "options as before, or pass overwrite=True to start again."
             )
         folder = Folder(target.folder, names)
         own = ownership.own_files(folder, target, self.format, self.marker.new, self._with_manifest)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, TypeVar
 from tfsynth import arguments, storage
 from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
+from tfsynth.files.writer.identity import continued
 from tfsynth.files.writer.naming import FieldOptions
 from tfsynth.files.writer.plan import Plan, plan_for
 from tfsynth.files.writer.writer import Settings, write_files, write_stream
@@ -254,6 +255,9 @@ def prepare(
     what = {f.name: options.pop(f.name, f.default) for f in dataclasses.fields(FieldOptions)}
     field_options, settings = FieldOptions(**what).checked(), Settings(**options).checked()
     target = None if is_stream(path) else _target(path)
+    earlier = None
+    if target and (settings.resume or settings.only is not None) and hasattr(data, "get_config"):
+        data, earlier = continued(data, target)
     plan = plan_for(data, format, payload, field_options)
     if (parallel := settings.parallel_options()) and plan.blocks.source is None:
         raise TypeError(
@@ -265,7 +269,7 @@ def prepare(
         if target is None:
             return write_stream(plan, path, settings)
         with storage.naming(str(target)):
-            return write_files(plan, target, settings)
+            return write_files(plan, target, settings, earlier)
 
     return plan, run
 

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
 import math
 import numbers
 import threading
@@ -15,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth import arguments, migrations, storage
+from tfsynth import arguments, storage
 from tfsynth.display import progress_bar
 from tfsynth.files.filenames import Target, checked_template
 from tfsynth.files.fileset import FileSet, file_set
 from tfsynth.files.manifest import Manifest, Marker, ShardInfo
 from tfsynth.files.writer import ownership, spark
 from tfsynth.files.writer.commit import Transaction
+from tfsynth.files.writer.identity import EarlierWrite, identity_of
 from tfsynth.files.writer.plan import Plan, source_blocks
 from tfsynth.files.writer.shard import write_shard
 from tfsynth.formats.base import Destination
@@ -99,7 +98,9 @@ def write_stream(plan: Plan, path: Any, settings: Settings) -> FileSet:
     return file_set([], plan.format, plan.final_layout(), written, pipe.bytes)
 
 
-def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
+def write_files(
+    plan: Plan, target: Target, settings: Settings, earlier: EarlierWrite | None
+) -> FileSet:
     blocks = plan.blocks
     if blocks.endless:
         raise _endless()
@@ -116,13 +117,15 @@ def write_files(plan: Plan, target: Target, settings: Settings) -> FileSet:
             f"{len(names) - 1}."
         )
     custom = names != plan.format.shard_names(target.name, len(names))
-    recipe, id = _identity(plan, len(names), names if custom else [])
+    identity = identity_of(plan, names, custom, earlier)
+    recipe, id = identity.recipe, identity.fingerprint
     files = names + [plan.format.index_name(name) for name in names if plan.format.indexed]
     name, shared = target.name if custom else None, settings.only is not None
     marker = Marker(id or uuid.uuid4().hex, recipe, len(names), files, [], shared, name=name)
     resumable = id is not None and len(names) > 1
     transaction = Transaction(target, plan.format, marker, resumable, settings.manifest)
     with transaction.running(settings.overwrite, settings.resume):
+        transaction.resume &= identity.covers_inputs
         shards = _run(transaction, plan, records, chosen, settings)
         layout = plan.final_layout()
         if settings.only is None:
@@ -173,37 +176,6 @@ def _fit(plan: Plan, target: Target, settings: Settings) -> tuple[Plan, list[str
             plan, format=format, encoder=dataclasses.replace(plan.encoder, format=format)
         )
     return plan, names, records
-
-
-def _identity(
-    plan: Plan, shards: int, custom_names: list[str]
-) -> tuple[dict[str, Any] | None, str | None]:
-    """A source's recipe, and a fingerprint that is equal for writes of the same bytes."""
-    source = plan.blocks.source
-    if source is None:
-        return None, None
-    try:
-        recipe = source.get_config()
-        what = migrations.without_version(recipe)
-        if not source.shard:  # then batches do not show in the files
-            unseen = dict.fromkeys(("batch_size", "drop_remainder", "fresh"))
-            what = what | {"options": recipe["options"] | unseen}
-    except TypeError:
-        first = next(plan.blocks.read(0, min(plan.blocks.records or 0, 1024)), {})
-        values = [repr(column.values.ravel()[:4096].tolist()) for column in first.values()]
-        recipe, what = (
-            None,
-            [type(source).__name__, source.seed, source.split, source.epoch, values],
-        )
-    how = [
-        plan.format.name,
-        plan.format.options(),
-        plan.layout.to_json(),
-        shards,
-        plan.blocks.records,
-    ]
-    text = json.dumps([what, [*how, *custom_names, *plan.blocks.inputs]], sort_keys=True)
-    return recipe, hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _bar(settings: Settings, total: int | None) -> Any:
