@@ -28,6 +28,11 @@ def test_export_takes_the_options_of_the_function(cli):
     assert "(opset 18, 1 Scan), not verified" in out
 
 
+def test_export_streams(cli):
+    _, out, _ = cli("onnx", "export", saved(keras.layers.GRU(2, name="y")), "a.onnx", "--streaming")
+    assert out.endswith("), verified against Keras.\ninputs:  x, y_h\noutputs: y, next_y_h\n")
+
+
 def test_export_takes_an_h5_file(cli):
     model = saved(keras.layers.SimpleRNN(2), name="model.h5")
     assert "1 Scan), verified" in cli("onnx", "export", model, "a.onnx", "--no-fuse-simple-rnn")[1]

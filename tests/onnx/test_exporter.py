@@ -78,6 +78,11 @@ def test_a_sequential_model_is_not_tied_to_the_batch_that_built_it():
     assert list(shapes(export(model).graph.input).values()) == [[None, 5, FEATURES]]
 
 
+def test_a_signature_frees_axes():
+    proto = export(chain(L.GRU(2), shape=(4, FEATURES)), input_signature=keras.Input((None, 3)))
+    assert shapes(proto.graph.input) == {"x": [None, None, FEATURES]}
+
+
 def test_a_signature_fixes_axes():
     proto = export(small(), input_signature=[tf.TensorSpec((1, 9, FEATURES))])
     assert shapes(proto.graph.input) == {"x": [1, 9, FEATURES]}
@@ -199,11 +204,24 @@ def test_verification_leaves_a_model_s_state_alone():
     np.testing.assert_array_equal(model.layers[1].states[0], before)
 
 
-def test_onnxruntime_is_needed_only_when_verification_is_demanded(monkeypatch):
+def test_without_onnxruntime_the_evaluator_of_onnx_verifies(monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert export(small()).graph.node
-    with pytest.raises(ModuleNotFoundError, match=r"tfsynth\[onnxruntime\]"):
-        export(small(), verify=True)
+    export(chain(L.Masking(), L.LSTM(2, "relu", "hard_sigmoid")))
+    assert not [each for each in recwarn if "not verified" in str(each.message)]
+    with pytest.raises(VerificationError, match="differs from Keras"):
+        export(with_converter(lambda graph, _, x: graph.op("Abs", x)))
+
+
+def test_a_graph_that_nothing_installed_can_run_is_called_unverified(monkeypatch):
+    def convert(graph, layer, x):
+        graph.domains["com.microsoft"] = 1
+        return graph.op("Neg", graph.op("Gelu", x, domain="com.microsoft"))
+
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.warns(UserWarning, match=r"not verified.*cannot run.*tfsynth\[onnxruntime\]"):
+        export(with_converter(convert))
+    with pytest.raises(VerificationError, match="Nothing was written"):
+        export(with_converter(convert), verify=True)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,22 @@
 import itertools
 
 import keras
+import numpy as np
 import pytest
 from keras import layers as L
+from onnx.reference import ReferenceEvaluator
 
+import tfsynth
 from tests.onnx.comparison import (
     FEATURES,
     UNITS,
     VOCABULARY,
     assert_matches_keras,
+    batch_for,
     chain,
     is_fused,
     operators,
+    session,
 )
 
 KINDS = {
@@ -137,7 +142,27 @@ def test_any_mask_holds_with_an_initial_state(kind, sequences, backwards, zero_o
     )
     y = layer(x, initial_state=states, mask=keras.ops.not_equal(ids, 0))
     proto = assert_matches_keras(keras.Model([x, ids, *states], y), fuse_masks=fuse_masks)
-    assert is_fused(proto) == fuse_masks
+    assert is_fused(proto) == (fuse_masks and kind != "lstm")  # whose cell state needs a Scan
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+@pytest.mark.parametrize("outputs", [2, 3])
+def test_a_masked_lstm_needs_a_scan_only_for_a_cell_state_that_padding_moves(activation, outputs):
+    model = chain(L.Masking(), L.LSTM(UNITS, activation, **EVERYTHING), lambda y: y[:outputs])
+    proto = assert_matches_keras(model, sizes=TWO_SIZES)
+    assert is_fused(proto) == (activation == "tanh" or outputs == 2)
+
+
+@pytest.mark.parametrize("kind", [L.LSTM, L.GRU])
+def test_masks_hold_on_a_backend_that_ignores_sequence_lens(kind):
+    x = keras.Input((None, FEATURES), name="x")
+    layers = [kind(2), L.Bidirectional(kind(2, **EVERYTHING))]
+    model = keras.Model(x, keras.tree.flatten([layer(L.Masking()(x)) for layer in layers]))
+    proto = assert_matches_keras(model)
+    batch = batch_for(x, np.random.default_rng(1), 5, 5)
+    for got, wanted in zip(ReferenceEvaluator(proto).run(None, {"x": batch}), model(batch)):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+    assert is_fused(proto)
 
 
 def test_a_constant_initial_state_hides_the_mask_as_a_symbolic_one_does():
@@ -177,6 +202,15 @@ def test_states_follow_the_model_s_own_inputs_and_outputs():
     proto = assert_matches_keras(chain(L.LSTM(2, stateful=True, name="memory"), batch=1))
     assert [x.name for x in proto.graph.input] == ["x", "memory_h", "memory_c"]
     assert [y.name for y in proto.graph.output] == ["memory", "next_memory_h", "next_memory_c"]
+
+
+@pytest.mark.parametrize("batch", [None, 3])
+def test_a_signature_changes_the_batch_of_a_stateful_layer(batch):
+    model = chain(L.GRU(2, stateful=True, name="gru"), batch=1)
+    run = session(tfsynth.onnx.export(model, input_signature=keras.Input((None, FEATURES), batch)))
+    x = batch_for(keras.Input((4, FEATURES)), np.random.default_rng(0), 3, 4)
+    y, _ = run.run(None, {"x": x, "gru_h": np.zeros((3, 2), "float32")})
+    np.testing.assert_allclose(y[2:], model(x[2:]), atol=1e-5)
 
 
 def test_an_unrolled_layer_is_fused_too():

@@ -1,6 +1,7 @@
 """``tfsynth onnx``: export a model, write conformance cases, or check a backend."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,29 +22,38 @@ def command() -> None:
 @click.argument("path", type=click.Path())
 @click.option("--opset", default=17, show_default=True, help="The ONNX opset to write.")
 @click.option(
+    "--streaming",
+    is_flag=True,
+    help="Add inputs and outputs for the recurrent states, to take a sequence in chunks.",
+)
+@click.option(
     "--verify/--no-verify",
     default=None,
-    help="Compare with Keras in onnxruntime.  [default: if onnxruntime is installed]",
+    help="Compare with Keras, in onnxruntime or else onnx.reference.  [default: if it can run]",
 )
 @click.option(
     "--fuse-masks/--no-fuse-masks",
     default=True,
-    help="Keep masked layers as native nodes. Turn it off if a backend ignores sequence_lens.",
+    help="Keep masked layers as native nodes. Turn it off to get a Scan.",
 )
 @click.option(
     "--fuse-simple-rnn/--no-fuse-simple-rnn",
     default=True,
     help="Keep SimpleRNN as a native node. Turn it off for large batches in onnxruntime.",
 )
-def export(model: str, path: str, opset: int, verify: bool | None, **fusing: bool) -> None:
-    """Convert MODEL, a .keras or .h5 file, to the ONNX file PATH.
+def export(model: str, path: str, opset: int, verify: bool | None, **options: bool) -> None:
+    """Convert MODEL, a .keras or .h5 file of Keras 2 or 3, to the ONNX file PATH.
 
     The file is loaded in Keras's safe mode, which refuses Python code stored in it.
     """
-    from tfsynth.onnx.verification import runtime
+    from tfsynth.onnx.errors import UnverifiedWarning
 
-    verified = runtime(verify) is not None
-    proto = tfsynth.onnx.export(model, path, opset=opset, verify=verified, **fusing)
+    with warnings.catch_warnings(record=True, action="always", category=UnverifiedWarning) as seen:
+        proto = tfsynth.onnx.export(model, path, opset=opset, verify=verify, **options)
+    gaps = [str(each.message) for each in seen if each.category is UnverifiedWarning]
+    for gap in gaps:
+        click.echo(gap, err=True)
+    verified = verify is not False and not gaps
     kinds = [node.op_type for node in proto.graph.node]
     loops = ("LSTM", "GRU", "RNN", "Scan", "Loop")
     counts = "".join(f", {kinds.count(kind)} {kind}" for kind in loops if kind in kinds)

@@ -2,16 +2,13 @@
 
 import inspect
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 from keras import tree
 
 from tfsynth.onnx.builder import Value
-from tfsynth.onnx.registry import is_built_in
-
-if TYPE_CHECKING:
-    from tfsynth.onnx.walker import Graph
+from tfsynth.onnx.registry import LayerBuilder, is_built_in
 
 
 def is_container(layer: Any) -> bool:
@@ -32,7 +29,9 @@ def declared_inputs(model: Any) -> Any:
         return None
 
 
-def convert(graph: "Graph", model: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+def convert(
+    graph: LayerBuilder, model: Any, inputs: Any, training: Any = None, mask: Any = None
+) -> Any:
     """Write a container. The last three arguments are those of its ``call``."""
     flat = tree.flatten(inputs)
     for index, given in enumerate(tree.flatten(mask)):
@@ -129,7 +128,7 @@ class _Placeholder(keras.Operation):
         return [keras.KerasTensor(()) for _ in range(count)]
 
 
-def _walk(graph: "Graph", model: Any, inputs: Any, context: dict[str, Any]) -> Any:
+def _walk(graph: LayerBuilder, model: Any, inputs: Any, context: dict[str, Any]) -> Any:
     # Cloning is the public way to be shown each call of a Functional model with its arguments.
     starts = [keras.Input(()) for _ in model.inputs]
     values = {id(tensor): x for tensor, x in zip(starts, tree.flatten(inputs))}
@@ -158,7 +157,7 @@ def _walk(graph: "Graph", model: Any, inputs: Any, context: dict[str, Any]) -> A
     return tree.map_structure(look_up, clone.output)
 
 
-def _fitted(graph: "Graph", inputs: Any, declared: Any) -> Any:
+def _fitted(graph: LayerBuilder, inputs: Any, declared: Any) -> Any:
     """``inputs`` in the order, types and ranks that a nested model declares."""
     if isinstance(inputs, dict) and isinstance(declared, dict):
         inputs = {key: inputs[key] for key in declared}

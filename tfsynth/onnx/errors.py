@@ -34,6 +34,10 @@ class VerificationError(ValueError):
     """
 
 
+class UnverifiedWarning(UserWarning):
+    """A graph was written although nothing that is installed can run it."""
+
+
 def refusal(layer: Any, reason: str, advice: str = "") -> UnsupportedLayerError:
     """The final error for ``layer``, which the layers around it pass on."""
     kind = type(layer).__name__

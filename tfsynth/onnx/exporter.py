@@ -1,6 +1,7 @@
 """``export``: from a Keras model to a checked, verified and saved ONNX model."""
 
 import os
+import warnings
 from typing import Any
 
 import keras
@@ -11,9 +12,12 @@ from onnx import helper
 import tfsynth
 from tfsynth import model_files, storage
 from tfsynth.arguments import flag, integer
-from tfsynth.onnx import layers, signature, verification  # noqa: F401 (layers registers)
+from tfsynth.onnx import layers, signature  # noqa: F401 (layers registers)
 from tfsynth.onnx.builder import Value, declaration, is_float, needed
-from tfsynth.onnx.errors import VerificationError
+from tfsynth.onnx.errors import UnverifiedWarning, VerificationError
+from tfsynth.onnx.runtimes import REFERENCE, CannotRunError, Session, best_runtime
+from tfsynth.onnx.streaming import StreamingGraph
+from tfsynth.onnx.verification import Verification
 from tfsynth.onnx.walker import Graph
 from tfsynth.storage import atomic
 
@@ -25,6 +29,7 @@ def export(
     path: str | os.PathLike[str] | None = None,
     *,
     opset: int = 17,
+    streaming: bool = False,
     verify: bool | None = None,
     fuse_masks: bool = True,
     fuse_simple_rnn: bool = True,
@@ -40,10 +45,12 @@ def export(
             path or URL of a .keras or .h5 file from Keras 2 or 3, which is loaded in safe mode.
         path: The path or URL to save to, if any. A failed export leaves an old file as it was.
         opset: The ONNX opset, from 15 up. A ``TextVectorization`` that splits text needs 20.
-        verify: Compare the graph's outputs in onnxruntime with those of Keras on the CPU. None
-            does so if onnxruntime is installed.
-        fuse_masks: False writes masked recurrent layers as ``Scan``, for backends that ignore
-            ``sequence_lens``.
+        streaming: Give each recurrent layer inputs and outputs for its state, so that the graph
+            takes a sequence in chunks of any length. The states start at zero.
+        verify: Compare the graph's outputs with those of Keras on the CPU: in onnxruntime, or
+            without it in ``onnx.reference``. If the latter cannot run the graph, None warns and
+            True raises. False skips the comparison.
+        fuse_masks: False writes masked recurrent layers as ``Scan``, with no sorting of steps.
         fuse_simple_rnn: False writes ``SimpleRNN`` as ``Scan``, which onnxruntime runs faster on
             large batches.
         input_signature: A ``keras.Input`` or ``tf.TensorSpec`` for each input. It fixes or frees
@@ -54,7 +61,8 @@ def export(
         The ONNX model.
 
     Raises:
-        UnsupportedLayerError: Some layers have no ONNX form. The message lists them all.
+        UnsupportedLayerError: Some layers have no ONNX form, or cannot be streamed. The message
+            lists them all.
         VerificationError: The graph differs from Keras, or could not be compared with it.
 
     Example:
@@ -67,12 +75,25 @@ def export(
         if target is not None and _is_same_file(storage.as_text(model), target):
             raise ValueError(f"{target} is the model itself; name another file to write.")
         model = model_files.load(model, with_loss=False)
-    runtime = verification.runtime(None if verify is None else flag(verify=verify))
-    graph = new_graph(opset, fuse_masks, fuse_simple_rnn)
-    proto, inputs = convert_model(graph, model, input_signature, example)
+    verify = None if verify is None else flag(verify=verify)
+    graph = new_graph(opset, fuse_masks, fuse_simple_rnn, streaming)
+    inputs = asked = graph_inputs(graph, model, input_signature, example)
+    if isinstance(graph, StreamingGraph):
+        inputs, graph.sequences = signature.for_streaming(model, asked, input_signature is None)
+    proto = convert_model(graph, model, inputs)
     content = checked_bytes(proto)
-    if runtime is not None:
-        verification.verify(runtime, content, model, graph, inputs, example)
+    if verify is not False:
+        runtime, names = best_runtime(), [y.name for y in proto.graph.output]
+        try:
+            Verification(Session(runtime, content), model, graph, inputs, names, example).run()
+        except CannotRunError as error:
+            if verify or runtime != REFERENCE:
+                raise VerificationError(f"Nothing was written. {error}") from error.__cause__
+            warnings.warn(f"The export is not verified. {error}", UnverifiedWarning, stacklevel=2)
+    if streaming and input_signature is not None:  # it may fix the length of a chunk
+        for entry, x in zip(proto.graph.input, tree.flatten(asked)):
+            entry.CopyFrom(declaration(_with_named_axes(x)))
+        content = checked_bytes(proto)
     if target is not None:
         atomic.save(target, content)
     return proto
@@ -84,15 +105,16 @@ def _is_same_file(path: str, other: str) -> bool:
     )
 
 
-def new_graph(opset: int, fuse_masks: bool, fuse_simple_rnn: bool) -> Graph:
+def new_graph(
+    opset: int, fuse_masks: bool, fuse_simple_rnn: bool, streaming: bool = False
+) -> Graph:
     opset = integer(_LOWEST_OPSET, onnx.defs.onnx_opset_version(), opset=opset)
-    return Graph(opset, flag(fuse_masks=fuse_masks), flag(fuse_simple_rnn=fuse_simple_rnn))
+    kind = StreamingGraph if flag(streaming=streaming) else Graph
+    return kind(opset, flag(fuse_masks=fuse_masks), flag(fuse_simple_rnn=fuse_simple_rnn))
 
 
-def convert_model(
-    graph: Graph, model: Any, input_signature: Any, example: Any
-) -> tuple[onnx.ModelProto, Any]:
-    """The ONNX model, and the values of its inputs in the structure that ``model`` takes."""
+def graph_inputs(graph: Graph, model: Any, input_signature: Any, example: Any) -> Any:
+    """The values of the graph's inputs, in the structure that ``model`` takes."""
     if not isinstance(model, keras.Model):
         raise TypeError(
             f"model must be a Keras 3 model, got {type(model).__name__}. Save a model of "
@@ -103,10 +125,11 @@ def convert_model(
         raise ValueError(
             f"Model {model.name!r} has no weights yet. Build it, train it or call it once first."
         )
-    return _assemble(graph, model, inputs, graph.convert(model, inputs)), inputs
+    return inputs
 
 
-def _assemble(graph: Graph, model: Any, inputs: Any, outputs: Any) -> onnx.ModelProto:
+def convert_model(graph: Graph, model: Any, inputs: Any) -> onnx.ModelProto:
+    outputs = graph.convert(model, inputs)
     results = list(
         zip(signature.output_names(model, outputs), _as_keras_gives(graph, model, outputs))
     )

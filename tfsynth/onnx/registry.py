@@ -1,10 +1,12 @@
 """Finds the converter of a Keras layer or operation."""
 
+import abc
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from tfsynth.onnx.builder import Builder
 from tfsynth.onnx.errors import UnsupportedLayerError
 
 Converter = Callable[..., Any]
@@ -14,6 +16,14 @@ _LAYERS: dict[type, Converter] = {}
 OPERATIONS: dict[str, Converter] = {}
 # A subclass that overrides only these computes what its parent does.
 _HARMLESS = {"__init__", "__repr__", "build", "compute_output_shape", "from_config", "get_config"}
+
+
+class LayerBuilder(Builder, abc.ABC):
+    """A graph to which whole layers can be added, as the parts of the walker need it."""
+
+    @abc.abstractmethod
+    def convert(self, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Write ``layer(*args, **kwargs)``, with ``Value`` objects in place of tensors."""
 
 
 def register_converter(*classes: type) -> Callable[[Converter], Converter]:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from tfsynth.onnx.builder import Value
+from tfsynth.onnx.builder import Value, is_float
 from tfsynth.onnx.containers import declared_inputs
 from tfsynth.onnx.walker import Graph
 
@@ -31,6 +31,25 @@ def graph_inputs(graph: Graph, model: Any, input_signature: Any, example: Any) -
         dtype = keras.backend.standardize_dtype(spec.dtype)
         values.append(Value(graph.unique_name(name), dtype, shape))
     return tree.pack_sequence_as(specs, values)
+
+
+def for_streaming(model: Any, inputs: Any, frees_batch: bool) -> tuple[Any, set[str]]:
+    """``inputs`` with a dynamic time axis in each sequence, and the names of the sequences."""
+    flat, declared = tree.flatten(inputs), declared_inputs(model)
+    pairs = zip(flat, flat if declared is None else tree.flatten(declared))
+    names = {x.name for x, tensor in pairs if (None,) in (x.shape[1:2], tensor.shape[1:2])}
+    if not names:  # every length is fixed: a sequence has features at each step, or ids
+        likely = [x for x in flat if x.rank > 2 or (x.rank == 2 and not is_float(x.dtype))]
+        first = max(likely or flat, key=lambda x: x.rank)
+        if first.rank < 2:
+            raise ValueError("streaming=True needs an input whose axis 1 is time; there is none.")
+        names = {x.name for x in (first, *likely) if x.shape[1] == first.shape[1]}
+
+    def freed(x: Value) -> Value:
+        axes = [0] * frees_batch + [1] * (x.name in names)
+        return x.with_shape(None if axis in axes else size for axis, size in enumerate(x.shape))
+
+    return tree.map_structure(freed, inputs), names
 
 
 def output_names(model: Any, outputs: Any) -> list[str]:

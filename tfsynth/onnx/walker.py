@@ -8,23 +8,23 @@ import keras
 from keras import tree
 
 from tfsynth.onnx import containers, fallback
-from tfsynth.onnx.builder import Builder, Value, is_float, needed
+from tfsynth.onnx.builder import Shape, Value, is_float, needed
 from tfsynth.onnx.errors import UnsupportedLayerError, combined, refusal, summary
-from tfsynth.onnx.registry import converter_for, is_built_in
+from tfsynth.onnx.registry import LayerBuilder, converter_for, is_built_in
 from tfsynth.onnx.tracing.trace import Trace
 from tfsynth.onnx.tracing.translation import Translation
 
 
 @dataclasses.dataclass
 class State:
-    """A variable of a stateful layer, with the graph's input for it and its latest value."""
+    """The graph's input for a state, its latest value, and a stateful layer's variable for it."""
 
     variable: Any
     first: Value
     latest: Value
 
 
-class Graph(Builder):
+class Graph(LayerBuilder):
     """What a converter writes to: ``op`` adds a node, and ``convert`` a whole inner layer.
 
     Args:
@@ -42,7 +42,7 @@ class Graph(Builder):
         super().__init__(opset)
         self.fuse_masks = fuse_masks
         self.fuse_simple_rnn = fuse_simple_rnn
-        self.states: dict[int, State] = {}
+        self.states: dict[int | str, State] = {}
         # What verification must know of the inputs: how many ids there are, what pads them, and
         # which tokens a lookup layer takes.
         self.vocabularies: dict[str, int] = {}
@@ -85,22 +85,32 @@ class Graph(Builder):
         """
         return "float32" if layer.variable_dtype == "bfloat16" else layer.variable_dtype
 
-    def state(self, layer: Any, variable: Any, role: str) -> State:
+    def state(self, layer: Any, variable: Any, role: str, shape: Shape | None = None) -> State:
         """The graph's input and output for a variable that a layer keeps between calls.
 
         Args:
             layer: The stateful layer.
-            variable: Its Keras variable.
+            variable: Its Keras variable, or None for a new state that Keras does not keep.
             role: The end of the input's name, such as "h".
+            shape: The state's shape, if it is not the variable's.
 
         Returns:
             An object whose ``latest`` is the state's present value. Assign the next one to it.
         """
-        if id(variable) not in self.states:
-            name = self.unique_name(f"{layer.name}_{role}")
-            first = Value(name, self.float_type(layer), tuple(variable.shape))
-            self.states[id(variable)] = State(variable, first, first)
-        return self.states[id(variable)]
+        if id(variable) in self.states:
+            return self.states[id(variable)]
+        name = self.unique_name(f"{layer.name}_{role}")
+        first = Value(name, self.float_type(layer), tuple(shape or variable.shape))
+        key = name if variable is None else id(variable)
+        return self.states.setdefault(key, State(variable, first, first))
+
+    def is_streamed(self, x: Value) -> bool:
+        """Whether a value holds only a chunk of a sequence, as it may with ``streaming=True``.
+
+        Args:
+            x: Any value of this graph, with its shape.
+        """
+        return False
 
     def sources(self, x: Value) -> set[str]:
         """The names of all tensors that a value is computed from.
@@ -146,6 +156,9 @@ class Graph(Builder):
         if containers.is_container(layer):
             call = _bind(layer, args, kwargs)
             return containers.convert(self, layer, *call.args, **call.kwargs)
+        return self._convert_layer(layer, args, kwargs)
+
+    def _convert_layer(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return self._convert_natively(layer, args, kwargs)
         except UnsupportedLayerError as error:

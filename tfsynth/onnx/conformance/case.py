@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from tfsynth.arguments import real
 from tfsynth.display import html_table
 
 
@@ -86,11 +87,15 @@ class Case:
             (1, 2)
         """
         # These import TensorFlow, which the cases of single nodes do without.
-        from tfsynth.onnx.conformance.keras_cases import case_from_model
+        from tfsynth.onnx.conformance.recording import record
         from tfsynth.onnx.exporter import new_graph
+        from tfsynth.onnx.verification import HALF_PRECISION_TOLERANCE, uses_half_precision
 
-        graph = new_graph(opset, fuse_masks, fuse_simple_rnn)
-        return case_from_model(name, description, graph, model, inputs, tolerance)
+        recorded = record(new_graph(opset, fuse_masks, fuse_simple_rnn), model, inputs)
+        if tolerance is None:
+            tolerance = HALF_PRECISION_TOLERANCE if uses_half_precision(model) else cls.tolerance
+        description = description or f"The Keras model {model.name}."
+        return cls(name, description, *recorded, real(0, tolerance=tolerance))
 
     def _repr_html_(self) -> str:
         outputs = zip((output.name for output in self.model.graph.output), self.expected)

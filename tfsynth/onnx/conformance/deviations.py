@@ -24,7 +24,7 @@ DEVIATIONS = {
         ("refuse", "only Relu, Sigmoid and Tanh are implemented", f"*_affine {_RARE}"),
     ],
     "reference": [
-        ("differ", "sequence_lens is ignored", "*_sequence_lens* keras_*_masked"),
+        ("differ", "sequence_lens is ignored", "*_sequence_lens*"),
         ("differ", "clip is ignored", "*_clip"),
         ("differ", "input_forget is ignored", "lstm_input_forget"),
         (

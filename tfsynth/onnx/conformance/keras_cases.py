@@ -7,52 +7,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import onnx
 from keras import layers
 
-from tfsynth.arguments import real
 from tfsynth.onnx import verification
 from tfsynth.onnx.conformance.case import Case, Draws
-from tfsynth.onnx.exporter import checked_bytes, convert_model, export
+from tfsynth.onnx.exporter import export
 from tfsynth.onnx.walker import Graph
 
 # The rows are padded on the right, on the left, and in between.
 _PADDING = np.array([[0, 0, 1, 1], [1, 0, 0, 0], [0, 1, 0, 1]], bool)
-
-
-def case_from_model(
-    name: str, text: str | None, graph: Graph, model: Any, batch: Any, tolerance: float | None
-) -> Case:
-    proto, inputs = convert_model(graph, model, None, batch)
-    checked_bytes(proto)
-    flat = keras.tree.flatten(inputs)
-    arrays = verification.example_arrays(batch, flat)
-    with verification.as_reference(model, graph) as states:
-        outputs = verification.predict(model, keras.tree.pack_sequence_as(inputs, arrays))
-        outputs += [state.variable.numpy() for state in graph.states.values()]
-    if any(verification.undefined(y).any() for y in outputs):
-        raise ValueError(f"Keras gives NaN for the inputs of case {name!r}. Use other inputs.")
-    if tolerance is None:
-        half = verification.uses_half_precision(model)
-        tolerance = verification.HALF_PRECISION_TOLERANCE if half else Case.tolerance
-    return Case(
-        name,
-        text or f"The Keras model {model.name}.",
-        proto,
-        {x.name: _as_declared(a, info) for x, a, info in zip(flat, arrays, proto.graph.input)}
-        | states,
-        [_as_declared(y, info) for y, info in zip(outputs, proto.graph.output, strict=True)],
-        real(0, tolerance=tolerance),
-    )
-
-
-def _as_declared(array: np.ndarray, info: onnx.ValueInfoProto) -> np.ndarray:
-    """``array`` in the type that the graph declares. TensorFlow's bytes become text."""
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-    if dtype.kind != "O":
-        return array.astype(dtype)
-    texts = [x.decode() if isinstance(x, bytes) else str(x) for x in array.flat]
-    return np.array(texts, object).reshape(array.shape)
 
 
 def keras_cases() -> Iterator[Case]:
@@ -77,7 +40,7 @@ def keras_cases() -> Iterator[Case]:
     )
     yield _case("lstm_bidirectional", "Two forward nodes, one on reversed time.", both)
     for kind in (layers.LSTM, layers.GRU):
-        text = f"Keras's {kind.__name__} under a mask, through sequence_lens."
+        text = f"Keras's {kind.__name__} under a mask, with its real steps moved together."
         masked = layer(kind, return_sequences=True, return_state=True)
         yield _case(f"{kind.__name__.lower()}_masked", text, masked, masked=True)
 

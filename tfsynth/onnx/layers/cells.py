@@ -65,10 +65,19 @@ class Cell:
     def fusable(self) -> bool:
         return all(map(fused_form, self.activations))
 
+    @property
+    def rests_at_zero(self) -> bool:
+        """Whether a state of zeros stays so, while neither an input nor a bias reaches it."""
+        form = fused_form(self.activations[-1])
+        return form is not None and form[0] not in ("HardSigmoid", "Sigmoid", "Softplus")
 
-def fused(
-    graph: Graph, cell: Cell, x: Value, states: Sequence[Value], lengths: Value | None = None
-) -> tuple[Value, list[Value]]:
+    def with_bias_as_input(self) -> "Cell":
+        """The same LSTM, for inputs with one more feature by which its bias is multiplied."""
+        kernel = np.vstack([self.kernel, self.biases.sum(axis=0)])
+        return dataclasses.replace(self, kernel=kernel, biases=np.zeros_like(self.biases))
+
+
+def fused(graph: Graph, cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, list[Value]]:
     """The outputs of all steps and the last states, from one forward node. No states are zeros."""
     forms: list[Any] = [fused_form(function) for function in cell.activations]
     attributes: dict[str, Any] = {"activations": [name for name, _ in forms]}
@@ -85,7 +94,7 @@ def fused(
         cell.kernel.T[None],
         cell.recurrent_kernel.T[None],
         cell.biases.reshape(1, -1),
-        lengths,
+        None,  # no sequence_lens, which several backends ignore
         *(graph.op("Unsqueeze", state, [0]) for state in states),
         hidden_size=cell.units,
         **attributes,

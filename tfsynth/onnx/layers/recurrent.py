@@ -4,6 +4,7 @@ Each direction is its own forward node, with time reversed by Slice, because tha
 that the most backends run correctly.
 """
 
+import dataclasses
 from typing import Any
 
 from keras import layers, tree
@@ -12,7 +13,7 @@ from tfsynth.onnx.builder import Value
 from tfsynth.onnx.errors import UnsupportedLayerError
 from tfsynth.onnx.layers.cells import Cell, fused, scanned
 from tfsynth.onnx.registry import overridden, register_converter
-from tfsynth.onnx.walker import Graph
+from tfsynth.onnx.walker import Graph, State
 
 _BACKWARDS = slice(None, None, -1)
 
@@ -27,9 +28,8 @@ def _recurrent(
     given = tree.flatten(mask)[0]
     mask = given and _step_mask(graph, given)
     x = graph.cast(x, graph.float_type(layer))
-    roles = [role for cell in cells for role in cell.roles]
-    variables = tree.flatten(layer.states) if layer.stateful else []
-    kept = [graph.state(layer, variable, role) for variable, role in zip(variables, roles)]
+    is_streamed = graph.is_streamed(x)
+    kept = _kept_states(graph, layer, cells, x) if layer.stateful or is_streamed else []
     initial = [state.latest for state in kept]
     if initial_state is not None:
         initial = [_as_state(graph, state, x.dtype) for state in tree.flatten(initial_state)]
@@ -40,12 +40,13 @@ def _recurrent(
     finals: list[Value] = []
     for cell in cells:
         own = initial[len(finals) : len(finals) + len(cell.roles)]
-        steps, last = _run(graph, cell, steps, own, mask, graph.sizes(x, [0]))
+        run = _Run(graph, cell, own, graph.sizes(x, [0]))
+        steps, last = run.over(steps, mask, gives_state=layer.return_state, keeps_state=bool(kept))
         finals += [state.with_shape((x.shape[0], cell.units)) for state in last]
     for state, final in zip(kept, finals):
         state.latest = final
 
-    y = _output(graph, layer, steps, last[0], mask)
+    y = _output(graph, layer, steps, last[0], mask, is_streamed)
     leading = x.shape[:2] if layer.return_sequences else x.shape[:1]
     y = y.with_shape((*leading, cells[-1].units))
     if layer.return_sequences and layer.supports_masking:
@@ -87,6 +88,13 @@ def _cells(cell: Any) -> list[Cell]:
     return [Cell.of(cell)]
 
 
+def _kept_states(graph: Graph, layer: Any, cells: list[Cell], x: Value) -> list[State]:
+    """The graph's inputs and outputs for the layer's states, with the batch size of ``x``."""
+    parts = [(role, (x.shape[0], cell.units)) for cell in cells for role in cell.roles]
+    variables = tree.flatten(layer.states) if layer.stateful else [None] * len(parts)
+    return [graph.state(layer, variable, *part) for variable, part in zip(variables, parts)]
+
+
 def _step_mask(graph: Graph, mask: Value) -> Value:
     """The mask as booleans, time-major."""
     if mask.rank == 3 and mask.shape[-1] == 1:
@@ -100,54 +108,99 @@ def _as_state(graph: Graph, state: Any, dtype: str) -> Value:
     return graph.cast(state, dtype) if isinstance(state, Value) else graph.constant(state, dtype)
 
 
-def _run(
-    graph: Graph, cell: Cell, x: Value, states: list[Value], mask: Value | None, batch: Value
-) -> tuple[Value, list[Value]]:
-    """The cell's output after each step, which a masked step repeats, and its last states."""
-    # The native operators are defined for float64, but backends do not implement that.
-    wanted = graph.fuse_simple_rnn or cell.operator != "RNN"
-    if wanted and cell.fusable and x.dtype != "float64":
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """A cell that begins at ``states``, or at zeros if there are none.
+
+    Each method gives the output after each step, which a masked step repeats, and the last states.
+    """
+
+    graph: Graph
+    cell: Cell
+    states: list[Value]
+    batch: Value
+
+    def over(
+        self, x: Value, mask: Value | None, gives_state: bool, keeps_state: bool
+    ) -> tuple[Value, list[Value]]:
+        graph, cell = self.graph, self.cell
+        wanted = graph.fuse_simple_rnn or cell.operator != "RNN"
+        wanted &= graph.fuse_masks or mask is None
+        # The native operators are defined for float64, but backends do not implement that.
+        if not wanted or not cell.fusable or x.dtype == "float64":
+            return self._scanned(x, mask)
         if mask is None:
-            return fused(graph, cell, x, states)
-        if graph.fuse_masks:
-            return _fused_over_real_steps(graph, cell, x, states, mask)
-    if not states:
-        shape = graph.op("Concat", batch, [cell.units], axis=0)
-        states = [graph.op("Expand", graph.constant(0, x.dtype), shape)] * len(cell.roles)
-    return scanned(graph, cell, x, states, mask)
+            return fused(graph, cell, x, self.states)
+        if cell.operator != "LSTM":
+            return self._padding_last(x, mask)
+        # A native node gives an LSTM's cell state only after its very last step.
+        if keeps_state:
+            return self._scanned(x, mask)
+        if gives_state and not self.states and cell.rests_at_zero:
+            return self._padding_first(x, mask)
+        y, (h,) = self._padding_last(x, mask)
+        return y, [h, self._scanned(x, mask)[1][1]]  # the Scan is dropped unless something reads it
 
+    def _scanned(self, x: Value, mask: Value | None) -> tuple[Value, list[Value]]:
+        graph, cell = self.graph, self.cell
+        shape = graph.op("Concat", self.batch, [cell.units], axis=0)
+        zeros = [graph.op("Expand", graph.constant(0, x.dtype), shape)] * len(cell.roles)
+        return scanned(graph, cell, x, self.states or zeros, mask)
 
-def _fused_over_real_steps(
-    graph: Graph, cell: Cell, x: Value, states: list[Value], mask: Value
-) -> tuple[Value, list[Value]]:
-    """``sequence_lens`` knows only padding at the end, so move the real steps to the front."""
-    real = graph.cast(mask, "int64")
-    seen = graph.op("CumSum", real, 0)
-    lengths = graph.reduce("Sum", real, [0])
-    # Real steps sort by their rank among the real ones, and the padding after them all.
-    length = graph.sizes(mask, [0])
-    keys = graph.op("Where", mask, seen, graph.op("Add", length, 1))
-    _, order = graph.multiple("TopK", 2, keys, length, axis=0, largest=0)
-    # A row of length 0 is undefined in ONNX: it runs one step here, whose results are dropped.
-    at_least_one = graph.cast(graph.op("Max", lengths, 1), "int32")
-    y, finals = fused(graph, cell, _pick_steps(graph, x, order), states, at_least_one)
-    ran = graph.op("Unsqueeze", graph.op("Greater", lengths, 0), [-1])
-    starts: Any = states or [0.0] * len(finals)
-    finals = [graph.op("Where", ran, final, start) for final, start in zip(finals, starts)]
-    return _pick_steps(graph, y, graph.op("Max", graph.op("Sub", seen, 1), 0)), finals
+    def _padding_last(self, x: Value, mask: Value) -> tuple[Value, list[Value]]:
+        """Move the real steps to the front, and ignore the outputs after them. It gives only h."""
+        op = self.graph.op
+        seen, lengths, longest = self._counts(mask)
+        keys = op("Where", mask, seen, op("Add", longest, 1))
+        _, order = self.graph.multiple("TopK", 2, keys, longest, axis=0, largest=0)
+        steps, _ = fused(self.graph, self.cell, _pick_steps(self.graph, x, order), self.states)
+
+        def after(count: Value) -> Value:
+            y = _pick_steps(self.graph, steps, op("Max", op("Sub", count, 1), 0))
+            if not self.states:  # `_output` makes zeros of the steps before the first real one
+                return y
+            return op("Where", op("Unsqueeze", op("Greater", count, 0), [-1]), y, self.states[0])
+
+        has_steps = op("Unsqueeze", op("Greater", lengths, 0), [-1])
+        last = after(lengths)
+        return after(seen), [last if self.states else op("Where", has_steps, last, 0.0)]
+
+    def _padding_first(self, x: Value, mask: Value) -> tuple[Value, list[Value]]:
+        """Move the real steps to the end. Until then no input or bias moves the state from zero."""
+        graph, op = self.graph, self.graph.op
+        seen, lengths, longest = self._counts(mask)
+        _, latest = graph.multiple("TopK", 2, op("Where", mask, seen, 0), longest, axis=0)
+        real = op("Unsqueeze", mask, [-1])
+        x = op("Concat", op("Where", real, x, 0.0), graph.cast(real, x.dtype), axis=-1)
+        x = _pick_steps(graph, x, graph.slice(latest, 0, _BACKWARDS))
+        steps, finals = fused(graph, self.cell.with_bias_as_input(), x, [])
+        places = op("Add", seen, op("Sub", op("Sub", longest, lengths), 1))
+        return _pick_steps(graph, steps, op("Max", places, 0)), finals
+
+    def _counts(self, mask: Value) -> tuple[Value, Value, Value]:
+        """The real steps so far, those of each row, and the most of any row (at least 1)."""
+        graph = self.graph
+        seen = graph.op("CumSum", graph.cast(mask, "int64"), 0)
+        lengths = graph.op("Gather", seen, -1)
+        return seen, lengths, graph.op("Max", graph.reduce("Max", lengths, [0], keepdims=True), 1)
 
 
 def _pick_steps(graph: Graph, x: Value, steps: Value) -> Value:
-    """``x[steps[t, b], b]`` for every step t and row b."""
-    batch = graph.op("Gather", graph.op("Shape", steps), 1)
+    """``x[steps[..., b], b]`` for every row b."""
+    batch = graph.op("Gather", graph.op("Shape", steps), -1)
     rows = graph.op("Add", graph.op("Mul", steps, batch), graph.op("Range", 0, batch, 1))
     return graph.op("Gather", graph.op("Flatten", x, axis=2), rows)
 
 
-def _output(graph: Graph, layer: Any, steps: Value, last: Value, mask: Value | None) -> Value:
-    """What the layer returns. It is zero before a row's first real step, whatever the state."""
+def _output(
+    graph: Graph, layer: Any, steps: Value, last: Value, mask: Value | None, is_streamed: bool
+) -> Value:
+    """What the layer returns. It is zero before a row's first real step, whatever the state.
+
+    In a stream that step may lie in an earlier chunk, and until it comes the state is zero too.
+    """
     y = steps if layer.return_sequences else last
-    if mask is not None:
+    if mask is not None and (layer.zero_output_for_mask or not is_streamed):
         if not layer.zero_output_for_mask:
             mask = graph.op("Greater", graph.op("CumSum", graph.cast(mask, "int64"), 0), 0)
         if not layer.return_sequences:

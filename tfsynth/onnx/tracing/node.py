@@ -2,15 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfsynth.onnx.builder import Value
 from tfsynth.onnx.errors import UnsupportedLayerError
-
-if TYPE_CHECKING:
-    from tfsynth.onnx.walker import Graph
+from tfsynth.onnx.registry import LayerBuilder
 
 # A translation takes a Node and the operation's inputs. Its results are cast to TensorFlow's types.
 Translator = Callable[..., Any]
@@ -29,7 +27,7 @@ def translates(*op_types: str) -> Callable[[Translator], Translator]:
 class Node:
     """A TensorFlow operation that is being written to ``graph``."""
 
-    graph: "Graph"
+    graph: LayerBuilder
     op: Any
     arrays: dict[str, np.ndarray]  # the content of each constant value, by its name
 

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,12 +10,10 @@ import tensorflow as tf
 from keras import tree
 
 from tfsynth.onnx.builder import Value
+from tfsynth.onnx.registry import LayerBuilder
 from tfsynth.onnx.tracing import arithmetic, indexing  # noqa: F401 (they register)
 from tfsynth.onnx.tracing.node import OPERATORS, Node
 from tfsynth.onnx.tracing.trace import InnerCall, Masked, Trace, as_values, changes_a_variable
-
-if TYPE_CHECKING:
-    from tfsynth.onnx.walker import Graph
 
 _VARIABLE_READS = ("ReadVariableOp", "ResourceGather")
 
@@ -27,7 +25,7 @@ class Translation:
         unknown: The types of the needed operations that have no translation.
     """
 
-    def __init__(self, graph: "Graph", trace: Trace) -> None:
+    def __init__(self, graph: LayerBuilder, trace: Trace) -> None:
         self._graph, self._trace = graph, trace
         placeholders = [tensor.name for tensor in trace.concrete.inputs]
         self._values = dict(zip(placeholders, trace.inputs))
