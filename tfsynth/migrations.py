@@ -1,5 +1,6 @@
 """Turns the recipes and pickles that earlier releases stored into today's arguments."""
 
+import dataclasses
 import importlib
 import sys
 from collections.abc import Callable
@@ -12,10 +13,6 @@ Arguments: TypeAlias = dict[str, Any]
 
 # Of recipes and pickles. One that states no version has version 1.
 VERSION = 2
-
-# For each class, what turns its arguments of version 1 into those that give the same records now.
-# A function gets JSON values from a recipe, and objects from a pickle.
-_FROM_VERSION_1: dict[str, Callable[[Arguments], Arguments]] = {}
 
 
 def upgraded(cls: type, arguments: Arguments, version: Any) -> Arguments:
@@ -71,6 +68,66 @@ def _without_version(recipe: Any) -> Any:
     dropped = "version" if {"source", "stream"} <= recipe.keys() else None
     return {key: _without_version(part) for key, part in recipe.items() if key != dropped}
 
+
+def _sample(arguments: Arguments) -> Arguments:
+    from tfsynth.tables import CSV
+    from tfsynth.tables.backends.csv.table import CsvTable
+
+    table = arguments.get("table")
+    if isinstance(old := getattr(table, "rows", None), CsvTable):
+        options = _as_detected(old._options, old._files)
+        if options != old._options:
+            table._given = options  # type: ignore[union-attr]
+        table.rows = CsvTable(old.name, old._files, options, 0, None, old.declared_text, False)  # type: ignore[union-attr]
+    elif isinstance(table, str) or (isinstance(table, dict) and "CSV" in table):
+        from tfsynth.tables.paths import find_files
+
+        given = CSV(table) if isinstance(table, str) else CSV(**table["CSV"])
+        files = find_files(given.path)
+        if not files[0].is_parquet() and (options := _as_detected(given, files)) != given:
+            return arguments | {"table": options}
+    return arguments
+
+
+def _as_detected(options: Any, files: list[Any]) -> Any:
+    """The options of a CSV table, naming what release 1.1 found out by itself."""
+    from tfsynth import storage
+    from tfsynth.tables.backends.csv.table import CsvTable
+
+    found = {file.relative.strip("/") or storage.split(file.path)[1]: file for file in files}
+    if options.encoding is None:
+        named = {name: _detected_encoding(file) for name, file in found.items()}
+        encoding = next(iter(named.values())) if len(set(named.values())) == 1 else named
+        options = dataclasses.replace(options, encoding=encoding)
+    table = CsvTable(files[0].name, files, options, 0, None, (), False)
+    # A column with only numbers such as 1,234 took its decimal mark from the other columns.
+    if table.problems.keys() - table.mixed.keys() and len(table.decimal_marks) == 1:
+        (mark,) = table.decimal_marks
+        return dataclasses.replace(options, decimal=mark, thousands=".,".replace(mark, ""))
+    return options
+
+
+def _detected_encoding(file: Any) -> str | None:
+    """Which of the encodings that release 1.1 knew a file has, if it needs a name now."""
+    from tfsynth.tables import text
+
+    with text.decompressed(file) as stream:
+        start = stream.read(4096)
+    if start.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
+        return "utf-32"
+    if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+    try:
+        for _ in text.blocks(file, None):
+            pass
+    except ValueError:
+        return "cp1252"
+    return None
+
+
+# For each class, what turns its arguments of version 1 into those that give the same records now.
+# A function gets JSON values from a recipe, and objects from a pickle.
+_FROM_VERSION_1: dict[str, Callable[[Arguments], Arguments]] = {"Sample": _sample}
 
 # Each module of an earlier release, and where its classes are now.
 MOVED = {

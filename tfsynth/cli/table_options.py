@@ -29,6 +29,8 @@ _CSV_OPTIONS = [
     click.Option(["--decimal"], type=click.Choice([".", ","]), help="CSV: the decimal mark."),
     click.Option(["--thousands"], metavar="CHAR", help="CSV: the mark between thousands."),
     click.Option(["--encoding"], metavar="NAME", help="CSV: the text encoding."),
+    click.Option(["--quotes/--no-quotes"], default=None, help="CSV: whether quotes enclose cells."),
+    click.Option(["--trim/--no-trim"], default=None, help="CSV: whether spaces are padding."),
     click.Option(["--header/--no-header"], default=None, help="CSV: whether a row holds names."),
     list_option("--names", "CSV: names for the columns."),
     click.Option(["--skip-rows"], type=click.IntRange(0), help="CSV: lines above the table."),
@@ -122,8 +124,8 @@ def _in_flags(advice: str, prefixed: Collection[str]) -> str:
 
     advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", advice)
     advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", unwrapped, advice)
-    advice = re.sub(r"\b(header|categorical)=True", r"--\1", advice)
-    advice = re.sub(r",? header=False", " --no-header", advice)
+    advice = re.sub(r"\b(header|categorical|quotes|trim)=True", r"--\1", advice)
+    advice = re.sub(r",? (header|quotes)=False", r" --no-\1", advice)
     advice = re.sub(r'\bfloats="(\w+)"', r"--floats \1", advice)
     advice = advice.replace("use tfsynth.convert to", "use `tfsynth convert` to")
     names = "|".join(name for name in [*_ARGUMENTS, "categorical"] if name not in prefixed)

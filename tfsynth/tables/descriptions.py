@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -81,7 +81,11 @@ class CSV(_Description):
         delimiter: The character between cells. A space stands for any run of spaces and tabs.
         decimal: The decimal mark, "." or ",".
         thousands: The mark between thousands: ",", ".", " " or "'".
-        encoding: The text encoding, such as "cp1251".
+        encoding: The text encoding, such as "cp1252", or a dict with one for each file's name. By
+            default UTF-8, or what a byte-order mark says.
+        quotes: Whether double quotes enclose cells, rather than being plain characters.
+        trim: Whether spaces around a cell without quotes are padding. `Sample` takes them for
+            that; `convert` does only if the first line is padded too.
         header: Whether the first row holds the columns' names.
         names: Names for the columns, in place of the header's.
         skip_rows: The number of lines above the table.
@@ -99,7 +103,9 @@ class CSV(_Description):
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
-    encoding: str | None = None
+    encoding: str | Mapping[str, str] | None = None
+    quotes: bool | None = None
+    trim: bool | None = None
     header: bool | None = None
     names: Sequence[str] | None = None
     skip_rows: int | None = None
@@ -114,8 +120,9 @@ class CSV(_Description):
         for name in ("skip_rows", "skip_footer"):
             if getattr(self, name) is not None:
                 self._keep(name, integer(0, 100_000, **{name: getattr(self, name)}))
-        if self.header is not None:
-            self._keep("header", flag(header=self.header))
+        for name in ("header", "quotes", "trim"):
+            if getattr(self, name) is not None:
+                self._keep(name, flag(**{name: getattr(self, name)}))
         if self.delimiter in ("\\t", "tab"):
             self._keep("delimiter", "\t")
         if self.delimiter is not None and not (
@@ -128,12 +135,29 @@ class CSV(_Description):
         one_of([",", ".", " ", "'", None], thousands=self.thousands)
         if self.decimal is not None and self.decimal == self.thousands:
             raise ValueError(f"decimal and thousands cannot both be {self.decimal!r}.")
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError(
-                f"encoding cannot be {self.encoding!r}; use a name such as 'utf-8' or 'cp1252'."
-            ) from None
+        named = self.encoding.values() if isinstance(self.encoding, Mapping) else [self.encoding]
+        for encoding in named:
+            try:
+                codecs.lookup(encoding or "utf-8")
+            except LookupError:
+                raise ValueError(
+                    f"encoding cannot be {encoding!r}; use a name such as 'utf-8' or 'cp1252'."
+                ) from None
+
+    def encoding_of(self, path: str) -> str | None:
+        """Give the encoding that was named for one of the files.
+
+        Args:
+            path: That file.
+
+        Returns:
+            The encoding, or None for the default.
+        """
+        if isinstance(self.encoding, Mapping):
+            return next(
+                (own for name, own in self.encoding.items() if path.endswith(f"/{name}")), None
+            )
+        return self.encoding
 
 
 @dataclass(frozen=True, repr=False)

@@ -173,7 +173,7 @@ def _holds_a_table(path: str) -> bool:
     if is_records or registry.by_name(path) or path.endswith((".json", ".idx", ".index")):
         return False
     try:
-        from tfsynth.tables.backends.csv.text import is_text
+        from tfsynth.tables.text import is_text
     except ModuleNotFoundError:  # Without the extra, only record files can be read anyway.
         return False
     return is_text(file)

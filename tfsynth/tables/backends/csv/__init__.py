@@ -1,3 +1,2 @@
-"""CSV files as people save them: ``text`` decodes, ``grid`` finds the table, ``rows`` splits it
-into cells, ``cells`` reads numbers, ``exact`` keeps every digit, and ``table``
-puts them together."""
+"""CSV files as people save them: ``grid`` finds the table, ``rows`` splits it into cells,
+``cells`` judges each column, and ``table`` puts them together."""

@@ -1,53 +1,46 @@
 """Where the table lies in a CSV file: its delimiter, its header, and the lines above that."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tfsynth.tables import text
 from tfsynth.tables.backends.base import require_distinct_names
-from tfsynth.tables.backends.csv import text
 from tfsynth.tables.backends.csv.cells import MISSING_WORDS, looks_like_a_value
+from tfsynth.tables.backends.csv.rows import BadRow, Grid, parse
 from tfsynth.tables.descriptions import CSV
-from tfsynth.tables.paths import File
+from tfsynth.tables.paths import CSV_SUFFIX, File
 
 _DELIMITERS = "\t;|,"  # a tie goes to the first, since commas also occur within numbers
 _ROWS_STUDIED, _BYTES_STUDIED = 100, 1 << 21
-
-
-@dataclass(frozen=True)
-class Grid:
-    """``names`` has one entry for each cell of a row; those in ``unnamed`` were made up."""
-
-    delimiter: str
-    skip_lines: int
-    names: tuple[str, ...]
-    unnamed: frozenset[str]
-    has_header: bool
+_SENTENCE = re.compile(r"\S+(\s+\S+){3}|.*\s.*[.!?]$|.*\N{IDEOGRAPHIC FULL STOP}$")
 
 
 class _Row(NamedTuple):
     before: int  # the lines above it
     through: int  # the lines up to its end
-    cells: list[str]
+    cells: list[str]  # without their spaces
 
 
-def find_grid(file: File, options: CSV) -> Grid:
+def find_grid(file: File, options: CSV, exact: bool) -> Grid:
     """Detect whatever ``options`` leave open, from the start of the file."""
     lines, skipped = _first_lines(file, options), options.skip_rows or 0
     delimiter = options.delimiter
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE)):
         delimiter, skipped = delimiter or hint[1], max(skipped, 1)
     start = "".join(lines[skipped:])
-    delimiter = delimiter or _find_delimiter(start)
-    rows = _rows(start, delimiter, skipped)
+    delimiter = delimiter or _find_delimiter(start, options.quotes)
+    rows = _rows(start, delimiter, options.quotes, skipped)
     if not rows:
         below = f" below line {skipped}" if skipped else ""
         raise ValueError(f"{file.name} is empty{below}.")
-    header, first = _Head(file.name, rows, options).split()
+    header, first = _Head(file, rows, options).split()
+    if header and len(header.cells) == 1 and not options.delimiter and delimiter in "\t;|":
+        return find_grid(file, dataclasses.replace(options, delimiter=","), exact)  # one column
     width = len(header.cells) if first is None else _usual_width(rows[rows.index(first) :])
     given = [] if header is None else _header_cells(header, rows, width)
     if options.names is not None:
@@ -65,30 +58,48 @@ def find_grid(file: File, options: CSV) -> Grid:
         names[0] = next(name for name in spare if name not in given)
     fix = "Rename them with tfsynth.CSV(path, names=[...]), and header=False if that line is data."
     require_distinct_names(file.name, names, fix)
-    unnamed = frozenset(names).difference(given)
-    skip_lines = first.before if header is None else header.through
-    return Grid(delimiter, skip_lines, tuple(names), unnamed, header is not None)
+    top = lines[(header or first).before]
+    # A file that pads its cells pads its first line too. Otherwise spaces are part of the values.
+    is_padded = any(pad in re.sub('"[^"]*"', "", top) for pad in (f" {delimiter}", f"{delimiter} "))
+    return Grid(
+        delimiter,
+        options.quotes if options.quotes is not None or delimiter in "\t|" else True,
+        (is_padded or not exact) if options.trim is None else options.trim,
+        first.before if header is None else header.through,
+        tuple(names),
+        frozenset(names).difference(given),
+        header is not None,
+        len(names) == 1 and exact,
+        header is not None and top.startswith('"'),
+    )
 
 
 def _first_lines(file: File, options: CSV) -> list[str]:
     wanted, start = (options.skip_rows or 0) + 10 * _ROWS_STUDIED, b""
     lines: list[bytes] = []
-    with contextlib.closing(text.blocks(file, options.encoding)) as blocks:  # type: ignore[type-var]
+    with contextlib.closing(text.blocks(file, options.encoding_of(file.path))) as blocks:  # type: ignore[type-var]
         for block in blocks:
             start += block
             lines = start.splitlines(keepends=True)
             if len(lines) > wanted or len(start) > _BYTES_STUDIED:
                 lines = lines[:-1][:wanted] or lines
                 break
-    return [line.decode(errors="replace") for line in lines]
+    return [line.decode() for line in lines]
 
 
-def _rows(start: str, delimiter: str, skipped: int = 0) -> list[_Row]:
-    rows, filled = [], (record for record in text.records(start, delimiter) if any(record[2]))
-    for before, through, cells in itertools.islice(filled, _ROWS_STUDIED):
-        if delimiter == " " and not cells[-1]:  # Spaces at the end of a line are no cell.
-            cells.pop()
-        rows.append(_Row(before + skipped, through + skipped, cells))
+def _rows(start: str, delimiter: str, quotes: bool | None, skipped: int = 0) -> list[_Row]:
+    """The first rows that hold anything. A quote that is out of place counts as a character."""
+    rows: list[_Row] = []
+    try:
+        for before, through, found in parse(start, Grid(delimiter, quotes is not False)):
+            if any(cells := [(cell or "").strip() for cell in found]):
+                rows.append(_Row(before + skipped, through + skipped, cells))
+            if len(rows) == _ROWS_STUDIED:
+                break
+    except BadRow as bad:
+        if len(rows) < 20:
+            rest = b"".join(start.encode().splitlines(keepends=True)[bad.lines :]).decode()
+            rows += _rows(rest, delimiter, False, skipped + bad.lines)
     return rows
 
 
@@ -115,8 +126,8 @@ class _Fit(NamedTuple):
         return self.regular + self.values
 
 
-def _fit(start: str, delimiter: str) -> _Fit:
-    rows = _rows(start, delimiter)
+def _fit(start: str, delimiter: str, quotes: bool | None) -> _Fit:
+    rows = _rows(start, delimiter, quotes)
     if not rows or (width := _table_width(rows)) == 1:
         return _Fit()
     regular = [row.cells[:50] for row in rows if len(row.cells) == width]
@@ -127,14 +138,17 @@ def _fit(start: str, delimiter: str) -> _Fit:
     return _Fit(len(regular) / len(rows), values / max(1, len(cells)), width)
 
 
-def _find_delimiter(start: str) -> str:
+def _find_delimiter(start: str, quotes: bool | None) -> str:
     """The one that gives rows of equal width, and numbers in their cells."""
-    fits = {delimiter: _fit(start, delimiter) for delimiter in _DELIMITERS if delimiter in start}
+    outside = (
+        start if quotes is False else re.sub(r'(?m)(^|[\t;|,])"(?:[^"]++|"")*+"', r"\1", start)
+    )
+    fits = {each: _fit(start, each, quotes) for each in _DELIMITERS if each in outside}
     best = max(fits, key=lambda delimiter: fits[delimiter].score, default=",")
     fit = fits.get(best, _Fit())
-    if fit.score and best != "\t":
+    if (fit.score and best != "\t") or not re.search(r"\S[ \t]|[ \t]\S", outside):
         return best
-    spaces = _fit(start, " ")
+    spaces = _fit(start, " ", quotes)
     if spaces.values < 0.5:
         return best
     # A tab may be only a part of the padding. A cell between tabs may also be a list of numbers.
@@ -162,8 +176,9 @@ def _header_cells(header: _Row, rows: list[_Row], width: int) -> list[str]:
 class _Head:
     """Tells title lines, the header and the first row of data apart."""
 
-    def __init__(self, name: str, rows: list[_Row], options: CSV) -> None:
-        self._name, self._rows, self._options = name, rows, options
+    def __init__(self, file: File, rows: list[_Row], options: CSV) -> None:
+        self._name, self._rows, self._options = file.name, rows, options
+        self._is_named_csv = bool(CSV_SUFFIX.search(file.path))
         self._width = _table_width(rows)
         self._empty = {"", *(options.missing_values or MISSING_WORDS)}
         regular = [row.cells for row in rows if len(row.cells) == self._width]
@@ -177,14 +192,18 @@ class _Head:
         if declared is None and self._options.names is not None and not self._numeric:
             declared = False
         above = self._titles() if self._options.skip_rows is None else 0
+        # In a table of text, only a gap or a row of the table's width sets a title apart.
+        last = rows[max(above - 1, 0)]
+        is_close = last.through == rows[above].before and len(last.cells) != self._width
         if declared is None:
             declared = self._is_header(rows[above], rows[above + 1 :])
-            if above and not declared and self._options.names is None:
+            is_unclear = not declared or (is_close and not self._numeric)
+            if above and is_unclear and self._options.names is None:
                 raise self._error(
                     rows[above - 1],
                     f"is either a title, or a header that does not fit the {self._width} cells of "
                     "the rows below it",
-                    f"skip_rows={rows[above].before}, header=False",
+                    f"skip_rows={rows[above].before}{'' if declared else ', header=False'}",
                     "Correct the header, name the delimiter, or, if it is a title,",
                 )
         if not declared:
@@ -241,32 +260,51 @@ class _Head:
         return filled > len(self._used) / 2 or (not row.cells[0] and filled == len(self._used) - 1)
 
     def _is_header(self, row: _Row, below: list[_Row]) -> bool:
-        if not self._numeric:
-            return True
-        cells = self._numeric_cells(row)
-        numbers = [cell for cell in cells if looks_like_a_value(cell)]
-        words = [cell for cell in cells if cell not in self._empty and cell not in numbers]
-        if not numbers:
-            return bool(words) or not self._is_data(row)
-        whole = [int(cell) for cell in numbers if re.fullmatch(r"[0-9]{1,9}", cell)]
-        counting = len(whole) == len(numbers) > 1 and all(
-            b - a == 1 for a, b in itertools.pairwise(whole)
+        is_header = (
+            self._heads_numbers(row, below) if self._numeric else self._heads_text(row, below)
         )
-        # pandas numbers its columns from 0, and statistical offices name theirs by years.
-        usual = counting and len(whole) > 2 and (whole[0] == 0 or 1800 < whole[0] < 2200)
-        fractions = any(re.search(r"\d[.,]\d", cell) for other in below for cell in other.cells)
-        if len(words) > len(numbers) or (usual and fractions):
-            return True
-        if words or usual or (counting and fractions):
+        if is_header is None:
             raise self._error(
                 row,
                 "could be the header or a row of data",
                 "header=True",
                 f"Pass header=False for data or skip_rows={row.through} for a title; for a header,",
             )
-        return False
+        return is_header
+
+    def _heads_text(self, row: _Row, below: list[_Row]) -> bool | None:
+        """Names are taken for names, unless they are like the cells below them."""
+        columns = list(zip(*(other.cells for other in below if len(other.cells) == len(row.cells))))
+        for name, cells in zip(row.cells, columns):
+            is_prose = _SENTENCE.match(name) and any(map(_SENTENCE.match, cells))
+            if is_prose or (len(name) > 1 and cells.count(name) > 1):
+                return None
+        return True if len(row.cells) > 1 or self._is_named_csv else None
+
+    def _heads_numbers(self, row: _Row, below: list[_Row]) -> bool | None:
+        cells = self._numeric_cells(row)
+        numbers = [cell for cell in cells if looks_like_a_value(cell)]
+        words = [cell for cell in cells if cell not in self._empty and cell not in numbers]
+        if not numbers:
+            return bool(words) or not self._is_data(row)
+        whole = [int(cell) for cell in numbers if re.fullmatch(r"[0-9]{1,9}", cell)]
+        steps = {b - a for a, b in itertools.pairwise(whole)} if len(whole) == len(numbers) else {0}
+        # pandas numbers its columns from 0, and statistical offices name theirs by years.
+        numbered = steps == {1} and len(whole) > 2 and whole[0] == 0
+        others = [cell for other in below for cell in self._numeric_cells(other)]
+        years = all(map(_is_year, numbers)) and sum(map(_is_year, others)) < len(others) / 2
+        fractions = any(re.search(r"\d[.,]\d", cell) for other in below for cell in other.cells)
+        if len(words) > len(numbers) or (numbered and fractions):
+            return True
+        if years and not words and len(steps) == 1 and 0 < abs(min(steps)) <= 10:
+            return True
+        return None if words or numbered or years or (steps == {1} and fractions) else False
 
     def _error(self, row: _Row, fault: str, option: str, when: str) -> ValueError:
         return ValueError(
             f"{self._name}: line {row.before + 1} {fault}. {when} pass tfsynth.CSV(path, {option})."
         )
+
+
+def _is_year(cell: str) -> bool:
+    return re.fullmatch("(18|19|20)[0-9]{2}", cell) is not None

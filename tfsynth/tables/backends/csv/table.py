@@ -7,7 +7,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfsynth.arguments import suggestion
-from tfsynth.tables.backends.base import Table, as_array, within
-from tfsynth.tables.backends.csv import cells, rows, text
-from tfsynth.tables.backends.csv.exact import Traits, is_text, looks_like_damaged_numbers
+from tfsynth.tables import text
+from tfsynth.tables.backends.base import Table, as_array, is_sign, within
+from tfsynth.tables.backends.csv import cells, rows
 from tfsynth.tables.backends.csv.grid import find_grid
 from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import CSV
@@ -35,14 +34,17 @@ class _Chunk(NamedTuple):
     text: bytes
 
 
+class _NotQuoted(ValueError):
+    """A file between tabs has shown that its quotes are plain characters."""
+
+
 class CsvTable(Table):
     """The rows of these files, one after another.
 
     Opening reads them once, or their first ``limit`` rows or so, to count the rows and settle the
-    columns' types. Up to ``keep`` bytes of that work are saved for the first scan.
+    columns' types. Up to ``keep`` bytes of that work are saved for the first scan. An ``exact``
+    table keeps every character: a column that numbers would not hold as it is spelled is text.
     """
-
-    _nulls: Mapping[str, bool] = MappingProxyType({})
 
     def __init__(
         self,
@@ -54,9 +56,8 @@ class CsvTable(Table):
         text_columns: Sequence[str],
         exact: bool,
     ) -> None:
-        self.name, self._files, self._options = name, files, options
-        self.declared_text = (*(options.text_columns or ()), *text_columns)
-        self._grids = [find_grid(file, options) for file in files]
+        self.name, self._files, self._options, self._exact = name, files, options, exact
+        self._grids = [find_grid(file, options, exact) for file in files]
         grid = self._grids[0]
         for file, other in zip(files, self._grids):
             if set(other.names) != set(grid.names):
@@ -68,22 +69,61 @@ class CsvTable(Table):
             if column not in grid.names:
                 hint = suggestion(column, grid.names)
                 raise ValueError(f"{name} has no column {column!r}.{hint}")
-        self._starts = [0]  # the first row of each chunk
-        self._kept: list[dict[str, pa.Array]] | None = []
-        traits = {column: Traits() for column in grid.names if exact}
-        tallies = self._survey(keep, limit, traits)
-        options = dataclasses.replace(options, text_columns=self.declared_text)
-        self._readings, problems = cells.decide(tallies, options, grid.delimiter, self.where)
-        firsts = {column: tallies[column].first for column in problems}
-        texts = {c: first.get("word") or first.get("with unit") for c, first in firsts.items()}
-        self.mixed = {column: found[1] for column, found in texts.items() if found}
-        if exact:
-            self._read_exactly(tallies, traits, problems)
+        try:
+            last_rows = self._survey(keep, limit)
+        except _NotQuoted as first:
+            self._grids = [dataclasses.replace(each, quotes=False) for each in self._grids]
+            try:
+                last_rows = self._survey(keep, limit)
+            except ValueError:
+                raise ValueError(first) from None
+        self.declared_text = ()
+        self.declare_text([*(options.text_columns or ()), *text_columns])
+        for span, first_cell in last_rows:
+            if options.skip_footer is None and _TOTAL.fullmatch(first_cell):
+                self._refuse_totals(span, first_cell)
+
+    def declare_text(self, columns: Sequence[str]) -> None:
+        """Settle each column's type, with these as text too."""
+        self.declared_text = (*self.declared_text, *columns)
+        grid, options = self._grids[0], self._options
+        verdicts = {
+            name: cells.Verdict(cells.TEXT)
+            if name in self.declared_text
+            else cells.decide(name, tally, options, grid.delimiter, self._exact)
+            for name, tally in self._tallies.items()
+        }
+        self.decimal_marks = {
+            verdict.reading.decimal
+            for name, verdict in verdicts.items()
+            if pa.types.is_floating(verdict.reading.type) and cells.shows_mark(self._tallies[name])
+        }
+        if "," in self.decimal_marks and options.decimal is options.thousands is None:
+            # Another column never picks a value, but it can show that a default is in doubt.
+            for name, tally in self._tallies.items():
+                if verdicts[name].reading.type == pa.float64() and not cells.shows_mark(tally):
+                    verdicts[name] = cells.unclear(tally, ".") or verdicts[name]
+        self._readings = {name: verdict.reading for name, verdict in verdicts.items()}
+        problems, doubts, mixed = {}, {}, {}
+        for name, (_, row, fault, word) in verdicts.items():
+            if word is not None and self._exact:
+                if cells.shows_mark(self._tallies[name]) or word == name or is_sign(word):
+                    doubts[name] = (
+                        f"{self.where(row)}, column {name!r}: {word[:60]!r} is not a number, so "
+                        "the whole column is stored as text. If it stands for no value, pass "
+                        f"tfsynth.CSV(path, missing_values=[{word[:60]!r}])."
+                    )
+            elif fault:
+                units = " If that line holds units, pass skip_rows= to skip it, and names=."
+                problems[name] = f"{self.where(row)}, column {name!r}: {fault}"
+                problems[name] += units if word is not None and row == 0 else ""
+                mixed |= {} if word is None else {name: word}
+        self.doubts, self.mixed = doubts, mixed
         fields = [(column, self._readings[column].type) for column in grid.names]
         # A delimiter at the end of each line makes no column.
         while fields and fields[-1][0] in grid.unnamed and fields[-1][1] == pa.null():
             fields.pop()
-        super().__init__(name, pa.schema(fields), problems)
+        super().__init__(self.name, pa.schema(fields), problems)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -102,51 +142,41 @@ class CsvTable(Table):
         return self._read(rows, columns)
 
     def known_nulls(self) -> Mapping[str, bool]:
-        return self._nulls
+        if not self._exact:
+            return {}
+        return {
+            name: ("null" if self._readings[name] == cells.TEXT else "no value") in tally.traits
+            for name, tally in self._tallies.items()
+        }
 
     def where(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1
         chunk = next(itertools.islice(self._chunks(), number, None))
-        numbered = rows.numbered_rows(chunk.text, self._grids[chunk.file])
-        lines, _ = next(itertools.islice(numbered, row - self._starts[number], None))
-        return self._place(chunk, lines)
+        found = rows.table_rows(chunk.text, self._grids[chunk.file])
+        before = next(itertools.islice(found, row - self._starts[number], None)).before
+        return self._place(chunk, before)
 
-    def _read_exactly(
-        self, tallies: dict[str, cells.Tally], traits: dict[str, Traits], problems: dict[str, str]
-    ) -> None:
-        """Read as text each column that numbers would not hold as it is."""
-        self._readings = {name: traits[name].reading(self._readings[name]) for name in traits}
-        self._nulls = {name: traits[name].has_nulls(self._readings[name]) for name in traits}
-        doubts = {}
-        for name in [name for name in problems if is_text(tallies[name])]:
-            del problems[name]
-            if looks_like_damaged_numbers(name, tallies[name]):
-                row, word = tallies[name].first["word"]
-                doubts[name] = (
-                    f"{self.where(row)}, column {name!r}: {word[:60]!r} is not a number, so the "
-                    "whole column is stored as text. If it stands for no value, pass "
-                    f"tfsynth.CSV(path, missing_values=[{word[:60]!r}])."
-                )
-        self.doubts = doubts
+    def _survey(self, keep: int, limit: int | None) -> list[tuple[range, str]]:
+        """Count the rows and tally the cells. Gives each whole file's rows, and its last word."""
 
-    def _survey(
-        self, keep: int, limit: int | None, traits: dict[str, Traits]
-    ) -> dict[str, cells.Tally]:
         def study(chunk: _Chunk) -> tuple[int, dict[str, pa.Array], dict[str, Any]]:
             part = _arrays(self._split(chunk))
-            found = {name: cells.survey(part[name], self._options) for name in part}
-            for name, seen in traits.items():
-                seen.note(part[name], self._options)
+            found = {name: cells.survey(part[name], self._options, self._exact) for name in part}
             return chunk.file, part, found
 
-        tallies = {name: cells.Tally() for name in self._grids[0].names}
+        self._starts = [0]  # the first row of each chunk
+        self._kept: list[dict[str, pa.Array]] | None = []
+        self._tallies = {name: cells.Tally() for name in self._grids[0].names}
+        first_rows: dict[int, int] = {}
         last_rows = {}
         for file, part, found in self._each(study, self._chunks()):
             for name, (tally, _) in found.items():
-                tallies[name].add(tally, len(self))
+                self._tallies[name].add(tally, len(self))
+            first_rows.setdefault(file, len(self))
             self._starts.append(len(self) + len(next(iter(part.values()))))
             if self._starts[-1] > self._starts[-2]:
-                last_rows[file] = len(self) - 1, [array[-1].as_py() for array in part.values()]
+                last = "".join([cell for each in part.values() if (cell := each[-1].as_py())][:1])
+                last_rows[file] = range(first_rows[file], len(self)), last.strip()
             part |= {name: values for name, (_, values) in found.items() if values is not None}
             keep -= sum(array.nbytes for array in part.values())
             if keep < 0 or self._kept is None:
@@ -154,15 +184,26 @@ class CsvTable(Table):
             else:
                 self._kept.append(part)
             if limit is not None and len(self) > limit:
-                return tallies
-        for row, last in last_rows.values():
-            first = next(filter(None, map(str.strip, last)))
-            if self._options.skip_footer is None and _TOTAL.fullmatch(first):
-                raise ValueError(
-                    f"{self.where(row)} starts with {first!r} and looks like a row of totals. Pass "
-                    "tfsynth.CSV(path, skip_footer=1) to leave it out, or skip_footer=0 to keep it."
-                )
-        return tallies
+                return []
+        return list(last_rows.values())
+
+    def _refuse_totals(self, span: range, word: str) -> None:
+        """Refuse a last row that is called a total, and holds the sum of the numbers above it."""
+        names = [
+            name for name, own in self._readings.items() if own.type in (pa.int64(), pa.float64())
+        ]
+        sums, last = np.zeros(len(names)), np.zeros(len(names))
+        for part in self._read(np.asarray(span), names) if names else ():
+            numbers = [
+                pc.fill_null(column.cast(pa.float64(), safe=False), 0) for column in part.columns
+            ]
+            sums += [pc.sum(column).as_py() for column in numbers]
+            last = np.array([column[-1].as_py() for column in numbers])
+        if (np.isclose(sums - last, last, rtol=0.005, atol=0) & (last != 0)).any():
+            raise ValueError(
+                f"{self.where(span[-1])} starts with {word!r} and holds the sum of the rows above. "
+                "Pass tfsynth.CSV(path, skip_footer=1) to drop it, or skip_footer=0 to keep it."
+            )
 
     def _read(self, wanted: np.ndarray | None, columns: Sequence[str]) -> Iterator[pa.Table]:
         def read(chunk: _Chunk) -> pa.Table | None:
@@ -187,33 +228,36 @@ class CsvTable(Table):
 
     def _convert(self, part: dict[str, pa.Array], columns: Sequence[str]) -> pa.Table:
         def values(array: pa.Array, reading: cells.Reading) -> pa.Array:
-            if array.type == pa.string():
-                return reading.convert(array, self._options)
-            return array.cast(reading.type, safe=False)
+            if array.type != pa.string():
+                array = array.cast(reading.type, safe=False)
+            else:
+                array = reading.convert(array, self._options)
+            if self._exact and array.type == pa.float64() and pc.is_nan(array).true_count:
+                return pc.if_else(pc.is_nan(array), None, array)  # NaN is a word for no value
+            is_lenient_text = reading == cells.TEXT and not self._exact
+            return cells.without(array, [""]) if is_lenient_text else array
 
-        found = {name: values(part[name], self._readings[name]) for name in columns}
-        for name, array in found.items():
-            if self._nulls.get(name) and array.type == pa.float64():  # NaN is a word for no value
-                found[name] = pc.if_else(pc.is_nan(array), None, array)
-        return pa.table(found)
+        return pa.table({name: values(part[name], self._readings[name]) for name in columns})
 
     def _chunks(self) -> Iterator[_Chunk]:
         numbers = itertools.count()
-        encoding, footer = self._options.encoding, self._options.skip_footer or 0
         for at, (file, grid) in enumerate(zip(self._files, self._grids)):
-            for chunk in text.chunks(file, encoding, grid.delimiter, grid.skip_lines, footer):
+            blocks = text.blocks(file, self._options.encoding_of(file.path))
+            for chunk in rows.chunks(blocks, grid, self._options.skip_footer or 0):
                 yield _Chunk(next(numbers), at, chunk)
 
     def _split(self, chunk: _Chunk) -> pa.Table:
+        grid = self._grids[chunk.file]
         try:
-            return rows.split(chunk.text, self._grids[chunk.file])
-        except rows.BadRecord as bad:
-            raise ValueError(f"{self._place(chunk, bad.lines)} {bad.fault}") from None
+            return rows.split(chunk.text, grid)
+        except rows.BadRow as bad:
+            kind = _NotQuoted if bad.shows_no_quoting and grid.quotes is None else ValueError
+            raise kind(f"{self._place(chunk, bad.lines)} {bad.fault}") from None
 
     def _place(self, chunk: _Chunk, lines: int) -> str:
         """Lines are counted only when an error needs them."""
         above = itertools.islice(self._chunks(), chunk.number)
-        lines += sum(text.count_lines(other.text) for other in above if other.file == chunk.file)
+        lines += sum(rows.count_lines(other.text) for other in above if other.file == chunk.file)
         line = self._grids[chunk.file].skip_lines + lines + 1
         return f"{self._files[chunk.file].name}: line {line:,}"
 
