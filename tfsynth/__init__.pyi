@@ -50,6 +50,10 @@ from .sources import onehot_sequence as onehot_sequence
 from .sources import recall as recall
 from .sources import regression as regression
 from .sources import tokens as tokens
+from .stored.arrays import Arrays as Arrays
+from .stored.concat import Concat as Concat
+from .stored.source import StoredSource as StoredSource
+from .stored.source import View as View
 from .tables import CSV as CSV
 from .tables import SQL as SQL
 from .tables import Sample as Sample

@@ -4,13 +4,13 @@ import tensorflow as tf
 from scipy import stats
 
 from tfsynth.random import Random
-from tfsynth.stored.order import Order
+from tfsynth.stored.order import Drawn, Shuffled
 
 
-def rows(count, index, total=None, first=0, replacement=False, task_seed=0, **stream):
+def rows(count, index, replacement=False, **stream):
     index = tf.constant(np.asarray(index, np.int64))
-    order = Order(total or count, first, count, replacement, task_seed)
-    return order.rows(Random.for_records(index, **stream), index).numpy()
+    order = Drawn(count) if replacement else Shuffled(count)
+    return order.in_graph(Random.for_records(index, **stream), index).numpy()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 63, 64, 65, 1000, 4097, 100_003])
@@ -60,9 +60,8 @@ def test_neighbours_land_at_unrelated_distances():
         assert len(np.unique(gaps)) / len(gaps) == pytest.approx(1 - 1 / np.e, abs=0.003)
 
 
-@pytest.mark.parametrize(("total", "count"), [(1, 1), (70, 70), (1000, 800), (2**62, 2**61 + 5)])
-def test_numpy_gives_the_rows_that_tensorflow_gives(total, count):
-    index, first = np.arange(2000), total - count
-    key = Random.for_records(0, seed=3).key.numpy()
-    found = Order(total, first, count, False, 5).numpy_rows(key, index)
-    np.testing.assert_array_equal(found, rows(count, index, total, first, task_seed=5, seed=3))
+@pytest.mark.parametrize("count", [1, 70, 1000, 2**61 + 5])
+def test_numpy_gives_the_rows_that_tensorflow_gives(count):
+    index, key = np.arange(2000), Random.for_records(0, seed=3).key.numpy()
+    found = Shuffled(count).positions(key, 0, index)
+    np.testing.assert_array_equal(found, rows(count, index, seed=3))

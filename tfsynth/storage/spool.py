@@ -1,5 +1,6 @@
 """Room on disk for a stream that must be held, but does not fit in memory."""
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator
@@ -11,18 +12,26 @@ from tfsynth.storage.pipes import is_stream
 
 
 class Spool:
-    """Objects that wait in a temporary file in ``folder``, to be taken out once."""
+    """Objects that wait in a temporary file in ``folder``."""
 
     def __init__(self, folder: str | None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
-    def add(self, item: Any) -> None:
+    def add(self, item: Any) -> int:
+        """Keep an object, and give its place for ``get``."""
+        place = self._file.seek(0, os.SEEK_END)
         pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+        return place
+
+    def get(self, place: int) -> Any:
+        """The object at a place, which stays there."""
+        self._file.seek(place)
+        return pickle.load(self._file)
 
     def drain(self) -> Iterator[Any]:
-        """The objects, in the order in which they were added."""
+        """The objects, in the order in which they were added. This closes the spool."""
         with self._file as file:
-            end = file.tell()
+            end = file.seek(0, os.SEEK_END)
             file.seek(0)
             while file.tell() < end:
                 yield pickle.load(file)

@@ -1,0 +1,131 @@
+"""A store, which of its rows, and which order, as a source."""
+
+import functools
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth import arguments
+from tfsynth.columns.block import Block, cut_block
+from tfsynth.random import Random, records_key
+from tfsynth.sources.source import Batch, Source
+from tfsynth.stored.batches import blank
+from tfsynth.stored.calls import called_by_tensorflow
+from tfsynth.stored.order import InOrder
+from tfsynth.stored.read_ahead import ReadAhead
+from tfsynth.stored.rows import Rows
+from tfsynth.stored.store import Store
+
+
+class StoreReader(Source):
+    """The half of `StoredSource` that gives records. It makes no views."""
+
+    compiled = False  # Compiling would take longer than an epoch of most stores.
+    is_stored = True
+
+    store: Store
+    store_rows: Rows
+    order: InOrder
+
+    def _read(self, store: Store, rows: Rows, order: InOrder) -> None:
+        """End the constructor, after the options have been set."""
+        self.store, self.store_rows, self.order = store, rows, order
+        self.info, self.rows = store.info, len(rows)
+        self._read_ahead = None
+        if not self.fetches:
+            return
+        enough = 1 << (min(self.batching.records, 2**30) - 1).bit_length()
+        self.block_records = min(store.block_records, enough)
+        if store.ahead_records:
+            self._read_ahead = ReadAhead(self, store, functools.partial(_rows_at, rows, order))
+        with tf.init_scope():
+            first = rows.at(np.zeros(1, np.int64))
+            example = blank(store.layout) if store.ahead_records else self._taken(first)
+            self.fetch_example, self._nothing = store.batch(example), cut_block(example, 0, 0)
+
+    @property
+    def fetches(self) -> bool:
+        """Whether the records are read in Python, and not gathered from tensors in memory."""
+        return not (self.store.runs_in_graph and self.order.runs_in_graph)
+
+    def generate(self, rng: Random, index: tf.Tensor) -> Batch:
+        """The records if they are in tensors, or else what `fetch` finds them by."""
+        if self.fetches:
+            return (
+                tf.fill(index.shape, tf.bitcast(rng.key, tf.int64)),
+                tf.zeros_like(index),
+                tf.identity(index),
+            )
+        return self.store.gather(self.store_rows.in_graph(self.order.in_graph(rng, index)))
+
+    def fetch(self, block: Batch) -> Batch:
+        """The records at these places of an epoch."""
+        keys, epochs, index = block
+        with called_by_tensorflow():
+            if not len(index):
+                return self.store.batch(self._nothing)
+            key, epoch = keys.view(np.uint64)[0], int(epochs[0])
+            if self._read_ahead is None:
+                rows = _rows_at(self.store_rows, self.order, key, epoch, index)
+                return self.store.batch(self._taken(rows))
+            taken = self._read_ahead.take(int(key), epoch, index)
+            return self.store.batch(self.store.finished(taken))
+
+    def rows_at(self, epoch: int, index: np.ndarray) -> np.ndarray:
+        """Return the store's row for each of these records of an epoch."""
+        key = records_key(self.seed, self.split, epoch)
+        return _rows_at(self.store_rows, self.order, key, epoch, index)
+
+    def block_at(self, epoch: int, index: np.ndarray) -> Block:
+        """Return these records of an epoch as columns, with their nulls and sparse fields."""
+        if self._read_ahead is None:
+            return self._taken(self.rows_at(epoch, index))
+        key = int(records_key(self.seed, self.split, epoch))
+        return self.store.finished(self._read_ahead.take(key, epoch, index))
+
+    def origins(self, start: int, stop: int) -> list[tuple[str | None, int]]:
+        """Say where some records of the current epoch are stored, without reading them.
+
+        Args:
+            start: The index of the first record, as in `records`.
+            stop: The index after the last record.
+
+        Returns:
+            For each record its file, or None if it is in none, and its number there, from 0.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.Arrays(np.arange(10)).select([7, 2]).origins(0, 2)
+            [(None, 7), (None, 2)]
+        """
+        start = arguments.integer(0, self.batching.records, start=start)
+        stop = arguments.integer(start, self.batching.records, stop=stop)
+        which, numbers = self.store.locate(self.rows_at(self.epoch, np.arange(start, stop)))
+        files = self.store.files
+        return [(files[at].path, number) for at, number in zip(which.tolist(), numbers.tolist())]
+
+    def close(self) -> None:
+        """End any reading in the background for good, as leaving a `with` block does.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.Sample({"x": [1, 2], "y": [0, 1]}, buffer=1).close()
+        """
+        if self._read_ahead is not None:
+            self._read_ahead.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+    def _taken(self, rows: np.ndarray) -> Block:
+        return self.store.finished(self.store.take(rows))
+
+
+def _rows_at(
+    rows: Rows, order: InOrder, key: np.uint64, epoch: int, index: np.ndarray
+) -> np.ndarray:
+    return rows.at(order.positions(key, epoch, index))

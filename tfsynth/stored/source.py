@@ -1,0 +1,443 @@
+"""Sources of stored records, and the views of them."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from tfsynth import arguments
+from tfsynth.sources.construction import check_keywords
+from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
+from tfsynth.stored import dealing
+from tfsynth.stored.copying import shows_its_store
+from tfsynth.stored.holdout import Holdout
+from tfsynth.stored.keys import Keys
+from tfsynth.stored.order import Balanced, Drawn, InOrder, Shuffled
+from tfsynth.stored.reader import StoreReader
+from tfsynth.stored.rows import Rows, RowsWithin, compact, some_rows
+from tfsynth.stored.selection import kept, selected
+from tfsynth.stored.store import Store
+
+_NOT_INHERITED = ("size", "start", "skip", "epoch")
+_PICK_ROWS = ("split", "holdout", "task_seed", "pooled_holdout")
+_MOST_RECIPE_ROWS = 10_000
+
+
+class StoredSource(StoreReader):
+    """Records that are stored: the base of `Records`, `Sample`, `Arrays`, `Windows` and `Concat`.
+
+    Its views are stored sources again. They copy no record, and keep its options but for `size`,
+    `skip` and `epoch`.
+
+    Args:
+        open_store: Gives the store, once the other arguments have been checked.
+        shuffle: Whether each epoch is a new, exact permutation of all the rows.
+        holdout: The share of the rows that only splits other than "train" give.
+        task_seed: Picks the rows of the holdout.
+        pooled_holdout: Whether the holdout is dealt over all files as they are listed, as before
+            release 2.0, and not within each set. Its rows then move when the list changes.
+        **options: The options of every `Source`.
+
+    Attributes:
+        rows: The number of rows, which is the default `size`.
+
+    Example:
+        >>> import tfsynth
+        >>> source = tfsynth.Arrays({"id": np.arange(10)})
+        >>> isinstance(source, StoredSource), source.select(slice(0, 4)).rows
+        (True, 4)
+    """
+
+    replacement = False
+
+    def __init__(
+        self,
+        open_store: Callable[[], Store],
+        *,
+        shuffle: bool = False,
+        holdout: float = 0.0,
+        task_seed: int = 0,
+        pooled_holdout: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        check_keywords(type(self), options)
+        split = checked(options)["split"]
+        self.shuffle = arguments.flag(shuffle=shuffle)
+        self.holdout = arguments.real(0, 1, holdout=holdout)
+        self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
+        self.pooled_holdout = arguments.flag(pooled_holdout=pooled_holdout)
+        store = open_store()
+        rows = self._rows_of(store, split)
+        options.setdefault("size", len(rows))
+        super().__init__(**options)
+        self._read(store, rows, self._order_of(len(rows)))
+
+    def select(self, rows: Any) -> "View":
+        """Make a view of some rows.
+
+        Args:
+            rows: A slice, row numbers, or a bool for each row. Rows are counted in the order that
+                `shuffle=False` gives.
+
+        Returns:
+            A stored source of those rows.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.Arrays(np.arange(10) * 10).select([7, 2, -1])[0].tolist()
+            [70, 20, 90]
+        """
+        return self._view(selected(rows, self.rows))
+
+    def filter(self, predicate: Callable[..., Any]) -> "View":
+        """Make a view of the rows that a function accepts. This reads every row once, now.
+
+        Args:
+            predicate: `predicate(*record)` gets a block of records as NumPy arrays, with text as
+                bytes, and gives a bool for each row. A tuple is unpacked into its fields.
+
+        Returns:
+            A stored source of those rows.
+
+        Example:
+            >>> import tfsynth
+            >>> source = tfsynth.Arrays({"id": np.arange(6), "kind": list("ababba")})
+            >>> source.filter(lambda record: record["kind"] == b"a")[0]["id"].tolist()
+            [0, 2, 5]
+        """
+        self._check_has_views()
+        mask = kept(self.store, self.listed_rows(), predicate)
+        if not mask.any():
+            raise ValueError(
+                f"The predicate keeps no rows of the {self.rows:,}. If it compares text, write "
+                "bytes, such as b'cat'."
+            )
+        return self.select(mask)
+
+    def partition(
+        self,
+        shares: Mapping[str, float],
+        *,
+        by: str | None = None,
+        stratify: str | None = None,
+        seed: int = 0,
+    ) -> dict[str, "View"]:
+        """Deal the rows to parts at random. Parts other than "train" keep one order.
+
+        A `Sample` learns its means and categories from the part "train", or else from the first.
+
+        Args:
+            shares: Each part's name, and its size relative to the others.
+            by: A field, or a `Sample`'s column. Rows with one value of it go to one part, which
+                a hash of the value picks: a key stays there when data is added or reordered.
+            stratify: A field or column of classes. Each part gets its share of each class.
+            seed: Picks the deal.
+
+        Returns:
+            A stored source for each name.
+
+        Raises:
+            ValueError: If a part gets no rows, or the parts could share a record.
+
+        Example:
+            >>> import tfsynth
+            >>> parts = tfsynth.Arrays(np.arange(10)).partition({"train": 8, "test": 2})
+            >>> parts["train"].rows, parts["test"].rows
+            (8, 2)
+        """
+        if not isinstance(shares, Mapping) or not all(isinstance(name, str) for name in shares):
+            raise TypeError(f"shares must be like {{'train': 8, 'test': 2}}, got {shares!r}.")
+        names, weights = list(shares), arguments.weights(None, shares=list(shares.values()))
+        seed, groups, classes = self._checked_deal(by, stratify, seed)
+        if groups is None:
+            parts = dealing.at_random(self.rows, weights, seed, classes)
+        else:
+            parts = dealing.by_hash(groups, weights, seed)
+        for name, count in zip(names, np.bincount(parts, minlength=len(names))):
+            if not count:
+                dealt = f"{len(groups.values):,} values of {by!r}" if groups else "rows"
+                raise ValueError(
+                    f"The part {name!r} gets none of the {dealt}. Give it a larger share"
+                    + (", or try another seed." if groups else ".")
+                )
+        masks = {name: parts == number for number, name in enumerate(names)}
+        return self._parts(masks, "train" if "train" in names else names[0])
+
+    def folds(
+        self, count: int, *, by: str | None = None, stratify: str | None = None, seed: int = 0
+    ) -> list[tuple["View", "View"]]:
+        """Deal the rows for cross-validation: each is in the test side of one fold.
+
+        Args:
+            count: The number of folds.
+            by: As in `partition`, but the keys are dealt in turn, in the order of their hashes.
+            stratify: As in `partition`.
+            seed: Picks the deal.
+
+        Returns:
+            A `(train, test)` pair of stored sources for each fold. `test` keeps one order.
+
+        Raises:
+            ValueError: If there are fewer rows or keys than folds, or two could share a record.
+
+        Example:
+            >>> import tfsynth
+            >>> [(a.rows, b.rows) for a, b in tfsynth.Arrays(np.arange(10)).folds(3)]
+            [(6, 4), (7, 3), (7, 3)]
+        """
+        count = arguments.integer(2, count=count)
+        seed, groups, classes = self._checked_deal(by, stratify, seed)
+        things = len(groups.values) if groups else self.rows
+        if things < count:
+            dealt = f"values of {by!r}" if groups else "rows"
+            raise ValueError(f"{count:,} folds need as many {dealt}, but there are {things:,}.")
+        if groups is None:
+            parts = dealing.at_random(self.rows, [1] * count, seed, classes)
+        else:
+            parts = dealing.in_turn(groups, count, seed)
+        sides = ({"train": parts != fold, "test": parts == fold} for fold in range(count))
+        pairs = (self._parts(masks, "train") for masks in sides)
+        return [(pair["train"], pair["test"]) for pair in pairs]
+
+    def balance(self, field: str | None = None) -> "View":
+        """Make a view in which each class comes equally often, with as many rows as this source.
+
+        No row repeats before its class is used up, and each epoch goes on where the last stopped.
+
+        Args:
+            field: The field, or a `Sample`'s column, that holds the classes. By default the label.
+
+        Returns:
+            A stored source.
+
+        Example:
+            >>> import tfsynth
+            >>> x, y = tfsynth.Arrays((np.arange(6), np.array([0, 0, 0, 0, 0, 1]))).balance()[0]
+            >>> x.tolist(), y.tolist()
+            ([0, 5, 1, 5, 2, 5], [0, 1, 0, 1, 0, 1])
+        """
+        self._check_has_views()
+        if (field := self.store.label if field is None else field) is None:
+            raise ValueError("These records have no label. Name a field, as in balance('kind').")
+        codes = self._classes("balance", field).codes
+        positions = compact(np.argsort(codes, kind="stable"), self.rows)
+        return self._view(positions, class_sizes=np.bincount(codes).tolist())
+
+    def listed_rows(self) -> Rows:
+        """Return the store's rows in the order that `shuffle=False` gives."""
+        source, positions = self._listed()
+        return RowsWithin(source.store_rows, positions.numbers)
+
+    def learned_from(self, rows: np.ndarray) -> "StoredSource":
+        """Return a copy whose store, if it `learns`, has seen only these of its rows."""
+        raise ValueError(
+            "A Sample in this source has learned means or categories from rows that would be in "
+            "the test part. Split each Sample first, or join their tables."
+        )
+
+    def recipe_arguments(self) -> dict[str, Any]:
+        """Return the arguments as JSON holds them."""
+        given = super().recipe_arguments()
+        return {k: v for k, v in given.items() if k != "pooled_holdout" or v}
+
+    def _rows_of(self, store: Store, split: str) -> Rows:
+        return store.rows_of(split, Holdout(self.holdout, self.task_seed, self.pooled_holdout))
+
+    def _order_of(self, count: int) -> InOrder:
+        if not self.shuffle:
+            return InOrder(count)
+        return Drawn(count) if self.replacement else Shuffled(count)
+
+    def _listed(self) -> tuple["StoredSource", Rows]:
+        """The source that is no view, and which of its rows ``shuffle=False`` gives in turn."""
+        return self, Rows(range(self.rows))
+
+    def _view(self, positions: range | np.ndarray, origin: Any = None, **changes: Any) -> "View":
+        self._check_has_views()
+        options = {
+            name: value
+            for name, value in self.all_options().items()
+            if name not in _NOT_INHERITED and value != DEFAULTS[name]
+        }
+        source, listed = self._listed()
+        rows = some_rows(listed.numbers, positions, source.rows)
+        return View(origin or source, rows, shuffle=self.shuffle, **options | changes)
+
+    def _parts(self, masks: dict[str, np.ndarray], training: str) -> dict[str, "View"]:
+        source = self._listed()[0]
+        if source.store.learns:
+            source = source.learned_from(self.listed_rows().at(np.flatnonzero(masks[training])))
+        views = {}
+        for name, mask in masks.items():
+            fixed = {} if name == "train" else {"fresh": False}
+            views[name] = self._view(selected(mask, self.rows), source, **fixed)
+        return views
+
+    def _checked_deal(self, by: Any, stratify: Any, seed: Any) -> tuple[int, Any, Any]:
+        """The seed, the keys of ``by`` and the classes of ``stratify``."""
+        self._check_has_views()
+        seed = arguments.integer(0, 2**64 - 1, seed=seed)
+        if by is not None and stratify is not None:
+            raise ValueError("by and stratify cannot be combined; pass one of them.")
+        if by is None and self.store.overlapping:
+            raise ValueError(
+                "Windows overlap, so one part would hold the answers of another. Pass by= to keep "
+                "each series whole, or use holdout= to set aside the end of each."
+            )
+        if self.store.has_repeats(self.listed_rows().all()):
+            raise ValueError(
+                "Some rows are here more than once, as after balance(), so a record could be in "
+                "two parts. Split first, and then balance or repeat the training part."
+            )
+        groups = None if by is None else self._keys("by", by)
+        return seed, groups, None if stratify is None else self._classes("stratify", stratify)
+
+    def _keys(self, option: str, name: Any) -> Keys:
+        if not isinstance(name, str):
+            raise TypeError(f"{option} takes the name of a field, got {name!r:.80}.")
+        return Keys.of(self.store.column(name, self.listed_rows().all()))
+
+    def _classes(self, option: str, name: Any) -> Keys:
+        keys = self._keys(option, name)
+        if (fraction := keys.fraction()) is not None:
+            raise ValueError(
+                f"{option} needs classes, but {name!r} holds fractions such as {fraction:g}. Name "
+                "another field, or add one with the values cut into bins."
+            )
+        return keys
+
+    def _check_has_views(self) -> None:
+        if not shows_its_store(self):
+            raise TypeError(
+                f"{type(self).__name__} changes the stored records, which a view would not do. "
+                "Make the view first, and change its records with map()."
+            )
+
+
+class View(StoredSource):
+    """Some rows of a stored source: what `select`, `filter`, `partition` and the others return.
+
+    It shares the source's store, and shows its attributes, such as `feature_names` or `paths`.
+
+    Args:
+        source: A stored source that is no view.
+        rows: A slice, row numbers or a mask, as in `select`.
+        shuffle: Whether each epoch is a new, exact permutation of these rows.
+        class_sizes: To balance classes: how many of `rows`, one run after another, each one has.
+        **options: The options of every `Source`.
+
+    Example:
+        >>> import tfsynth
+        >>> View(tfsynth.Arrays(np.arange(10)), slice(7, None))[0].tolist()
+        [7, 8, 9]
+    """
+
+    def __init__(
+        self,
+        source: StoredSource,
+        rows: Any,
+        *,
+        shuffle: bool = False,
+        class_sizes: Sequence[int] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if isinstance(source, View) or not shows_its_store(source):
+            raise TypeError(f"source must be a stored source that is no view, got {source!r}.")
+        self.source, self.replacement = source, source.replacement
+        self._positions = rows if isinstance(rows, Rows) else Rows(selected(rows, source.rows))
+        if not len(self._positions):
+            raise ValueError("The selection has no rows; a view needs at least one.")
+        self._class_sizes = None if class_sizes is None else np.array(class_sizes, np.int64)
+        if self._class_sizes is not None and (
+            self._class_sizes.sum() != len(self._positions) or self._class_sizes.min() < 1
+        ):
+            raise ValueError("class_sizes must be above 0, and add up to the number of rows.")
+        super().__init__(lambda: source.store, shuffle=shuffle, **options)
+        self.holdout, self.task_seed = source.holdout, source.task_seed
+
+    def replace(self, **changes: Any) -> Self:
+        """Copy the view, with some options or arguments of its source changed, but not its rows.
+
+        Args:
+            **changes: New values, by name.
+
+        Returns:
+            A new view, at the current epoch.
+
+        Example:
+            >>> import tfsynth
+            >>> len(tfsynth.Arrays(np.arange(10)).select(slice(6)).replace(batch_size=2))
+            3
+        """
+        data = next(iter(inspect.signature(type(self.source)).parameters))
+        for name, value in changes.items():
+            if name == data or (name in _PICK_ROWS and value != getattr(self, name)):
+                raise _fixed_rows(name)
+        own = {*DEFAULTS, *IGNORED, *inspect.signature(View).parameters}
+        if theirs := {name: changes.pop(name) for name in list(changes) if name not in own}:
+            source = changes["source"] = self.source.replace(**theirs)
+            if (source.rows, source.store.count) != (self.source.rows, self.store.count):
+                raise _fixed_rows(next(iter(theirs)))
+        return super().replace(**changes)
+
+    def own_arguments(self) -> dict[str, Any]:
+        """Return the arguments for a copy, which shares the row numbers."""
+        given = super().own_arguments() | {"rows": self._positions}
+        return given | {"class_sizes": self._class_sizes}
+
+    def recipe_arguments(self) -> dict[str, Any]:
+        """Return the arguments as JSON holds them."""
+        numbers, sizes = self._positions.numbers, self._class_sizes
+        if isinstance(numbers, range):
+            rows: Any = {"range": [numbers.start, numbers.stop, numbers.step]}
+        elif len(numbers) <= _MOST_RECIPE_ROWS:
+            rows = numbers.tolist()
+        else:
+            raise TypeError(
+                f"This view has no recipe, because that would list its {len(numbers):,} rows. "
+                "Use pickle instead."
+            )
+        given = self.own_arguments() | {"rows": rows}
+        return given | {"class_sizes": None if sizes is None else sizes.tolist()}
+
+    @classmethod
+    def from_recipe(cls, /, **arguments: Any) -> Self:
+        """Make the view that a recipe describes.
+
+        Args:
+            **arguments: What `recipe_arguments` returned, and the options.
+
+        Returns:
+            The view.
+        """
+        if isinstance(rows := arguments.get("rows"), dict):
+            arguments["rows"] = range(*rows["range"])
+        return cls(**arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "source" not in vars(self):
+            raise AttributeError(f"'View' object has no attribute {name!r}")
+        return getattr(self.source, name)
+
+    def _rows_of(self, store: Store, split: str) -> Rows:
+        return RowsWithin(self.source.store_rows, self._positions.numbers)
+
+    def _order_of(self, count: int) -> InOrder:
+        if self._class_sizes is None:
+            return super()._order_of(count)
+        return Balanced(self._class_sizes, self.size, self.seed if self.shuffle else None)
+
+    def _listed(self) -> tuple[StoredSource, Rows]:
+        if self._class_sizes is None:
+            return self.source, self._positions
+        order = Balanced(self._class_sizes, self.rows, None)
+        listed = order.positions(np.uint64(0), 0, np.arange(self.rows))
+        return self.source, Rows(self._positions.at(listed))
+
+
+def _fixed_rows(name: str) -> ValueError:
+    return ValueError(
+        f"The rows of a view are fixed, so {name} cannot change. Replace it in the source, and "
+        "make the view from that."
+    )
