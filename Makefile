@@ -1,45 +1,49 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+# Each holds only what its targets need, so that none can hide a missing requirement of another.
+CORE := $(VENV)/core
+DEV := $(VENV)/dev
+PEERS := $(VENV)/peers
 # BLAS threads spin while they wait, which slows the other test process.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --durations 15
+PYTEST := -m pytest -q -n 2 --durations 15
+test test-interop: export OPENBLAS_NUM_THREADS = 1
 
 .PHONY: demo test test-interop check bench docs
 
-demo: $(VENV)/has-core
-	$(BIN)/tfsynth demo
+demo: $(CORE)/ready
+	$(CORE)/bin/tfsynth demo
 
-test: $(VENV)/has-dev
-	$(PYTEST) --dist loadfile --ignore tests/interop tests tfsynth
+test: $(DEV)/ready
+	$(DEV)/bin/python $(PYTEST) --dist loadfile --ignore tests/interop tests tfsynth
 
 # Needs Java 17, PostgreSQL, MariaDB and iproute2, which .ci/run installs, and user namespaces.
-test-interop: $(VENV)/has-peers
-	$(PYTEST) --dist loadgroup tests/interop
+test-interop: $(PEERS)/ready
+	$(PEERS)/bin/python $(PYTEST) --dist loadgroup tests/interop
 
-check: $(VENV)/has-dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+check: $(DEV)/ready
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
 
-docs: $(VENV)/has-dev
-	$(BIN)/python docs/build_api.py
+docs: $(DEV)/ready
+	$(DEV)/bin/python docs/build_api.py
 
-bench: $(VENV)/has-peers
-	$(BIN)/python -m benchmarks $(ONLY)
+bench: $(PEERS)/ready
+	$(PEERS)/bin/python -m benchmarks $(if $(AGAINST),--against $(AGAINST)) $(ONLY)
 
-$(BIN)/uv:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet uv
+UV := $(VENV)/uv/bin/uv
 
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+$(UV):
+	$(PYTHON) -m venv $(VENV)/uv
+	$(VENV)/uv/bin/python -m pip install --quiet uv
 
-$(VENV)/has-core: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e . && touch $@
+$(CORE)/ready: PACKAGES = -e .
+$(DEV)/ready: PACKAGES = -e ".[dev]"
+$(PEERS)/ready: PACKAGES = -e ".[dev,all]" "moto[server]" "pyspark[connect]" nbclient \
+	tensorflow-datasets importlib-resources grain array-record pymysql duckdb-engine
 
-$(VENV)/has-dev: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e ".[dev]" && touch $@
-
-$(VENV)/has-peers: setup.cfg | $(BIN)/uv
-	$(INSTALL) -e ".[dev,all]" "moto[server]" "pyspark[connect]" nbclient tensorflow-datasets importlib-resources grain array-record \
-		pymysql duckdb-engine && touch $@
+$(VENV)/%/ready: setup.cfg Makefile | $(UV)
+	$(UV) venv --quiet --clear --python $(VENV)/uv/bin/python $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python $(PACKAGES)
+	touch $@
