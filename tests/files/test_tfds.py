@@ -5,11 +5,14 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
 import tfsynth
+from tests.files import kills
 from tests.files.records import contents, ids_in, numbered, rows
+from tests.files.test_commit import python
 from tfsynth import CorruptRecordError
 
 SHARD = "data/ids-train.tfrecord-00001-of-00002"
@@ -96,18 +99,51 @@ def test_a_dataset_is_replaced_only_when_asked(data):
     assert rows(tfsynth.read("data")) == {"word": [b"a"]}
 
 
-def test_a_failed_overwrite_never_gives_a_mix_of_two_datasets(data):
-    def failing():
-        yield numbered(2)
-        raise OSError("no more")
+@pytest.mark.parametrize("fault", kills.FAULTS)
+def test_a_stop_at_any_step_of_a_write_onto_its_own_input_loses_nothing(fault):
+    done = python("-m", "tests.files.kills", fault)
+    assert done.returncode == 0, done.stderr
 
-    with pytest.raises(OSError, match="no more"):
-        splits = {"train": numbered(6, first=50), "test": failing()}
-        tfsynth.write_tfds(splits, "data", name="ids", shards=2, overwrite=True)
-    try:
-        assert ids_in("data") == list(range(8))
-    except FileNotFoundError as error:
-        assert "Finish writing" in str(error)
+
+def test_a_dataset_is_split_anew_in_its_own_folder_and_stays_private(data):
+    Path("data/notes.txt").write_text("mine")
+    os.chmod(SHARD, 0o600)
+    train = tfsynth.Records("data/ids-t*", holdout=0.25)
+    splits = {"train": train, "validation": train.replace(split="test")}
+    files = tfsynth.write_tfds(splits, "data", name="ids", overwrite=True, manifest=False)
+    assert sorted(ids_in("data")) == sorted(ids_in("data/ids-*")) == [*range(8)]
+    assert len(os.listdir("data")) == 5 and Path("data/notes.txt").exists()
+    assert os.stat(files["validation"].paths[0]).st_mode & 0o777 == 0o600
+
+
+def test_a_second_writer_is_refused_between_two_splits():
+    def late():
+        while not list(Path().rglob("_ids-train.tfrecord.json")):
+            yield numbered(10_000)
+        with pytest.raises(FileExistsError, match="Another writer"):
+            tfsynth.write_tfds({"train": numbered(1, 9)}, "data", name="ids", overwrite=True)
+
+    tfsynth.write_tfds({"train": numbered(1), "test": late()}, "data", name="ids", batched=True)
+    assert ids_in("data/*train*") == [0]
+
+
+def named(*classes):
+    return tfsynth.Sample(pd.DataFrame({"v": 1.0, "y": classes}), label="y")
+
+
+def days(unit):
+    return pd.DataFrame({"d": pd.to_datetime(["2020-01-01"]).as_unit(unit)})
+
+
+def test_splits_in_which_a_number_means_something_else_are_refused():
+    for splits, message in [
+        ({"a": named("cat", "dog"), "b": named("dog", "emu")}, "class names of field 'y' differ"),
+        ({"a": days("s"), "b": days("ns")}, "units of field 'd' differ"),
+        ({"a": days("s"), "b": {"d": [5]}}, r"is datetime64\[s\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tfsynth.write_tfds(splits, "data", name="a")
+    assert not os.listdir()
 
 
 @pytest.mark.parametrize(
@@ -133,14 +169,34 @@ def test_a_refusal_writes_nothing(splits, options, message):
     assert not os.listdir()
 
 
-def test_shards_written_one_by_one_become_a_dataset_on_resume():
-    splits = {"train": tfsynth.Gaussian(2, size=4)}
-    tfsynth.write_tfds(splits, "data", name="blobs", shards=2, only=[1])
-    assert not os.path.exists("data/dataset_info.json")
-    assert (
-        tfsynth.write_tfds(splits, "data", name="blobs", shards=2, resume=True)["train"].records
-        == 4
-    )
+@pytest.mark.parametrize("replacing", [False, True])
+def test_shards_written_one_by_one_become_a_dataset_on_resume(replacing):
+    def write(**options):
+        return tfsynth.write_tfds(splits, "data", name="ids", shards=2, **options)
+
+    if replacing:
+        tfsynth.write_tfds({"old": numbered(3)}, "data", name="ids")
+    splits = {"train": tfsynth.Bits(2, size=4), "test": tfsynth.Bits(2, size=2)}
+    write(only=[1], overwrite=replacing)
+    assert ids_in("data") == [0, 1, 2] if replacing else not Path("data/features.json").exists()
+    assert [files.records for files in write(resume=True).values()] == [4, 2]
+    whole = contents("data")
+    assert len(whole) == 8
+    os.remove(SHARD)
+    write(resume=True)
+    assert contents("data") == whole
+    for splits in ({"train": tfsynth.Bits(2, size=4)}, {"train": tfsynth.Bits(3, size=4)}):  # noqa: B007
+        with pytest.raises(FileExistsError, match="overwrite=True"):
+            write(resume=True)
+    assert contents("data") == whole
+
+
+def test_a_split_that_an_earlier_release_began_in_the_folder_itself_is_finished():
+    source, name = tfsynth.Bits(2, size=4), "{stem}{suffix}-{index:05d}-of-{count:05d}"
+    tfsynth.write(source, "data/ids-train.tfrecord", shards=2, only=[1], shard_name=name)
+    inode = os.stat(SHARD).st_ino
+    tfsynth.write_tfds({"train": source}, "data", name="ids", shards=2, resume=True)
+    assert (tfsynth.validate("data").records, os.stat(SHARD).st_ino) == (4, inode)
 
 
 def test_a_datasets_folder_stands_for_its_only_version():

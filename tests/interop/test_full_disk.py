@@ -18,10 +18,17 @@ from tests.files.records import contents, ids_in, numbered
 target = sys.argv[1]
 
 
+def write(data, **options):
+    if target == "data":
+        tfsynth.write_tfds({"test": numbered(1), "train": data}, target, name="a", **options)
+    else:
+        tfsynth.write(data, target, **options)
+
+
 def refused(count, **options):
     before = contents("data")
     try:
-        tfsynth.write(numbered(count, first=7), target, **options)
+        write(numbered(count, first=7), **options)
     except OSError as error:
         assert error.errno == errno.ENOSPC and "data/" in str(error), error
     else:
@@ -30,18 +37,18 @@ def refused(count, **options):
 
 
 refused(100_000, shards=4)
-tfsynth.write(numbered(3), target)
+write(numbered(3))
 refused(100_000, overwrite=True)
 refused(100_000, overwrite=True, shards=20)
 with open("data/filler", "wb", buffering=0) as filler:
     filler.write(bytes(1 << 20))
 refused(1, overwrite=True)
 os.remove("data/filler")
-assert ids_in(target) == [0, 1, 2]
+assert ids_in(target)[-3:] == [0, 1, 2]
 """
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "data"])
 def test_a_full_device_is_named_and_left_as_it_was(target, tmp_path):
     (tmp_path / "data").mkdir()
     namespace = ["unshare", "--map-root-user", "--mount", "sh", "-c", _MOUNT, "sh"]

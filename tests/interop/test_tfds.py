@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -309,3 +310,84 @@ def test_a_tables_classes_keep_their_names(tfds):
     table = pd.DataFrame({"size": [1.0, 2.0, 3.0], "kind": ["owl", "cat", "owl"]})
     tfsynth.write_tfds({"train": tfsynth.Sample(table, label="kind", size=4)}, "out", name="pets")
     assert tfds.builder_from_directory("out").info.features["y"].names == ["cat", "owl"]
+
+
+def drawn_field(random):
+    """A function from a count to a column and its plain values, and the field's encoding."""
+    kind = random.choice(["tensor", "ragged", "nested", "nullable", "text", "image"])
+    type = numpy_type(random.choice([name for name in TYPES if name not in TEXT]))
+    sizes = random.integers(1, 4, random.integers(3)).tolist()
+
+    def numbers(*shape, type=type):
+        return random.integers(0, 200, shape).astype(type)
+
+    def listed(rows):
+        return rows, [row.tolist() for row in rows]
+
+    def nullable(count):
+        values = pa.array(numbers(count, type=arrow_type), mask=np.arange(count) % 2 == 0)
+        return values, [[] if each is None else [each] for each in values.to_pylist()]
+
+    def nested(count):
+        rows = [[numbers(n).tolist() for n in range(row % 3)] for row in range(count)]
+        return tf.ragged.constant(rows, tf.as_dtype(type), ragged_rank=2), rows
+
+    def text(count):
+        words = [
+            [None, "", "é", "a b"][n] for n in [0, *random.integers(sizes != [], 4, count - 1)]
+        ]
+        return words, [[] if word is None else [word.encode()] for word in words]
+
+    def image(count):
+        sides = [(2 + n % 2 * varies, 3) for n in range(count)]
+        pixels = [numbers(*each, *channels, type=depth) for each in sides]
+        return pixels, [np.atleast_3d(each).tolist() for each in pixels]
+
+    def ragged(count):
+        return listed([numbers(*sizes[:axis], n % 3, *sizes[axis:]) for n in range(count)])
+
+    arrow_type = random.choice(["bool", "int8", "int64", "uint64", "float32", "float64"])
+    depth, varies = random.choice(["uint8", "uint16"]), random.integers(2)
+    channels, axis = [(), (1,), (2,), (3,), (4,)][random.integers(5)], random.integers(3)
+    makers = {"ragged": ragged, "nested": nested, "nullable": nullable, "text": text}
+    if kind == "image":
+        return image, "png"
+    encoding = "raw" if kind != "text" and random.random() < 0.3 else None
+    return makers.get(kind, lambda count: listed(numbers(count, *sizes))), encoding
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_tfds_reads_whatever_we_accept_with_equal_values(tfds, seed):
+    make, encoding = drawn_field(np.random.default_rng(seed))
+    made = {"train": make(5), "test": make(3)}
+    splits = {
+        split: pa.table({"v": column}) if isinstance(column, pa.Array) else {"v": column}
+        for split, (column, _) in made.items()
+    }
+    try:
+        tfsynth.write_tfds(splits, "out", name="drawn", encoding=encoding, floats="exact")
+    except ValueError as refusal:
+        assert "'v'" in str(refusal) and not os.path.exists("out/dataset_info.json")
+        pytest.skip(f"refused: {refusal}")
+    for split, (_, values) in made.items():
+        assert by_tfds(tfds, "out", split)["v"] == values
+        assert rows(tfsynth.read("out", split=split))["v"] == values
+
+
+SLICES = [
+    *("train[:80%]", "train[80%:]", "train[12.5%:37.5%]", "train[-30%:]", "train[3:9]"),
+    *("train[:-2]", "train[:1shard]", "train[1shard]", "train[-1shard:]", "train+train"),
+    *("test + train[:2]", "train[:5]+train[2:7]", "all"),
+]
+
+
+@pytest.mark.parametrize("split", SLICES)
+def test_a_slice_has_the_records_that_tfds_gives(tfds, folder, split):
+    builder = tfds.builder_from_directory(folder)
+    config = tfds.ReadConfig(interleave_cycle_length=1)
+    only_ids = tfds.decode.PartialDecoding({"id"})
+    dataset = builder.as_dataset(split, read_config=config, decoders=only_ids)
+    theirs, schema = [int(each["id"]) for each in dataset], {"id": "int64"}
+    assert rows(tfsynth.read(folder, split=split, schema=schema))["id"] == theirs
+    assert rows(tfsynth.Records(folder, split=split, schema=schema).dataset())["id"] == theirs
+    assert len(list(tfsynth.payloads(folder, split=split))) == len(theirs)

@@ -5,8 +5,8 @@ from .reader.reader import read as read
 from .reader.records import Records as Records
 from .reader.validation import inspect as inspect
 from .reader.validation import validate as validate
-from .tfds.writer import write_tfds as write_tfds
 from .writer.sinks import write as write
 from .writer.sinks import write_mindrecord as write_mindrecord
 from .writer.sinks import write_recordio as write_recordio
 from .writer.sinks import write_tfrecord as write_tfrecord
+from .writer.tfds import write_tfds as write_tfds

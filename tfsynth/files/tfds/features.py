@@ -9,6 +9,7 @@ from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.base import label_names, names_in
 from tfsynth.schema import Field
+from tfsynth.schema.tfds import CLASS_PREFIX
 from tfsynth.schema.types import TEXT
 
 Json = dict[str, Any]
@@ -122,4 +123,4 @@ def _shape(shape: tuple[int, ...]) -> Json:
 
 
 def _node(kind: str, **content: Any) -> Json:
-    return {"pythonClassName": f"tensorflow_datasets.core.features.{_CLASSES[kind]}", kind: content}
+    return {"pythonClassName": CLASS_PREFIX + _CLASSES[kind], kind: content}

@@ -1,5 +1,6 @@
 """The splits of a TFDS dataset: their files, their counts, and how their fields are stored."""
 
+import contextlib
 import functools
 import json
 import os
@@ -111,6 +112,22 @@ def _could_be_folder(path: Any) -> bool:
     name = storage.split(text := storage.as_text(path))[1]
     is_file = storage.is_pattern(text) or registry.by_name(name) or numbered(name)
     return storage.is_local(text) or not is_file
+
+
+def shard_files(folder: Folder) -> set[str]:
+    """The files in this folder that its dataset lists, if it has one that can be read."""
+    with contextlib.suppress(ValueError, FileNotFoundError):
+        listed = Contents.of(folder.path).splits.values()
+        return {file for files in listed for file in files}.intersection(folder.names)
+    return set()
+
+
+def description_files(folder: Folder) -> set[str]:
+    """The files in this folder that describe its dataset."""
+    labels = []
+    with contextlib.suppress(ValueError):
+        labels = [labels_file(each.path) for each in tfds.load(folder.path) if each.classes]
+    return {INFO, tfds.FEATURES, *labels}.intersection(folder.names)
 
 
 def split_names(folder: str) -> list[str]:

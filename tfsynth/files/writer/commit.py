@@ -234,7 +234,7 @@ class Transaction:
         storage.sync_folder(target.staging)
         self.marker = dataclasses.replace(self.marker, replacing=True)
         self._mark()
-        mode = _strictest_mode(map(target.beside, old)) if self._local else None
+        mode = strictest_mode(map(target.beside, old)) if self._local else None
         for name, place in places.items():
             if place != target.beside(name):
                 if mode and name not in old:  # A private set stays private.
@@ -296,7 +296,7 @@ class Transaction:
             storage.remove_folder(self.target.staging)
 
 
-def _strictest_mode(paths: Iterable[str]) -> int:
+def strictest_mode(paths: Iterable[str]) -> int:
     return min((os.stat(path).st_mode & 0o666 for path in paths if os.path.exists(path)), default=0)
 
 
