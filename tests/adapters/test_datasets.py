@@ -2,9 +2,7 @@ import os
 import signal
 import threading
 import time
-import warnings
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -12,29 +10,6 @@ import tfsynth
 from tests.files.records import numbered, rows
 
 Dataset = tf.data.Dataset
-TOKENS = {"ids": np.ones((10, 128), "int64"), "mask": np.ones((10, 128), "int64")}
-
-
-def test_elements_that_may_be_single_records_get_one_warning_at_the_callers_line():
-    with pytest.warns(UserWarning, match="batch of 128 records.*batched=False") as caught:
-        tfsynth.write(Dataset.from_tensor_slices(TOKENS), "a.tfrecord")
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-@pytest.mark.parametrize(
-    ("data", "options", "records"),
-    [
-        (lambda: Dataset.from_tensor_slices(TOKENS), {"batched": False}, 10),
-        (lambda: Dataset.from_tensor_slices(TOKENS), {"batched": True}, 1280),
-        (lambda: Dataset.from_tensor_slices(TOKENS).batch(5), {}, 10),
-        (lambda: Dataset.from_tensor_slices(numbered(10)).batch(5, drop_remainder=True), {}, 10),
-        (lambda: tfsynth.onehot(4, size=64), {}, 64),
-    ],
-)
-def test_clear_cases_get_no_warning(data, options, records):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        assert tfsynth.write(data(), "a.tfrecord", **options).records == records
 
 
 def test_the_advice_for_serialized_examples_leads_to_a_copy():

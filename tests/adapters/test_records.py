@@ -1,7 +1,5 @@
 """Generators of single records, with and without a schema."""
 
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -140,17 +138,10 @@ def test_no_records_with_a_schema_are_an_empty_set_of_those_fields():
 
 
 def test_a_generator_of_records_can_be_imitated():
-    schema = tfsynth.infer_schema({"id": n, "ids": [5] * (1 + n % 3)} for n in range(50))
+    schema = tfsynth.infer_schema(
+        ({"id": n, "ids": [5] * (1 + n % 3)} for n in range(50)), batched=False
+    )
     assert (schema["id"].high, schema["ids"].length) == (50, (1, 3))
-
-
-def test_records_of_lists_that_are_taken_for_batches_are_questioned():
-    tokenized = [{"ids": [7, 8, 9], "mask": [1, 1, 1]}, {"ids": [7], "mask": [1]}]
-    with pytest.warns(UserWarning, match="pass batched=False"):
-        tfsynth.write(tokenized, "a.tfrecord")
-    with warnings.catch_warnings(action="error"):
-        assert tfsynth.write(tokenized, "b.tfrecord", batched=True).records == 4
-        assert tfsynth.write([{"x": [[1], [2]], "y": [0, 1]}], "c.tfrecord").records == 2
 
 
 def test_a_tuple_that_a_schema_declares_as_a_list_is_not_lost():

@@ -80,7 +80,7 @@ def test_batches_of_any_lengths_are_joined_in_order_and_checked(batches):
 def test_growing_batches_are_counted_and_not_estimated(monkeypatch):
     monkeypatch.setattr(blocks, "_PREVIEW_BYTES", 3 << 20)
     data = Dataset.range(1, 40).map(lambda n: {"id": tf.range(1000 * n)})
-    files = tfsynth.write(data, "a.rec", shards=4)
+    files = tfsynth.write(data, "a.rec", shards=4, batched=True)
     assert [len(ids_in([path])) for path in files.paths] == [195_000] * 4
 
 

@@ -151,8 +151,8 @@ def test_a_dataset_is_imitated_in_its_own_structure():
     }
     real = tf.data.Dataset.from_tensor_slices((x, np.eye(4, dtype="int8")[[0, 1, 2, 3] * 10]))
     expected = real.ragged_batch(8).element_spec
-    for dataset in (real, real.ragged_batch(8)):
-        mock = tfsynth.like(dataset, size=33)
+    for dataset, batched in (real, False), (real.ragged_batch(8), None):
+        mock = tfsynth.like(dataset, size=33, batched=batched)
         assert mock.element_spec == expected
     assert (next(iter(mock))[1].numpy().sum(axis=1) == 1).all()
 
@@ -170,7 +170,7 @@ def test_padded_batches_keep_their_greatest_length():
 
 def test_sparse_features_count_as_ragged_ones():
     real = tf.data.Dataset.from_tensors({"a": tf.ragged.range([1, 3, 2]).to_sparse()})
-    assert infer_schema(real)["a"].length == (1, 3)
+    assert infer_schema(real, batched=True)["a"].length == (1, 3)
 
 
 def test_endless_data_is_sampled_and_a_source_stays_at_its_epoch():
@@ -181,7 +181,7 @@ def test_endless_data_is_sampled_and_a_source_stays_at_its_epoch():
             return [np.arange(index * 10, index * 10 + 10)], np.zeros(10)
 
     assert infer_schema(Endless())["x/0"].high == 1000
-    assert infer_schema(tf.data.Dataset.counter(), records=50)["x"].high == 50
+    assert infer_schema(tf.data.Dataset.counter(), records=50, batched=False)["x"].high == 50
     source = tfsynth.OneHot(5, size=10)
     assert infer_schema(source)["y"] == Field("float32", (5,), one_hot=True)
     assert source.epoch == 0

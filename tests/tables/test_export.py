@@ -206,8 +206,11 @@ def test_the_command_names_its_flags(cli):
 
 
 def test_a_schema_skips_the_columns_that_cannot_be_stored():
-    pq.write_table(TABLE.append_column("s", pa.array([{"a": 1}] * 4)), "t.parquet")
-    with pytest.raises(TypeError, match=r"Column 's' is struct.*schema="):
+    pq.write_table(
+        TABLE.append_column("s", pa.array([[("a", 1)]] * 4, pa.map_(pa.string(), pa.int8()))),
+        "t.parquet",
+    )
+    with pytest.raises(TypeError, match=r"Column 's' is map.*schema="):
         written("t.parquet")
     assert written("t.parquet", schema={"count": "int32"})[0] == {"count": [1]}
 
@@ -254,7 +257,6 @@ LEAVES = {
 }
 REFUSED = {
     pa.month_day_nano_interval(): st.just((1, 2, 3)),
-    pa.struct({"a": pa.int8()}): st.just({"a": 1}),
     pa.map_(pa.string(), pa.int8()): st.just([("a", 1)]),
 }
 

@@ -4,10 +4,13 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tfsynth.adapters.batching import BatchRule
 from tfsynth.adapters.blocks import Blocks
 from tfsynth.adapters.declared import Declare
-from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, nested
+from tfsynth.adapters.structure import batch_length, first_rows, map_leaves, named_leaves, nested
 from tfsynth.columns.casting import as_array
+
+_ELEMENTS_THAT_TELL = 7
 
 
 class Adapter:
@@ -41,9 +44,6 @@ class Adapter:
         """
         raise NotImplementedError
 
-    def warn_if_unbatched(self) -> None:
-        """Warn if the elements, which are taken for batches, could as well be single records."""
-
     def batches(self) -> Iterator[Any]:
         """Every batch of a new pass, which is an epoch as in ``model.fit``."""
         count = 0
@@ -64,11 +64,23 @@ class Adapter:
 
     def head(self, records: int) -> Iterator[Any]:
         """Batches that hold the first records, made as they are asked for. No epoch ends."""
-        for batch in map(self._batch, self.elements()):
+        batches = map(self._batch, self.elements())
+        ahead = list(itertools.islice(batches, 1))
+        if self.batched is None:  # Only the lengths of several elements can tell.
+            ahead += itertools.islice(batches, _ELEMENTS_THAT_TELL)
+        for batch in itertools.chain(ahead, batches):
             yield first_rows(batch, records)
             records -= batch_length(batch)
             if records <= 0:
                 return
+
+    def _checked(self, elements: Iterable[Any], rule: BatchRule) -> Iterator[Any]:
+        """The same elements. Unless ``batched`` is given, the rule must take them for batches."""
+        for element in elements:
+            if self.batched is None:
+                rule.see(named_leaves(element)[1])
+                self.batched = rule.settled or None
+            yield element
 
     def _batch(self, element: Any) -> Any:
         batch = map_leaves(as_array, nested(element))

@@ -2,24 +2,25 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth.adapters import joining
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.batching import BatchRule
 from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks, block_records
 from tfsynth.adapters.declared import Declare
 from tfsynth.adapters.iterables import IterableAdapter
 from tfsynth.adapters.payloads import are_examples
-from tfsynth.adapters.structure import IF_UNBATCHED, named_leaves, nested
+from tfsynth.adapters.structure import named_leaves, nested
 from tfsynth.columns.block import Block, block_bytes, block_length
 from tfsynth.columns.casting import block_of, checked, converted
 from tfsynth.columns.field import Fields, StoredField
 from tfsynth.columns.leaves import common_length
 from tfsynth.columns.values import values_of
-from tfsynth.errors import warn
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.types import type_name
 from tfsynth.sources.info import is_described
@@ -35,6 +36,7 @@ class DatasetAdapter(Adapter):
     """A Dataset of batches or of single records."""
 
     def __init__(self, dataset: tf.data.Dataset, name: str, batched: bool | None) -> None:
+        is_ours = is_described(dataset)
         if any(_is_none(spec) for spec in tf.nest.flatten(dataset.element_spec)):
             dataset = dataset.map(lambda *parts: nested(parts))  # (x, y, None) is (x, y)
         self._structure, self._specs = named_leaves(dataset.element_spec)
@@ -47,34 +49,24 @@ class DatasetAdapter(Adapter):
         count = int(dataset.cardinality())
         self.num_batches = count if count >= 0 else None
         self.endless = count == tf.data.INFINITE_CARDINALITY
-        if batched is None:
-            batched = _could_be_batch(self._specs) and all(
-                _could_be_batch(named_leaves(element)[1]) for element in dataset.take(1)
-            )
-        super().__init__(dataset, name, batched)
+        super().__init__(dataset, name, True if batched is None and is_ours else batched)
 
     def elements(self) -> Iterable[Any]:
-        if self.batched:
-            return self.data
+        if self.batched is not False:
+            return self._checked(self.data, self._rule(None))
         return self.data.map(lambda *parts: self._as_batch(tf.nest.flatten(parts)))
 
     def _as_batch(self, tensors: list[Any]) -> Any:
         return tf.nest.pack_sequence_as(self.data.element_spec, list(map(_as_row, tensors)))
 
-    def warn_if_unbatched(self) -> None:
-        lengths = _known_lengths(self._specs)
-        ranks = {spec.shape.rank for spec in self._specs.values()}
-        # One number for each row of another field is a label, which shows a batch.
-        labelled = 1 in ranks and len(ranks) > 1
-        if lengths and not labelled and not is_described(self.data):
-            rows = next(iter(lengths.values()))
-            warn(
-                f"Each element of this Dataset is written as a batch of {rows:,} records. "
-                f"{IF_UNBATCHED}"
-            )
+    def _rule(self, declare: Declare | None) -> BatchRule:
+        declared = declare(self._structure) if declare else {}
+        rule = BatchRule(self.name, declared, static=bool(_known_lengths(self._specs)))
+        rule.settled = self.batched is not None
+        return rule
 
     def blocks(self, declare: Declare | None = None) -> Blocks:
-        specs, batched = self._specs, bool(self.batched)
+        specs, batched, rule = self._specs, self.batched is not False, self._rule(declare)
         for spec in specs.values():
             type_name(spec.dtype)
         if batched and self.data.element_spec == tf.TensorSpec([], tf.string):
@@ -83,13 +75,13 @@ class DatasetAdapter(Adapter):
             common_length(_known_lengths(specs))
         if any(isinstance(spec, tf.SparseTensorSpec) for spec in specs.values()):
             # A sparse tensor's spec often leaves its shape open, so the data has to show it.
-            each = IterableAdapter(iter(self.data), self.name, batched)
+            each = IterableAdapter(self._checked(self.data, rule), self.name, batched)
             each.endless = self.endless
             each.fixed_shapes = [n for n in specs if -1 not in _declared(specs[n], batched).shape]
             return each.blocks(declare)
         sizes = {spec.shape[0] for spec in specs.values() if spec.shape.rank} if batched else {1}
         lengths = sizes - {None}  # of batches: as declared, or else as they are seen
-        fields, found = self._pass(lengths.add if batched else lambda length: None)
+        fields, found = self._pass(rule, lengths if batched else set())
 
         def estimate() -> int | None:
             known = self.num_batches is not None and len(lengths) == 1
@@ -112,9 +104,12 @@ class DatasetAdapter(Adapter):
             "dataset.as_numpy_iterator(). To store each in a field, pass batched=False."
         )
 
-    def _pass(self, note_length: Callable[[int], None]) -> tuple[Fields, Iterator[Block]]:
-        """The fields and the blocks. The first element shows what the specs leave open."""
-        dataset, batched = self.data, bool(self.batched)
+    def _pass(self, rule: BatchRule, lengths: set[int]) -> tuple[Fields, Iterator[Block]]:
+        """The fields and the blocks. The first element shows what the specs leave open.
+
+        The ``lengths`` of batches are added to as they pass.
+        """
+        dataset, batched = self.data, self.batched is not False
         declared = {name: _declared(spec, batched) for name, spec in self._specs.items()}
         fixed = all(_is_fixed(spec, batched) for spec in self._specs.values())
         step = block_records(Layout(None, declared).record_bytes)
@@ -124,6 +119,7 @@ class DatasetAdapter(Adapter):
         element = next(prefetch(itertools.islice(iterator, 1)), None)  # so that Ctrl-C is heard
         if element is None:
             return declared, iter(())
+        rule.see(named_leaves(element)[1])
         fields, first = {}, {}
         for name, leaf in named_leaves(element)[1].items():
             values = values_of(name, leaf if batched else tf.expand_dims(leaf, 0))
@@ -133,10 +129,10 @@ class DatasetAdapter(Adapter):
             rank = max(len(values.column.splits), varying, declared[name].ragged_rank)
             fields[name] = StoredField(spec.dtype.name, (-1,) * rank + shape[rank:])
             first[name] = converted(name, values, fields[name], 0, guessed=True)
-        note_length(block_length(checked(first)))
+        lengths.add(block_length(checked(first)))
         few = self.num_batches is not None and self.num_batches <= _FEW_BATCHES
         large = block_bytes(first) >= (BLOCK_BYTES // 2 if fixed else _LARGE_BATCH_BYTES)
-        rest: Iterator[tuple[Block, int | None]]
+        rest: Iterator[tuple[Block, np.ndarray]]
         if batched and (few or large):
             rest = _one_by_one(iterator, fields, block_length(first))
         elif fixed:
@@ -149,9 +145,9 @@ class DatasetAdapter(Adapter):
             # One block of a slow Dataset can take minutes, and Ctrl-C cannot reach into a graph.
             # So another thread waits for the block, and this one stops the iterator.
             try:
-                for block, length in prefetch(rest):
-                    if length is not None:
-                        note_length(length)
+                for block, sizes in prefetch(rest):
+                    rule.see_lengths(sizes)
+                    lengths.update(sizes[:1].tolist())
                     yield block
             except KeyboardInterrupt:
                 joining.stop(held[0], dataset)
@@ -166,22 +162,19 @@ def _is_none(spec: Any) -> bool:
     return spec == tf.type_spec_from_value(None)
 
 
-def _one_by_one(batches: Iterable[Any], fields: Fields, first: int) -> Iterator[tuple[Block, int]]:
+def _one_by_one(
+    batches: Iterable[Any], fields: Fields, first: int
+) -> Iterator[tuple[Block, np.ndarray]]:
     for batch in batches:
         block = block_of(named_leaves(batch)[1], fields, first)
         first += block_length(block)
-        yield block, block_length(block)
+        yield block, np.full(block_length(block), block_length(block))
 
 
 def _known_lengths(leaves: dict[str, Any]) -> dict[str, int | None]:
     """The first axes that are known, and None for a single value."""
     shapes = {name: leaf.shape for name, leaf in leaves.items() if leaf.shape.rank is not None}
     return {n: s[0] if s.rank else None for n, s in shapes.items() if s[:1].is_fully_defined()}
-
-
-def _could_be_batch(leaves: dict[str, Any]) -> bool:
-    lengths = set(_known_lengths(leaves).values())
-    return len(lengths) <= 1 and None not in lengths
 
 
 def _declared(spec: Any, batched: bool) -> StoredField:

@@ -3,24 +3,34 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping, Sized
+from collections.abc import Container, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tfsynth.adapters.base import Adapter
+from tfsynth.adapters.batching import BatchRule
 from tfsynth.adapters.blocks import BLOCK_BYTES, Blocks, StreamBlocks
+from tfsynth.adapters.collated import Collation
 from tfsynth.adapters.declared import Declare, declared_field
 from tfsynth.adapters.payloads import BYTES, payload_blocks
-from tfsynth.adapters.structure import IF_UNBATCHED, named_leaves, nested, pruned
+from tfsynth.adapters.structure import named_leaves, nested, pruned
 from tfsynth.columns import sparse
 from tfsynth.columns.block import Block, objects
 from tfsynth.columns.casting import DECLARED, GUESSED, checked, converted
 from tfsynth.columns.field import Fields, StoredField
-from tfsynth.columns.leaves import common_length, is_array, is_tf
+from tfsynth.columns.leaves import (
+    HAS_ARROW,
+    MOST_LEVELS,
+    common_length,
+    is_arrow_column,
+    is_frame,
+    is_tf,
+    length_of,
+    too_deep,
+)
 from tfsynth.columns.values import Values, values_of
-from tfsynth.errors import warn
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field
@@ -57,7 +67,6 @@ class IterableAdapter(Adapter):
     """
 
     fixed_shapes: Container[str] = ()  # the sparse fields whose shape is known not to vary
-    _lists_only = False  # whether the first batch looks just like one record of a tokenizer
 
     def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
         super().__init__(data, name, batched)
@@ -72,22 +81,22 @@ class IterableAdapter(Adapter):
     def _estimate(self, batch_size: int) -> int | None:
         return None
 
-    def warn_if_unbatched(self) -> None:
-        if self._lists_only:
-            warn(f"Each dict of lists is written as a batch of records. {IF_UNBATCHED}")
-
     def elements(self) -> Iterator[Any]:
-        items = self._items()
-        for item in items:
-            if self.batched is None:
-                lengths = set(map(_length, named_leaves(item)[1].values()))
-                self.batched = len(lengths) == 1 and None not in lengths
-            if self.batched:
-                structure, leaves = name_parts(nested(item))
-                yield arrange(structure, {name: _copied(x) for name, x in leaves.items()})
-            else:
-                groups = _grouped(itertools.chain([item], items), _LOOKAHEAD_BYTES)
-                yield from (arrange(group.structure, group.leaves) for group in groups)
+        if self.batched is False:
+            for group in _grouped(self._items(), _LOOKAHEAD_BYTES):
+                yield arrange(group.structure, group.leaves)
+            return
+        for batch in self._batches(self._items(), None):
+            structure, leaves = name_parts(nested(batch))
+            yield arrange(structure, {name: _copied(name, x) for name, x in leaves.items()})
+
+    def _batches(self, items: Iterator[Any], declare: Declare | None) -> Iterator[Any]:
+        batches = map(Collation(self.data).undone, items)
+        for first in itertools.islice(batches, 1):
+            declared = declare(named_leaves(first)[0]) if declare else {}
+            self.batched = is_frame(first) or self.batched
+            rule = BatchRule(self.name, declared)
+            yield from self._checked(itertools.chain([first], batches), rule)
 
     def blocks(self, declare: Declare | None = None) -> Blocks:
         items = self._items()
@@ -97,8 +106,14 @@ class IterableAdapter(Adapter):
             blocks = payload_blocks(items)
             blocks.records = self.num_batches
             return blocks
-        self._lists_only = bool(self.batched) and any(map(_is_dict_of_lists, head))
-        groups = _batches(items) if self.batched else _grouped(items, BLOCK_BYTES)
+        if any(map(is_frame, head)) and self.batched is not False and HAS_ARROW:
+            from tfsynth.adapters.frames import passing_blocks
+
+            return passing_blocks(items, self.name, declare)
+        if self.batched is False:
+            groups = _grouped(items, BLOCK_BYTES)
+        else:
+            groups = _as_groups(self._batches(items, declare))
         ahead = _read_ahead(groups)
         structure: Any = functools.reduce(_merged, (group.structure for group in ahead), {})
         described = declare(structure) if declare else {}
@@ -123,7 +138,9 @@ class IterableAdapter(Adapter):
             structure = pruned(structure, names)
         added = {name: name for name in names if name not in seen}
         layout = Layout(_with_fields(structure, added), fields)
-        estimate = self._estimate(ahead[0].records if self.batched else 1) if ahead else None
+        estimate = (
+            self._estimate(1 if self.batched is False else ahead[0].records) if ahead else None
+        )
         stream = _converted_blocks(_drained(ahead, groups), fields, not declare, advice)
         blocks = StreamBlocks(layout, stream, lambda: estimate)
         blocks.endless, blocks.declared = self.endless, bool(declare)
@@ -135,6 +152,9 @@ class IterableAdapter(Adapter):
 
 class SequenceAdapter(IterableAdapter):
     """Reads by index, since iterating over a Sequence would count as an epoch."""
+
+    def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:
+        super().__init__(data, name, batched is not False)
 
     def _count(self) -> int | None:
         try:
@@ -154,32 +174,21 @@ class SequenceAdapter(IterableAdapter):
         self.data.on_epoch_end()
 
 
-def _is_dict_of_lists(item: Any) -> bool:
-    """Whether each field is a Python list of several numbers or strings."""
-    parts = item.values() if isinstance(item, Mapping) else [None]
-    return all(isinstance(part, list) and len(part) > 1 and np.isscalar(part[0]) for part in parts)
-
-
-def _copied(leaf: Any) -> Any:
+def _copied(name: str, leaf: Any, level: int = 0) -> Any:
+    if level > MOST_LEVELS + 1:
+        raise too_deep(name)
     if isinstance(leaf, list | tuple):
         flat = not leaf or isinstance(leaf[0], int | float | str | bytes)
-        return list(leaf if flat else map(_copied, leaf))
+        return list(leaf) if flat else [_copied(name, item, level + 1) for item in leaf]
     if isinstance(leaf, np.ndarray) and leaf.dtype == object:
-        return objects(_copied(leaf.ravel().tolist())).reshape(leaf.shape)
+        return objects(_copied(name, leaf.ravel().tolist(), level)).reshape(leaf.shape)
     if isinstance(leaf, bytearray | memoryview):
         return bytes(leaf)
-    # Columns of Arrow and Polars never change.
-    if not hasattr(leaf, "shape") or isinstance(leaf, np.generic) or hasattr(leaf, "null_count"):
+    if not hasattr(leaf, "shape") or isinstance(leaf, np.generic) or is_arrow_column(leaf):
         return leaf
     if any(is_tf(leaf, kind) for kind in ("Tensor", "RaggedTensor", "SparseTensor")):
         return leaf
     return leaf.copy() if hasattr(leaf, "copy") else np.asarray(leaf).copy()
-
-
-def _length(leaf: Any) -> int | None:
-    if isinstance(leaf, list) or hasattr(leaf, "null_count"):
-        return len(leaf)
-    return leaf.shape[0] if is_array(leaf) else None
 
 
 def _nbytes(leaf: Any) -> int:
@@ -195,15 +204,15 @@ def _nbytes(leaf: Any) -> int:
         return _nbytes(leaf.values)
     if sparse.is_sparse(leaf):
         return 16 * leaf.nnz
-    return getattr(leaf, "nbytes", 8 * (_length(leaf) or 1))
+    return getattr(leaf, "nbytes", 8 * (length_of(leaf) or 1))
 
 
-def _batches(items: Iterable[Any]) -> Iterator[_Group]:
+def _as_groups(items: Iterable[Any]) -> Iterator[_Group]:
     first = 0
     for item in items:
         structure, leaves = named_leaves(item)
-        leaves = {name: _copied(leaf) for name, leaf in leaves.items() if leaf is not None}
-        records = common_length({name: _length(leaf) for name, leaf in leaves.items()})
+        leaves = {name: _copied(name, leaf) for name, leaf in leaves.items() if leaf is not None}
+        records = common_length({name: length_of(leaf) for name, leaf in leaves.items()})
         yield _Group(structure, leaves, first, records, sum(map(_nbytes, leaves.values())))
         first += records
 
@@ -217,7 +226,9 @@ def _grouped(records: Iterable[Any], most_bytes: int) -> Iterator[_Group]:
         for record in itertools.islice(records, _GROUP_RECORDS):
             own, leaves = named_leaves(record)
             structure = structure if own == structure else _merged(structure, own)
-            rows.append({name: _copied(leaf) for name, leaf in leaves.items() if leaf is not None})
+            rows.append(
+                {name: _copied(name, leaf) for name, leaf in leaves.items() if leaf is not None}
+            )
             size += sum(map(_nbytes, rows[-1].values()))
             if size >= most_bytes:
                 break
@@ -288,7 +299,10 @@ def _guessed_field(found: list[Values], fixed_shape: bool) -> StoredField:
     dense_shape = typed[0].dense_shape
     if dense_shape and not fixed_shape and all(map(_is_parsed_lists, typed)):
         dense_shape = (-1,)
-    return StoredField(type, shape, optional=optional, dense_shape=dense_shape)
+    first = typed[0].field
+    return dataclasses.replace(
+        first, type=type, shape=shape, optional=optional, dense_shape=dense_shape
+    )
 
 
 def _is_parsed_lists(values: Values) -> bool:

@@ -18,10 +18,10 @@ from tfsynth.columns.leaves import NOT_A_BATCH
 _UNEQUAL = f"The fields of a batch have different numbers of rows. {NOT_A_BATCH}"
 
 
-def fixed_blocks(iterator: Any, step: int) -> Iterator[tuple[Block, int]]:
+def fixed_blocks(iterator: Any, step: int) -> Iterator[tuple[Block, np.ndarray]]:
     """The rest of an iterator's batches, for fields that are numbers of fixed shapes.
 
-    With each block comes the length of the batch that its first record was in.
+    With each block comes the length of the batch that each of its records was in.
     """
     spec = iterator.element_spec
     places = named_leaves(tf.nest.pack_sequence_as(spec, range(len(tf.nest.flatten(spec)))))[1]
@@ -52,7 +52,7 @@ def fixed_blocks(iterator: Any, step: int) -> Iterator[tuple[Block, int]]:
     with _explained():
         for *fields, lengths in joined:
             block = {name: Column(np.asarray(fields[place])) for name, place in places.items()}
-            yield block, int(np.asarray(lengths)[0])
+            yield block, np.asarray(lengths)
 
 
 @functools.lru_cache(maxsize=32)
@@ -68,11 +68,14 @@ def _pull_function(spec: tf.data.IteratorSpec) -> Any:
     return pull.get_concrete_function()
 
 
-def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[tuple[Block, None]]:
-    """The rest of an iterator's elements, for fields of any kind."""
+def varying_blocks(
+    iterator: Any, fields: Fields, batched: bool
+) -> Iterator[tuple[Block, np.ndarray]]:
+    """The same for fields of any kind, and for single records too."""
     types = [
         dtype for field in fields.values() for dtype in [field.type, *["int64"] * field.ragged_rank]
     ]
+    types.append("int32")  # for the length of each element
 
     def take(more: Any, size: Any, stores: list[Any]) -> Any:
         found = iterator.get_next_as_optional()
@@ -80,8 +83,8 @@ def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[tup
         def add() -> Any:
             leaves = named_leaves(found.get_value())[1]
             each = [_parts(leaves[name], field, batched) for name, field in fields.items()]
-            _common_length([parts[min(1, len(parts) - 1)] for parts in each])
-            flat = [tf.reshape(part, [-1]) for parts in each for part in parts]
+            length = _common_length([parts[min(1, len(parts) - 1)] for parts in each])
+            flat = [tf.reshape(part, [-1]) for parts in (*each, [length]) for part in parts]
             added = [store.write(store.size(), part) for store, part in zip(stores, flat)]
             return True, size + 64 + sum(map(_bytes, flat)), added
 
@@ -115,7 +118,8 @@ def varying_blocks(iterator: Any, fields: Fields, batched: bool) -> Iterator[tup
             splits = [bounds(next(found)) for _ in range(field.ragged_rank)]
             rows = splits[-1][-1] if splits else len(values) // max(math.prod(inner), 1)
             block[name] = Column(np.reshape(values, (rows, *inner)), tuple(splits))
-        yield block, None
+        lengths = next(found)
+        yield block, np.repeat(lengths, lengths)
 
 
 def stop(iterator: Any, dataset: tf.data.Dataset) -> None:

@@ -1,6 +1,5 @@
 """Chooses the adapter for a kind of input."""
 
-import importlib.util
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from tfsynth.adapters.arrays import ArrayAdapter
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.iterables import IterableAdapter, SequenceAdapter
 from tfsynth.adapters.payloads import BYTES
-from tfsynth.columns.leaves import is_frame_of
+from tfsynth.columns.leaves import HAS_ARROW, is_frame, is_frame_of, is_hugging_face
 
 
 def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter:
@@ -18,7 +17,7 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
     Args:
         data: The user's input.
         name: What error messages call it.
-        batched: False if each element is one record. None decides from the first element.
+        batched: False if each element is one record. None leaves that to ``BatchRule``.
 
     >>> [(x.tolist(), y.tolist()) for x, y in adapt(([[1], [2]], [0, 1], None)).batches()]
     [([[1], [2]], [0, 1])]
@@ -36,11 +35,10 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
 
         kind = SourceAdapter if isinstance(data, Source) else SequenceAdapter
         return kind(data, name, batched)
-    # Without Arrow, a pandas frame is still a dict of arrays.
-    if _is_frame(data) and importlib.util.find_spec("pyarrow"):
-        from tfsynth.adapters.frames import FrameAdapter
+    if is_hugging_face(data) or (is_frame(data) and HAS_ARROW):
+        from tfsynth.adapters.frames import FrameAdapter, HuggingFaceAdapter
 
-        return FrameAdapter(data.collect() if hasattr(type(data), "collect") else data, name)
+        return (FrameAdapter if is_frame(data) else HuggingFaceAdapter)(data, name)
     if _lists_elements(data):
         return IterableAdapter(data, name, batched)
     if isinstance(data, tuple | list | Mapping) or hasattr(data, "shape"):
@@ -53,10 +51,6 @@ def adapt(data: Any, name: str = "data", batched: bool | None = True) -> Adapter
         "tfsynth.sample(table) or tfsynth.convert. "
         "A sink takes the data first and the path second."
     )
-
-
-def _is_frame(data: Any) -> bool:
-    return any(is_frame_of(package, data) for package in ("pandas", "polars", "pyarrow"))
 
 
 def _lists_elements(data: Any) -> bool:

@@ -4,34 +4,32 @@ import sys
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-import numpy as np
-
-from tfsynth.columns.leaves import common_length, is_array, is_frame_of, is_tf
-from tfsynth.schema.structure import arrange, name_parts
-
-IF_UNBATCHED = "If each is one record, pass batched=False. To hide this warning, pass batched=True."
+from tfsynth.columns.leaves import common_length, is_array, is_frame, is_tf, own_columns
+from tfsynth.schema.structure import MOST_DEPTH, arrange, name_parts, too_deep
 
 
-def nested(data: Any, top: bool = True) -> Any:
+def nested(data: Any, depth: int = 0) -> Any:
     """``data`` with tuples and dicts as its only containers, read as ``model.fit`` reads it."""
+    if depth > MOST_DEPTH:
+        raise too_deep("The record")
     if isinstance(data, Mapping):
         if len(set(map(str, data))) < len(data):
             raise ValueError(f"Two of the keys {list(data)} give the same field name; rename one.")
         return {
-            key: part if isinstance(part, list) else nested(part, False)
+            key: part if isinstance(part, list) else nested(part, depth + 1)
             for key, part in data.items()
         }
     if isinstance(data, tuple) and hasattr(data, "_make"):
-        return data._make(nested(data._asdict()).values())  # type: ignore[attr-defined]
-    if top and is_frame_of("pyarrow", data):
-        columns = zip(data.schema.names, data.columns)
-        return {name: c.to_pylist() if c.null_count else np.asarray(c) for name, c in columns}
-    if top and hasattr(data, "columns") and hasattr(data, "to_numpy"):
-        return nested({name: data[name] for name in data.columns})
-    if isinstance(data, tuple) or (isinstance(data, list) and _lists_parts(data, top)):
+        return data._make(nested(data._asdict(), depth).values())  # type: ignore[attr-defined]
+    if isinstance(data, tuple) or (isinstance(data, list) and _lists_parts(data, not depth)):
         while data and data[-1] is None:
             data = data[:-1]
-        return tuple(nested(part, False) for part in data)
+        return tuple(nested(part, depth + 1) for part in data)
+    if not depth and hasattr(data, "columns") and is_frame(data):
+        columns = own_columns(data)
+        if len(dict(columns)) < len(columns):
+            raise ValueError("The table has several columns of one name. Rename them.")
+        return nested(dict(columns))
     return data
 
 

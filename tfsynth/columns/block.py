@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfsynth.columns.field import StoredField
+from tfsynth.schema.types import numpy_type
+
 
 def bounds(lengths: np.ndarray) -> np.ndarray:
     """Where each of consecutive runs starts, and where the last ends."""
@@ -42,6 +45,15 @@ class Column:
             splits.append(np.arange(count + 1) * length)
             count *= length
         return cls(array.reshape(count, *array.shape[ragged_rank + 1 :]), tuple(splits))
+
+    @classmethod
+    def empty(cls, field: StoredField) -> "Column":
+        """No records of this field."""
+        rank = field.ragged_rank
+        values = np.empty((0, *field.shape[rank:]), numpy_type(field.type))
+        axes = len(field.dense_shape or ())
+        indices = np.empty((0, axes), np.int64) if field.has_indices else None
+        return cls(values, (np.zeros(1, np.int64),) * rank, indices=indices)
 
     @classmethod
     def concatenate(cls, columns: Sequence["Column"]) -> "Column":

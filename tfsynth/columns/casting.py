@@ -9,8 +9,8 @@ import numpy as np
 from tfsynth.columns import sparse
 from tfsynth.columns.block import Block, Column, bounds
 from tfsynth.columns.field import Fields, StoredField
-from tfsynth.columns.leaves import common_length, is_tf
-from tfsynth.columns.values import Misfit, Values, as_numpy, naming_the_record, values_of
+from tfsynth.columns.leaves import Misfit, common_length, is_tf
+from tfsynth.columns.values import Values, as_numpy, is_typed_column, naming_the_record, values_of
 from tfsynth.schema.types import FLOATS, TEXT, numpy_type
 
 GUESSED = "The first records decided each field's type and shape. Pass schema= to declare them."
@@ -33,10 +33,7 @@ def converted_column(
     name: str, column: Column, old: StoredField, new: StoredField, first: int
 ) -> Column:
     """A column of the field ``old`` as one of ``new``."""
-    values = Values(column, old.type, empty_is_absent=True, dense_shape=old.dense_shape)
-    if column.absent is not None and column.absent.any():
-        present = column.take(np.flatnonzero(~column.absent))
-        values = dataclasses.replace(values, column=present, absent=column.absent)
+    values = dataclasses.replace(Values.of(column, old), empty_is_absent=True)
     return converted(name, values, new, first, guessed=False)
 
 
@@ -57,10 +54,12 @@ def as_array(name: str, leaf: Any) -> Any:
         return leaf
     if sparse.is_sparse(leaf):
         return sparse.as_tensor(leaf)
-    array = as_numpy(leaf)
-    if array.dtype != object or not array.ndim or is_tf(leaf, "Tensor"):
-        return array
-    values = values_of(name, array)
+    if not is_typed_column(leaf):
+        array = as_numpy(leaf)
+        if array.dtype != object or not array.ndim or is_tf(leaf, "Tensor"):
+            return array
+        leaf = array
+    values = values_of(name, leaf)
     column = converted(name, values, values.field, 0, guessed=True)
     if not column.splits:
         return column.values
@@ -74,6 +73,9 @@ def _converted(values: Values, field: StoredField, guessed: bool) -> Column:
     column = values.column
     if values.absent is not None and field.shape[:1] != (-1,):
         raise Misfit('is absent, which needs a key such as "present": 0.5 in a schema.')
+    must_agree = guessed or (values.unit and field.unit)
+    if must_agree and values.unit != field.unit and column.values.size:
+        raise Misfit(f"holds {values.unit or values.type}, not {field.unit or field.type}.")
     cast = _cast(column.values, values.type, field.type, guessed)
     column = _reshaped(Column(cast, column.splits), field, values.type is not None)
     indices, absent = _indices(values, field), values.column.absent

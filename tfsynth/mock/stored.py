@@ -64,13 +64,12 @@ def _column_of_cells(name: str, cells: Any) -> Observed | None:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from tfsynth.columns.arrow import ArrowField
+    from tfsynth.columns.arrow import field_of
 
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     try:
-        stored = ArrowField(pa.field(name, cells.type), None, Field("float64"))
-        stored.survey(cells)
+        stored = field_of(name, cells, Field("float64"))
     except (TypeError, ValueError):
         return None
     return observed(stored.field.type, stored.column(cells))

@@ -10,13 +10,12 @@ import pyarrow as pa
 from tfsynth.adapters.base import Adapter
 from tfsynth.adapters.blocks import Blocks, StreamBlocks
 from tfsynth.adapters.declared import Declare, picked
+from tfsynth.adapters.frames import table_blocks
 from tfsynth.adapters.kinds import adapt
 from tfsynth.adapters.shuffle import shuffled
-from tfsynth.columns.arrow import ArrowField
-from tfsynth.columns.block import Block
+from tfsynth.columns.arrow import Survey
 from tfsynth.columns.leaves import is_frame_of
 from tfsynth.errors import warn
-from tfsynth.formats.layout import Layout
 from tfsynth.tables.backends.parquet import ParquetTable
 from tfsynth.tables.descriptions import CSV, SQL, Spark
 from tfsynth.tables.kinds import open_table
@@ -53,37 +52,18 @@ class TableAdapter(Adapter):
     def _streamed(self, declare: Declare | None) -> Blocks:
         table = open_table(self.data, exact=True)
         names = (name for name in table.schema.names if not _UNNAMED_INDEX.fullmatch(name))
-        structure, declared = picked(names, declare)
-        table.require_readable(declared)
-        for name in declared:
-            if name in table.doubts:
-                warn(table.doubts[name])
-        nulls = table.known_nulls()
-        fields = {
-            name: ArrowField(table.schema.field(name), nulls.get(name), entry)
-            for name, entry in declared.items()
-        }
+        schema = pa.schema(map(table.schema.field, names), table.schema.metadata)
+        wanted = picked(schema.names, declare)[1]
+        table.require_readable(wanted)
+        for name in wanted.keys() & table.doubts.keys():
+            warn(table.doubts[name])
 
-        def cells(part: pa.Table, name: str) -> Any:
-            try:  # The files of one table may differ in a column's type.
-                kind = table.schema.field(name).type
-                return part[name] if part[name].type == kind else part[name].cast(kind)
-            except pa.ArrowException as error:
-                raise ValueError(f"{table.name}: column {name!r} changes type. {error}") from None
-
-        if unknown := [name for name, field in fields.items() if field.needs_survey]:
-            for part in table.scan(unknown):
-                for name in unknown:
-                    fields[name].survey(cells(part, name))
-
-        def generate() -> Iterator[Block]:
-            parts = table.scan(list(fields))
+        def scan(columns: list[str]) -> Iterator[pa.Table]:
             # A database's connection must stay in its thread, and CSV has threads of its own.
-            for part in prefetch(parts) if isinstance(table, ParquetTable) else parts:
-                yield {name: field.column(cells(part, name)) for name, field in fields.items()}
+            parts = table.scan(columns)
+            return prefetch(parts) if isinstance(table, ParquetTable) else parts
 
-        blocks = StreamBlocks(
-            Layout(structure, {n: f.field for n, f in fields.items()}), generate()
-        )
-        blocks.records, blocks.incidental_floats = len(table), True
+        surveys = {name: Survey(has_nulls) for name, has_nulls in table.known_nulls().items()}
+        blocks = table_blocks(table.name, schema, scan, surveys, declare)
+        blocks.records = len(table)
         return blocks

@@ -61,12 +61,10 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
     naming = Naming(options, info.schema or {}, info.stored_names)
     blocks = data
     if not isinstance(data, Blocks):
-        adapter = adapt(data, batched=options.batched is not False)
+        adapter = adapt(data, batched=options.batched)
         blocks = adapter.blocks(None if options.schema is None else naming.declare)
         if format.payloads and not payload and not options.given() and _holds_examples(blocks):
             blocks = _as_payloads(blocks)
-        elif options.batched is None and options.schema is None:
-            adapter.warn_if_unbatched()
     if format.payloads and blocks.payload:
         return _plan_payloads(blocks, format, payload, options)
     if not payload and info.payload and info.payload in format.payloads:
