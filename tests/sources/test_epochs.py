@@ -6,12 +6,15 @@ import pytest
 import tensorflow as tf
 
 import tfsynth
+from tests.sources.custom import Words
 
 pytestmark = pytest.mark.filterwarnings("error:Your input ran out of data")
 
 SIZE = 40
 both_forms = pytest.mark.parametrize(
-    "form", [tfsynth.Source.dataset, lambda source: source], ids=["dataset", "sequence"]
+    "form",
+    [lambda source: source.dataset(fresh=source.fresh), lambda source: source],
+    ids=["dataset", "sequence"],
 )
 
 
@@ -51,6 +54,7 @@ def fit():
         settings.setdefault("shuffle", isinstance(data, tfsynth.Source))
         return model.fit(data, epochs=epochs, verbose=0, **settings).history
 
+    run.model = model
     return run
 
 
@@ -104,21 +108,87 @@ def test_workers_and_processes_change_nothing(fit, use_multiprocessing):
     assert fit(source)["loss"] == means([0, 1, 2])
 
 
-def test_a_sequence_moves_on_only_when_every_batch_was_read():
+def test_your_own_call_ends_an_epoch_and_a_loop_does_not():
     source = marked()
-    for index in (4, 0, 0, 2, 1):
-        source[index]
-    source.on_epoch_end()
+    list(source)
     assert source.epoch == 0
-    source[3]
     source.on_epoch_end()
-    source.on_epoch_end()
-    assert source.epoch == 1
     np.testing.assert_array_equal(source[0][0][:, 0], marks(1, stop=8))
 
 
+@pytest.mark.parametrize("fresh", [None, True])
+def test_predict_and_evaluate_never_move_a_source(fit, fresh):
+    source = marked(fresh=fresh)
+    model = fit.model
+    look = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.predict(source, verbose=0))
+    model.predict(source, verbose=0)
+    model.evaluate(source, verbose=0)
+    assert source.position == {"epoch": 0, "skip": 0}
+    assert fit(source, epochs=2, callbacks=[look])["loss"] == means([0, 1])
+
+
+def test_a_training_source_moves_only_once_if_it_validates_too(fit):
+    source = marked()
+    assert fit(source, epochs=2, validation_data=source)["loss"] == means([0, 1])
+
+
+def test_a_default_dataset_gives_the_same_records_in_every_epoch(fit):
+    assert fit(marked(epoch=2).dataset(), epochs=2)["loss"] == means([2, 2])
+
+
+def test_calls_of_fit_that_take_few_steps_never_repeat_records(fit):
+    finite, endless = marked(), marked(size=None)
+    for call in range(2):
+        one_step = {"epochs": 1, "steps_per_epoch": 1, "shuffle": False}
+        assert fit(finite, **one_step)["loss"] == means([call], stop=8)
+        expected = marks(0)[8 * call : 8 * call + 8].mean()
+        assert fit(endless, **one_step)["loss"] == pytest.approx([expected])
+    assert endless.position == {"epoch": 0, "skip": 16}
+
+
+def test_epochs_advance_when_each_process_reads_only_its_share(fit):
+    class SecondOfTwo(keras.distribution.DataParallel):
+        num_data_shards = num_model_replicas = 2
+        data_shard_id = 1
+        auto_shard_dataset = True
+
+        def __init__(self):
+            """There are no devices to lay out."""
+
+    source = marked()
+    keras.distribution.set_distribution(SecondOfTwo())
+    try:
+        losses = fit(source, epochs=2, shuffle=False)["loss"]
+    finally:
+        keras.distribution.set_distribution(None)
+    shards = hasattr(keras.distribution.DataParallel, "num_data_shards")  # Keras 3.5 does not.
+    own = slice(1, None, 2) if shards else slice(None)
+    assert losses == pytest.approx([marks(n).reshape(5, 8)[own].mean() for n in (0, 1)])
+
+
+def test_model_fit_refuses_a_sequence_that_begins_inside_an_epoch(fit):
+    source = marked(skip=12)
+    with pytest.raises(ValueError, match=r"skip=12.*tfsynth\.fit.*dataset\(\)"):
+        fit(source)
+    expected = [marks(0)[12:].mean(), marks(1).mean()]
+    assert fit(source.dataset(), epochs=2)["loss"] == pytest.approx(expected)
+
+
+def test_text_and_ragged_fields_reach_a_model_as_from_the_dataset():
+    class Counter(keras.Model):
+        def call(self, record):
+            lengths = tf.cast(record["digits"].row_lengths(), tf.float32)
+            return tf.stack([lengths, tf.strings.to_number(record["length"])], 1)
+
+    source = Words(size=20, batch_size=8)
+    found = Counter().predict(source, verbose=0)
+    expected = source.records(0, 20)["length"].astype(float)
+    np.testing.assert_array_equal(found, np.stack([expected, expected], 1))
+    assert source[0]["length"].dtype == object
+
+
 def test_a_pass_that_stops_one_batch_short_repeats_its_epoch():
-    dataset = marked().dataset()
+    dataset = marked(fresh=True).dataset()
 
     def first_mark(data):
         return [float(x[0, 0]) for x, _ in data][0]  # noqa: RUF015

@@ -1,5 +1,6 @@
 """A Source, whose records can be asked for in any order."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from tfsynth.columns.casting import block_of
 from tfsynth.columns.field import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.sources import Source
+from tfsynth.sources.sequence import BatchCache
 
 __all__ = ["Source", "SourceAdapter"]
 
@@ -30,16 +32,13 @@ class SourceAdapter(Adapter):
         source = self.data
         # From Python, indexing is the faster way, but only a Dataset fetches rows ahead.
         if source.fetches:
-            self._dataset = source.dataset() if self._dataset is None else self._dataset
+            if self._dataset is None:
+                self._dataset = source.dataset(fresh=source.fresh)
             return iter(self._dataset)  # type: ignore[call-overload]
-        return map(self._item, itertools.islice(itertools.count(), self.num_batches))
-
-    def _item(self, index: int) -> Any:
-        own, self.data.epoch = self.data.epoch, self._epoch
-        try:
-            return self.data[index]
-        finally:
-            self.data.epoch = own
+        take = functools.partial(
+            BatchCache(source.record_kernel, source.batching).take, self._epoch
+        )
+        return map(take, itertools.islice(itertools.count(), self.num_batches))
 
     def end_pass(self) -> None:
         self._epoch += self.data.fresh
@@ -62,7 +61,7 @@ class SourceAdapter(Adapter):
 
         def fetch(start: int, stop: int) -> Block:
             if not source.shard:
-                skipped = source.start * size
+                skipped = source.batching.skip
                 records = source.records(skipped + start, skipped + stop)
                 return block_of(named_leaves(records)[1], fields)
             with lock:

@@ -1,5 +1,6 @@
 from .baseline import Baseline as Baseline
 from .construction import dataset_function as dataset_function
+from .definition import Batch as Batch
 from .fields.source import FromSchema as FromSchema
 from .fields.source import from_schema as from_schema
 from .info import Info as Info
@@ -8,7 +9,6 @@ from .joint import Joint as Joint
 from .mapped import Mapped as Mapped
 from .mixture import Mixture as Mixture
 from .options import Options as Options
-from .source import Batch as Batch
 from .source import Source as Source
 from .tasks.blobs import Blobs as Blobs
 from .tasks.blobs import blobs as blobs

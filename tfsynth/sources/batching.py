@@ -10,9 +10,10 @@ from tfsynth.sources.options import MAX_RECORDS
 class Batching:
     """The batches that one consumer gets of an epoch, numbered from 0.
 
-    The epoch is cut into *steps* of ``batch_size * replicas`` records, of which a shard takes every
-    ``shards``-th. Without ``tf.distribute`` a step is a batch. With it, a step has one batch for
-    each replica, and a worker takes ``own_replicas`` of them from ``first_replica`` on.
+    After its first ``skip`` records, the epoch is cut into *steps* of ``batch_size * replicas``
+    records, of which a shard takes every ``shards``-th. Without ``tf.distribute`` a step is a
+    batch. With it, a step has one batch for each replica, and a worker takes ``own_replicas`` of
+    them from ``first_replica`` on.
     """
 
     size: int | None
@@ -20,7 +21,7 @@ class Batching:
     drop_remainder: bool = False
     shard: int = 0
     shards: int = 1
-    start: int = 0
+    skip: int = 0
     replicas: int = 1
     first_replica: int = 0
     own_replicas: int = 1
@@ -30,7 +31,7 @@ class Batching:
         if self.count > 0:
             return
         if self.size is None:
-            raise ValueError(f"start={self.start:,} lies beyond record 2**62; use a smaller one.")
+            raise ValueError("start or skip lies beyond record 2**62; use a smaller one.")
         share = f" for shard={self.shard, self.shards}" if self.shards > 1 else ""
         raise ValueError(
             f"size={self.size:,} leaves no batch{share} at "
@@ -46,11 +47,11 @@ class Batching:
     @property
     def count(self) -> int:
         """The number of batches."""
-        step = self.batch_size * self.replicas
+        step, left = self.batch_size * self.replicas, max(self.records - self.skip, 0)
         if self.drop_remainder or self.size is None:
-            steps = self.records // step // self.shards - self.start
+            steps = left // step // self.shards
         else:
-            steps = len(range(self.shard, -(-self.size // step), self.shards))
+            steps = len(range(self.shard, -(-left // step), self.shards))
         return steps * self.own_replicas
 
     @property
@@ -70,12 +71,12 @@ class Batching:
 
     def owns(self, record: Any) -> Any:
         """Whether the records with these indices lie in this shard's steps."""
-        return record // (self.batch_size * self.replicas) % self.shards == self.shard
+        return (record - self.skip) // (self.batch_size * self.replicas) % self.shards == self.shard
 
     def first_record(self, batch: Any) -> Any:
         """The index at which a batch begins, for integers, arrays and tensors alike."""
         if self.is_consecutive:  # The same, with fewer operations to trace.
-            return (batch + self.start * self.replicas) * self.batch_size
-        step = (batch // self.own_replicas + self.start) * self.shards + self.shard
+            return batch * self.batch_size + self.skip
+        step = batch // self.own_replicas * self.shards + self.shard
         replica = self.first_replica + batch % self.own_replicas
-        return (step * self.replicas + replica) * self.batch_size
+        return (step * self.replicas + replica) * self.batch_size + self.skip

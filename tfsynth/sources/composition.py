@@ -28,7 +28,7 @@ class Composite(Source):
     # Each part keeps its own compiled function, so its floats are the same as when it is alone.
     compiled = False
 
-    def _stream(self, rng: Random, part: int) -> Random:
+    def _stream(self, rng: Any, part: int) -> Any:
         """The stream that a part draws from."""
         raise NotImplementedError
 
@@ -45,6 +45,7 @@ class Composite(Source):
         self._kernels = [part.record_kernel for part in parts]
         self._specs = [kernel.record_spec for kernel in self._kernels]
         self.block_records = min(kernel.block for kernel in self._kernels)
+        self.is_stored = any(part.is_stored for part in parts)
         self.fetch_records = max(part.fetch_records for part in parts)
         self._stage = "fetch" if any(part.fetches for part in parts) else "finish"
         if self._stage == "finish" and is_dense(self._specs):
@@ -71,7 +72,7 @@ class Composite(Source):
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         fields = [
-            kernel.fields_in_graph(self._stream(rng, part).key, index)
+            kernel.fields_in_graph(self._stream(rng, part), index)
             for part, kernel in enumerate(self._kernels)
         ]
         if self._stage != "generate":
@@ -136,9 +137,13 @@ class Composite(Source):
 
 
 def with_options(source: Source, options: dict[str, Any]) -> Source:
-    """The source with these options; a copy only if one of them differs."""
+    """A part with these options; a copy only if one differs. Its position does not count."""
     current = source.all_options()
-    changes = {name: value for name, value in options.items() if value != current.get(name, value)}
+    changes = {
+        name: value
+        for name, value in options.items()
+        if name not in ("epoch", "skip", "start") and value != current.get(name, value)
+    }
     return source.replace(**changes) if changes else source
 
 

@@ -4,19 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tfsynth import rebatch
 from tfsynth.sources import tracing
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.info import described, info_of
 from tfsynth.sources.kernel import Kernel
+from tfsynth.sources.position import Position
 from tfsynth.threads import usable_cores
-
-if TYPE_CHECKING:
-    from tfsynth.sources.source import Source
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -24,59 +21,64 @@ _MOST_WASTE = 1 / 8
 _MOST_THREADS = 8
 
 
-def source_dataset(source: "Source", batching: Batching) -> Dataset:
-    """These batches of a source, from its current epoch on."""
-    kernel, is_fresh = source.record_kernel, source.fresh and source.size is not None
-    threads = 2 if source.fetches else min(usable_cores() + 1, _MOST_THREADS)
+def batches_dataset(
+    kernel: Kernel, batching: Batching, position: Position, counts_epochs: bool
+) -> Dataset:
+    """The batches from this position on. Each pass is the next epoch, or else the same again."""
+    position, rest = position.rest(batching, counts_epochs)
+    is_endless = batching.size is None
+    whole = rest if is_endless else dataclasses.replace(batching, skip=0)
+    has_state = not is_endless and (counts_epochs or rest != whole)
+    fetches = kernel.source.fetches
+    threads = 2 if fetches else min(usable_cores() + 1, _MOST_THREADS)
     kernel.function()
 
-    def build(key: tf.Tensor, epoch: Any) -> Dataset:
-        pipeline = Pipeline(kernel, key, batching, source.fetch_records, threads)
-        return pipeline.fresh(epoch) if is_fresh else pipeline.stateless(epoch)
+    def build(key: tf.Tensor, epoch: tf.Tensor, passes: tf.Variable | None) -> Dataset:
+        pipeline = Pipeline(kernel, key, whole, threads)
+        if passes is None:
+            return pipeline.stateless(epoch)
+        first = None if rest == whole else Pipeline(kernel, key, rest, threads)
+        return pipeline.counting(passes, lambda done: epoch + done * counts_epochs, first)
 
     with tf.device("/CPU:0"):
-        key = tf.constant(kernel.key)
-        epoch = _host_variable(source.epoch) if is_fresh else tf.constant(source.epoch, tf.int64)
-        definition = tracing.definition(source)
-        if definition and tf.executing_eagerly() and not source.fetches:
+        key, epoch = tf.constant(kernel.key), tf.constant(position.epoch, tf.int64)
+        given = key, epoch, _host_variable(0) if has_state else None
+        definition = tracing.definition(kernel.source)
+        if definition and tf.executing_eagerly() and not fetches:
             # Tracing the pipeline is most of what a new seed would cost.
             dataset = tracing.shared.get(
-                (definition, batching, is_fresh, threads),
-                lambda: tf.function(build, autograph=False).get_concrete_function(key, epoch),
-            )(key, epoch)
+                (definition, whole, rest, has_state, counts_epochs, threads),
+                lambda: tf.function(build, autograph=False).get_concrete_function(*given),
+            )(*given)
         else:
-            dataset = build(key, epoch)
-        is_counted = tf.executing_eagerly() and dataset.cardinality() == batching.count
-        if source.size is not None and not is_counted:
-            dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
-    if is_fresh:
-        dataset.epoch_counter = epoch
-    return described(dataset, info_of(source))
+            dataset = build(*given)
+        is_counted = tf.executing_eagerly() and dataset.cardinality() == whole.count
+        if not is_endless and rest == whole and not is_counted:
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(whole.count))
+    return dataset
 
 
-def distributed_dataset(source: "Source", strategy: tf.distribute.Strategy) -> Any:
-    """A source's batches, of which each worker computes only its own replicas' records."""
+def distributed_dataset(
+    strategy: tf.distribute.Strategy, batching: Batching, make: Callable[[Batching], Dataset]
+) -> Any:
+    """These batches, of which each worker computes only its own replicas' records."""
     if not hasattr(strategy, "distribute_datasets_from_function"):
         raise TypeError(f"strategy must be a tf.distribute.Strategy, got {strategy!r}.")
     replicas = strategy.num_replicas_in_sync
-    if source.batch_size % replicas:
+    if batching.batch_size % replicas:
         raise ValueError(
-            f"batch_size={source.batch_size} cannot be split evenly among {replicas} replicas; "
+            f"batch_size={batching.batch_size} cannot be split evenly among {replicas} replicas; "
             f"use a multiple of {replicas}."
         )
     whole = dataclasses.replace(
-        source.batching,
-        batch_size=source.batch_size // replicas,
-        drop_remainder=True,
-        replicas=replicas,
+        batching, batch_size=batching.batch_size // replicas, drop_remainder=True, replicas=replicas
     )
     whole.check()
 
     def of_worker(context: tf.distribute.InputContext) -> Dataset:
         own = max(1, replicas // context.num_input_pipelines)
         first = context.input_pipeline_id * own % replicas
-        batching = dataclasses.replace(whole, first_replica=first, own_replicas=own)
-        return source_dataset(source, batching)
+        return make(dataclasses.replace(whole, first_replica=first, own_replicas=own))
 
     return strategy.distribute_datasets_from_function(of_worker)
 
@@ -84,13 +86,11 @@ def distributed_dataset(source: "Source", strategy: tf.distribute.Strategy) -> A
 class Pipeline:
     """Computes stacks of batches in parallel, and hands out their batches one by one."""
 
-    def __init__(
-        self, kernel: Kernel, key: tf.Tensor, batching: Batching, least_records: int, threads: int
-    ) -> None:
+    def __init__(self, kernel: Kernel, key: tf.Tensor, batching: Batching, threads: int) -> None:
         self._kernel, self._key, self._batching, self._threads = kernel, key, batching, threads
         self._length = min(batching.batch_size, batching.records)
         self._batches = min(
-            stack_batches(self._length, kernel.block, least_records), batching.count
+            stack_batches(self._length, kernel.block, kernel.source.fetch_records), batching.count
         )
         # `unbatch` would copy a stack of one dense batch for nothing.
         specs = tf.nest.flatten(kernel.record_spec)
@@ -112,26 +112,40 @@ class Pipeline:
         runs = [self._run(epoch, *piece) for piece in pieces if all(piece[1:])]
         return functools.reduce(lambda rest, run: run.concatenate(rest), reversed(runs))
 
-    def fresh(self, counter: tf.Variable) -> Dataset:
-        """A new epoch each pass."""
+    def counting(
+        self, passes: tf.Variable, epoch_after: Callable[[Any], Any], first: "Pipeline | None"
+    ) -> Dataset:
+        """Passes that are counted, of which the first may be another pipeline's."""
+        if first is None:
+            return self._unstack(_counting(passes, lambda done: self._pass(done, epoch_after)))
+        self._single = first._single = self._single and first._single
+
+        def one_pass(done: Dataset) -> Dataset:
+            # Each part reads the count anew. In this order, it cannot change between them so that
+            # both have their turn.
+            later = self._pass(done.take_while(_plain(lambda n: n > 0)), epoch_after)
+            once = first._pass(done.take_while(_plain(lambda n: n == 0)), epoch_after)
+            return later.concatenate(once)
+
+        return self._unstack(_counting(passes, one_pass))
+
+    def _pass(self, passes_done: Dataset, epoch_after: Callable[[Any], Any]) -> Dataset:
         batching, each = self._batching, self._batches
         last = batching.count - 1
         # The last batch is a stack of its own, so that no step has to look at every batch.
         stacks = -(-last // each) + 1
 
-        def make(epoch: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def make(done: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, Any]:
             is_last = number == stacks - 1
             first = tf.minimum(number * each, last)
             count = 1 if each == 1 else tf.clip_by_value(last - first, 1, each)
             length = batching.static_length or tf.where(
                 is_last, tf.cast(batching.last_length, tf.int64), tf.cast(self._length, tf.int64)
             )
-            return tf.where(is_last, epoch + 1, 0), self._stack(epoch, first, each, count, length)
+            stack = self._stack(epoch_after(done), first, each, count, length)
+            return tf.where(is_last, done + 1, 0), stack
 
-        def one_pass(epochs: Dataset) -> Dataset:
-            return self._ahead(Dataset.zip((epochs, Dataset.range(stacks))), make)
-
-        return self._unstack(_counting(counter, one_pass))
+        return self._ahead(Dataset.zip((passes_done, Dataset.range(stacks))), make)
 
     def _run(self, epoch: Any, first: int, stacks: int, count: int, length: int) -> Dataset:
         def make(start: tf.Tensor) -> Any:

@@ -34,4 +34,4 @@ class Independent(Composite):
         return with_options(part, options)
 
     def _stream(self, rng: Random, part: int) -> Random:
-        return functools.reduce(Random.fold, self._labels[part], rng)
+        return functools.reduce(type(rng).fold, self._labels[part], rng)

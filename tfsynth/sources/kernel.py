@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,9 +12,7 @@ import tensorflow as tf
 from tfsynth import rebatch
 from tfsynth.random import Random, records_key
 from tfsynth.sources import tracing
-
-if TYPE_CHECKING:
-    from tfsynth.sources.source import Source
+from tfsynth.sources.definition import Definition, EpochRandom
 
 BLOCK_BYTES = 1 << 20
 MAX_BLOCK_RECORDS = 1 << 14
@@ -27,8 +25,8 @@ class Kernel:
     floats are bit-equal however they are asked for.
     """
 
-    def __init__(self, source: "Source") -> None:
-        self._source = source
+    def __init__(self, source: Definition) -> None:
+        self.source = source
         self._lock = threading.Lock()
         self.key = records_key(source.seed, source.split)
         self._trace = tracing.for_one_record(source)
@@ -44,38 +42,36 @@ class Kernel:
         # Inside the compiled function, XLA may derive this key again for every value.
         key = Random(tf.convert_to_tensor(key), index).fold(epoch).key
         if index.shape[0] == block:
-            fields = function(key, index)
+            fields = function(key, epoch, index)
         else:
             fields = tf.map_fn(
-                lambda part: function(key, part),
+                lambda part: function(key, epoch, part),
                 tf.reshape(index, [-1, block]),
                 fn_output_signature=[_spec(field) for field in function.structured_outputs],
             )
         specs, length = self._trace.specs, index.shape[0]
         fields = [tracing.viewed(field, spec, length) for field, spec in zip(fields, specs)]
         records = self.finish_in_graph(rebatch.head(fields, count))
-        return self._fetch_in_graph(records) if self._source.fetches else records
+        return self._fetch_in_graph(records) if self.source.fetches else records
 
-    def fields_in_graph(self, key: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
-        """The distinct fields from ``generate``, for a key that has its epoch folded in."""
+    def fields_in_graph(self, rng: EpochRandom, index: tf.Tensor) -> list[tf.Tensor]:
+        """The distinct fields from ``generate``, when it draws from this stream."""
         length = index.shape[0]
         trace = self._one_record if length == 1 < self.block else self._for_block(length)
-        stored = trace.function(key, index)
+        stored = trace.function(rng.key, rng.epoch, index)
         return [tracing.viewed(field, spec, length) for field, spec in zip(stored, trace.specs)]
 
     def finish_in_graph(self, fields: Sequence[tf.Tensor]) -> Any:
         """The records for these distinct fields, before any ``fetch``."""
-        return self._source.finish(self._pack(fields))
+        return self.source.finish(self._pack(fields))
 
     def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
         """The records at ``index``. Unless they are ``to_keep``, they may be read-only views."""
-        return self.complete(
-            self._generated(epoch, index, to_keep or self._source.fetches), to_keep
-        )
+        return self.complete(self._generated(epoch, index, to_keep or self.source.fetches), to_keep)
 
     def complete(self, fields: list[np.ndarray], to_keep: bool = True) -> Any:
         """The records for these distinct fields, after ``finish`` and ``fetch``."""
-        source = self._source
+        source = self.source
         if source.finishes:
             with tf.device("/CPU:0"):
                 records = as_arrays(self._finish(*map(tf.constant, fields)))
@@ -91,10 +87,10 @@ class Kernel:
     @cached_property
     def record_spec(self) -> Any:
         """The specs of a batch of any length."""
-        if not self._source.fetches:
-            finishes = self._source.finishes
+        if not self.source.fetches:
+            finishes = self.source.finishes
             example = self._finish.structured_outputs if finishes else self._pack(self._trace.specs)
-        elif (example := self._source.fetch_example) is None:
+        elif (example := self.source.fetch_example) is None:
             with tf.init_scope():
                 example = self.as_numpy(0, np.zeros(1, np.int64))
         return rebatch.with_length(tf.nest.map_structure(_spec, example), None)
@@ -107,7 +103,7 @@ class Kernel:
     def _for_block(self, records: int) -> tracing.Trace:
         with self._lock:
             if records not in self._traces:
-                self._traces[records] = tracing.for_block(self._source, records)
+                self._traces[records] = tracing.for_block(self.source, records)
             return self._traces[records]
 
     def _pack(self, fields: Sequence[Any]) -> Any:
@@ -134,9 +130,11 @@ class Kernel:
     def _one_block(self, epoch: int, index: np.ndarray) -> list[np.ndarray]:
         padded = np.zeros(self.block, np.int64)
         padded[: len(index)] = index
-        key = records_key(self._source.seed, self._source.split, epoch)
+        key = records_key(self.source.seed, self.source.split, epoch)
         with tf.device("/CPU:0"):
-            made = self.function()(tf.constant(key), tf.constant(padded))
+            made = self.function()(
+                tf.constant(key), tf.constant(epoch, tf.int64), tf.constant(padded)
+            )
         return [
             tracing.viewed(np.asarray(field), spec, self.block)[: len(index)]
             for field, spec in zip(made, self._trace.specs)
@@ -147,7 +145,7 @@ class Kernel:
         specs = _components(self.record_spec)
 
         def fetch(*fields: np.ndarray) -> list[np.ndarray]:
-            fetched = self._source.fetch(tf.nest.pack_sequence_as(drawn, fields))
+            fetched = self.source.fetch(tf.nest.pack_sequence_as(drawn, fields))
             return [
                 np.asarray(field, spec.dtype.as_numpy_dtype)
                 for field, spec in zip(_components(fetched), specs)

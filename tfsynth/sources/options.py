@@ -21,9 +21,11 @@ class Options(TypedDict, total=False):
         drop_remainder: Whether to leave out a short last batch.
         seed: Picks the records. It does not change a task's hidden parameters.
         split: Any name. Another split is an independent draw from the same task.
-        fresh: Whether each pass is the next epoch, with new records. By default, this is true
-            only for the split "train".
+        fresh: True makes each pass over a Dataset the next epoch, and False never moves on. By
+            default only the split "train" moves: in training, and with each pass over a Dataset
+            of stored records. A Dataset of synthetic records gives the same ones on every pass.
         epoch: The first epoch.
+        skip: The records of the first epoch that are done already, counted over all workers.
         shard: `(index, count)`, to compute only batches `index`, `index + count` and so on.
         start: Batches to skip, with `size=None`.
     """
@@ -35,6 +37,7 @@ class Options(TypedDict, total=False):
     split: str
     fresh: bool | None
     epoch: int
+    skip: int
     shard: tuple[int, int] | None
     start: int
     workers: int
@@ -50,6 +53,7 @@ DEFAULTS: dict[str, Any] = {
     "split": "train",
     "fresh": None,
     "epoch": 0,
+    "skip": 0,
     "shard": None,
     "start": 0,
 }
@@ -72,21 +76,24 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         "seed": arguments.integer(0, 2**64 - 1, seed=asked["seed"]),
         "split": split,
         "fresh": None if fresh is None else arguments.flag(fresh=fresh),
-        "epoch": checked_epoch(asked["epoch"]),
+        "epoch": arguments.integer(0, 2**62, epoch=asked["epoch"]),
+        "skip": arguments.integer(0, MAX_RECORDS, skip=asked["skip"]),
         "shard": arguments.shard_pair(asked["shard"]),
         "start": arguments.integer(0, start=asked["start"]),
     }
     if options["start"] and size is not None:
         raise ValueError(
-            "start skips batches of an endless source; pass size=None with it, or use epoch= to "
-            "begin at a later epoch."
+            "start skips batches of an endless source; pass size=None with it, or use skip= to "
+            "begin at a later record."
+        )
+    if options["start"] and options["skip"]:
+        raise ValueError("start and skip both say where to begin; leave start out.")
+    if size is not None and options["skip"] > options["size"]:
+        raise ValueError(
+            f"skip={options['skip']:,} is more than the {options['size']:,} records of an epoch; "
+            "count whole epochs with epoch=."
         )
     return options
-
-
-def checked_epoch(epoch: Any) -> int:
-    """An epoch number, with room to count on."""
-    return arguments.integer(0, 2**62, epoch=epoch)
 
 
 def checked_dtype(dtype: Any, allowed: Sequence[str]) -> str:

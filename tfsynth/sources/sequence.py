@@ -1,4 +1,4 @@
-"""A source as a Keras Sequence: its cached batches, and when its epoch ends."""
+"""The batches that indexing a source has computed ahead."""
 
 import threading
 from collections import OrderedDict
@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.kernel import Kernel
+from tfsynth.sources.kernel import Kernel, is_dense
 
 CACHE_BYTES = 128 << 20
 
@@ -22,11 +22,14 @@ class BatchCache:
     A batch is handed out once and then forgotten, so its reader may change it.
     """
 
-    def __init__(self, kernel: Kernel, batching: Batching, least_records: int) -> None:
+    def __init__(self, kernel: Kernel, batching: Batching) -> None:
         self._kernel, self._batching = kernel, batching
-        self._together = max(1, max(least_records, kernel.block) // batching.batch_size)
+        self._together = max(
+            1, max(kernel.source.fetch_records, kernel.block) // batching.batch_size
+        )
         # A view keeps its whole block alive, so views wait only if all blocks of an epoch fit.
         self._views_wait = batching.records * kernel.record_bytes <= CACHE_BYTES
+        self.is_dense = is_dense(kernel.record_spec)
         self._lock = threading.Lock()
         self._epoch = -1
         self._waiting: OrderedDict[int, Any] = OrderedDict()
@@ -76,51 +79,3 @@ class BatchCache:
 
 def _copied(field: Any) -> Any:
     return field.copy() if isinstance(field, np.ndarray) else field
-
-
-class Epochs:
-    """The current epoch, which ends only when all its batches have been read.
-
-    Keras calls ``on_epoch_end`` more often than an epoch ends: once after it has looked at the
-    first two batches, and again around each validation.
-    """
-
-    def __init__(self, first: int, batches: int | None) -> None:
-        """``batches`` is None if the epoch never changes."""
-        self.current, self._batches = first, batches
-        self._lock = threading.Lock()
-        self._begun = self._ended_by_a_look = False
-        self._forget()
-
-    def note(self, batch: int) -> None:
-        """Count a batch as read."""
-        if self._batches is None:
-            return
-        with self._lock:
-            self._latest = batch
-            if batch >= self._first_unread:
-                self._read_beyond.add(batch)
-                while self._first_unread in self._read_beyond:
-                    self._read_beyond.remove(self._first_unread)
-                    self._first_unread += 1
-
-    def begin(self) -> None:
-        """Take back an end that only followed Keras' first look."""
-        with self._lock:
-            if self._ended_by_a_look:
-                self.current -= 1
-            self._begun, self._ended_by_a_look = True, False
-
-    def end(self) -> None:
-        """Move on if every batch was read."""
-        with self._lock:
-            complete = self._first_unread == self._batches
-            self._ended_by_a_look = complete and not self._begun and self._latest < 2
-            self._begun = False
-            if complete:
-                self.current += 1
-                self._forget()
-
-    def _forget(self) -> None:
-        self._first_unread = self._latest = 0
-        self._read_beyond: set[int] = set()

@@ -1,11 +1,12 @@
 """The base class of all sources."""
 
+import dataclasses
 import inspect
 import operator
 import reprlib
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, Self, TypeAlias, Unpack
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, Self, Unpack
 
 import keras
 import numpy as np
@@ -15,17 +16,16 @@ import tfsynth
 from tfsynth import arguments, migrations, rebatch
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
-from tfsynth.sources import construction, docstrings
+from tfsynth.sources import construction, docstrings, keras_calls
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.dataset import distributed_dataset, source_dataset
-from tfsynth.sources.info import Info
+from tfsynth.sources.dataset import batches_dataset, distributed_dataset
+from tfsynth.sources.definition import Batch
+from tfsynth.sources.info import Info, described, info_of
 from tfsynth.sources.kernel import Kernel
-from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked, checked_epoch
-from tfsynth.sources.sequence import BatchCache, Epochs
-
-# Tensors or arrays, alone or in tuples and dicts, whose first axis counts records.
-Batch: TypeAlias = Any
+from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
+from tfsynth.sources.position import Position
+from tfsynth.sources.sequence import BatchCache
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
@@ -55,6 +55,8 @@ class Source(keras.utils.Sequence):
         fetch_records: The fewest records that are passed to `fetch` at once.
         fetch_example: A batch of one record, as `fetch` gives it. Without it, record 0 is fetched
             to find the types.
+        is_stored: Whether the records are, or come from, stored ones. Each pass over a Dataset of
+            those is the next epoch.
         info: An `Info`: the schema, class names and whatever else is known of the records.
             `schema`, `class_names` and `encoder` are short for its parts.
         batching: Which records make up which batch.
@@ -77,13 +79,14 @@ class Source(keras.utils.Sequence):
     split: str
     fresh: bool
     shard: tuple[int, int] | None
-    start: int
 
     compiled = True
     fetch_records = 1
     fetch_example: Batch = None
     block_records: int | None = None
-    _self_contained = False
+    is_stored = False
+    self_contained = False
+    _progress: keras_calls.Progress | None = None
 
     info = Info()
     schema: Any = _FromInfo()
@@ -94,7 +97,7 @@ class Source(keras.utils.Sequence):
         super().__init_subclass__(**settings)
         # The promise that `generate` and `finish` read only the instance's own attributes, and no
         # option. Equal instances then share one trace. Subclasses do not inherit it.
-        cls._self_contained = self_contained
+        cls.self_contained = self_contained
         if "__init__" in vars(cls) or cls.__init__ is Source.__init__:
             inherited = super(cls, cls).__init__  # type: ignore[misc]
             cls.__init__ = construction.recording(cls.__init__, inherited, Source._constructed)  # type: ignore[method-assign]
@@ -107,17 +110,15 @@ class Source(keras.utils.Sequence):
         super().__init__()
         construction.check_keywords(type(self), options)
         self._passed, self._options = set(options), checked(options)
-        for name in DEFAULTS.keys() - {"epoch"}:
+        for name in DEFAULTS.keys() - {"epoch", "skip", "start"}:
             setattr(self, name, self._options[name])
         if self.fresh is None:
-            self.fresh = self.split == "train"
+            self.fresh = self.split.partition("[")[0] == "train"  # TFDS has "train[:80%]".
         shard, shards = self.shard or (0, 1)
-        self.batching = Batching(
-            self.size, self.batch_size, self.drop_remainder, shard, shards, self.start
-        )
-        self._count = self.batching.count
+        self.batching = Batching(self.size, self.batch_size, self.drop_remainder, shard, shards)
+        started = self._options["start"] * self.batch_size * shards
+        self._go_to(Position(self._options["epoch"], self._options["skip"] + started))
         self.batching.check()
-        self.epoch = self._options["epoch"]
 
     # What a subclass writes.
 
@@ -127,7 +128,7 @@ class Source(keras.utils.Sequence):
         It is traced without AutoGraph, and compiled. No row may depend on another row.
 
         Args:
-            rng: The random stream of these records.
+            rng: The random stream of these records. `rng.epoch` is their epoch, as a tensor.
             index: The records' indices, an int64 vector of static length.
 
         Returns:
@@ -194,24 +195,37 @@ class Source(keras.utils.Sequence):
 
     # Views of the records.
 
-    def dataset(self) -> tf.data.Dataset:
-        """Give the batches as a Dataset.
+    def dataset(self, *, fresh: bool | None = None) -> tf.data.Dataset:
+        """Give the batches as a Dataset, from the source's `position` on.
+
+        Reading it does not move the source. Every pass gives the same synthetic records, but
+        stored ones in the next epoch's order. With `skip` it has no `len()`, only its first pass
+        skips, and later ones are the next epochs.
+
+        Args:
+            fresh: Whether each pass is the next epoch. By default, the option `fresh` decides.
 
         Returns:
-            A `tf.data.Dataset`, which counts its own epochs from the current one on.
+            A `tf.data.Dataset`, which has the source's `info`.
 
         Example:
             >>> import tfsynth
             >>> len(tfsynth.OneHot(4, size=64).dataset())
             2
         """
-        return source_dataset(self, self.batching)
+        if fresh is None:
+            fresh = self.fresh and bool(self._options["fresh"] or self.is_stored or self.skip)
+        fresh = arguments.flag(fresh=fresh)
+        dataset = batches_dataset(self.record_kernel, self.batching, self._position, fresh)
+        dataset.source = self
+        return described(dataset, info_of(self))
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
         """Give a distributed dataset in which each worker computes only its own records.
 
         `batch_size` is that of the global batch, which is the same for any number of replicas.
-        A short last batch is left out, so that all replicas take the same steps.
+        A short last batch is left out, so that all replicas take the same steps. It is for
+        training, so each pass is the next epoch if the source is `fresh`.
 
         Args:
             strategy: Any `tf.distribute.Strategy`.
@@ -226,7 +240,10 @@ class Source(keras.utils.Sequence):
             >>> import tfsynth
             >>> batches = tfsynth.OneHot(4).distribute(tf.distribute.get_strategy())
         """
-        return distributed_dataset(self, strategy)
+        make = partial(
+            batches_dataset, self.record_kernel, position=self._position, counts_epochs=self.fresh
+        )
+        return distributed_dataset(strategy, self.batching, make)
 
     def records(self, start: int, stop: int) -> Batch:
         """Compute any range of records of the current epoch, whatever the shard.
@@ -263,9 +280,9 @@ class Source(keras.utils.Sequence):
         if not 0 <= batch < count:
             extent = "an endless source" if self.size is None else f"{count:,} batches"
             raise IndexError(f"There is no batch {index} in {extent}.")
-        records = self._cache.take(self._epochs.current, batch)
-        self._epochs.note(batch)
-        return records
+        cache = self._cache
+        records = cache.take(self._position.epoch, batch)
+        return records if cache.is_dense else keras_calls.for_caller(records)
 
     def __len__(self) -> int:
         if self.size is None:
@@ -283,26 +300,99 @@ class Source(keras.utils.Sequence):
     @property
     def element_spec(self) -> Any:
         """The structure, types and shapes of a batch."""
-        return rebatch.with_length(self.record_kernel.record_spec, self.batching.static_length)
+        first = self._position.rest(self.batching, self.fresh)[1].static_length
+        length = first if first == self.batching.static_length else None
+        return rebatch.with_length(self.record_kernel.record_spec, length)
 
-    # Epochs.
+    # The position.
+
+    @property
+    def position(self) -> dict[str, int]:
+        """Where training goes on, as `{"epoch": 3, "skip": 1280}`. It can be assigned.
+
+        These are options too, so `replace(**position, batch_size=48, shard=(1, 3))` resumes at the
+        same record, on any number of workers.
+        """
+        return dataclasses.asdict(self._position)
+
+    @position.setter
+    def position(self, position: Mapping[str, int]) -> None:
+        if not isinstance(position, Mapping) or set(position) != {"epoch", "skip"}:
+            raise TypeError(f"position must be a dict of 'epoch' and 'skip', got {position!r}.")
+        options = checked({"size": self.size, **position})
+        self._progress = None
+        self._go_to(Position(options["epoch"], options["skip"]))
 
     @property
     def epoch(self) -> int:
-        """The epoch that indexing and ``records`` show. It can be assigned."""
-        return self._epochs.current
+        """The epoch that indexing and `records` show. Assigning another goes to its beginning."""
+        return self._position.epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._epochs = Epochs(checked_epoch(epoch), self.num_batches if self.fresh else None)
+        if epoch != self.epoch:
+            self.position = {"epoch": epoch, "skip": self.skip if self.start else 0}
+
+    @property
+    def skip(self) -> int:
+        """The records of the current epoch that are done, counted over all workers."""
+        return self._position.skip
+
+    @property
+    def start(self) -> int:
+        """The option `start`, until training has moved on. `skip` includes it."""
+        start = self._options["start"]
+        return start if start * self.batch_size * self.batching.shards == self.skip else 0
 
     def on_epoch_begin(self) -> None:
         """Called by Keras; a loop of your own does not need it."""
-        self._epochs.begin()
+        call = keras_calls.current_call()
+        if call is None or not self._is_moved_by(call):
+            return
+        if self.skip and self.size is not None:
+            raise ValueError(
+                f"This source has skip={self.skip:,}, so its first epoch is shorter than the "
+                "others, which model.fit cannot do with a Sequence. Use tfsynth.fit(model, source) "
+                "or model.fit(source.dataset()), or begin the epoch again with replace(skip=0)."
+            )
+        if not (self._progress and self._progress.is_of(call)):
+            self._end_keras_fit()  # The one before may have stopped early.
+            self._progress = keras_calls.Progress(call)
 
     def on_epoch_end(self) -> None:
-        """Go on to the next epoch, if the source is fresh and every batch has been read."""
-        self._epochs.end()
+        """Go on to the next epoch, unless the source is endless or not `fresh`.
+
+        Call it after each pass of a loop of your own. Keras' `predict` and `evaluate` call it too,
+        which changes nothing.
+        """
+        call, progress = keras_calls.current_call(), self._progress
+        if call is None:
+            has_ended = self.size is not None
+        elif progress and progress.is_of(call) and not call.is_reset:
+            has_ended = progress.ends_pass(call)
+        else:
+            return
+        if has_ended and self.fresh:
+            self._go_to(Position(self.epoch + 1))
+        elif call and call.is_last_epoch:
+            self._end_keras_fit()
+
+    def _is_moved_by(self, call: keras_calls.Call) -> bool:
+        if call.purpose == "validate":
+            return self._options["fresh"] is True and not self.skip and call.steps is None
+        return call.purpose == "fit"
+
+    def _end_keras_fit(self) -> None:
+        if self._progress and self.fresh:
+            self._go_to(self._progress.beyond(self._position, self.batching))
+
+    def _go_to(self, position: Position) -> None:
+        self._position = position
+        # A finite source shows its whole epoch, and an endless one what lies ahead.
+        if self.size is None and position.skip != self.batching.skip:
+            self.batching = dataclasses.replace(self.batching, skip=position.skip)
+            vars(self).pop("_cache", None)
+        self._count = self.batching.count
 
     # Copies and descriptions.
 
@@ -313,14 +403,26 @@ class Source(keras.utils.Sequence):
             **changes: New values, by name.
 
         Returns:
-            A new source, at the current epoch.
+            A new source, at the same `position`. With another `split` it is at the beginning of
+            epoch 0, so that a test set does not depend on the training.
 
         Example:
             >>> import tfsynth
             >>> tfsynth.OneHot(4).replace(split="test")
             OneHot(classes=4, split='test')
         """
-        return type(self)(**self.own_arguments() | self._settable_options() | changes)
+        options = self._settable_options()
+        if changes.get("split", self.split) != self.split:
+            forgotten = {"epoch", "skip", "start"}
+        elif changes.keys() & {"skip", "start"}:
+            forgotten = {"skip", "start"}
+        elif changes.get("epoch", self.epoch) != self.epoch:
+            forgotten = {"skip"}
+        else:
+            size = changes.get("size")
+            forgotten = {"skip"} if isinstance(size, int | float) and size < self.skip else set()
+        options |= dict.fromkeys(forgotten & options.keys(), 0)
+        return type(self)(**self.own_arguments() | options | changes)
 
     def map(self, function: Callable[..., Batch]) -> "Source":
         """Make a source whose records are those of this one, changed by a function.
@@ -341,7 +443,7 @@ class Source(keras.utils.Sequence):
         """
         from tfsynth.sources.mapped import Mapped  # It is a subclass of this class.
 
-        return Mapped(self, function, epoch=self.epoch)
+        return Mapped(self, function, **self._position_options())
 
     def get_config(self) -> dict[str, Any]:
         """Describe the source as a recipe for `tfsynth.from_config`.
@@ -357,7 +459,10 @@ class Source(keras.utils.Sequence):
             >>> tfsynth.Bits(3).get_config()["arguments"]
             {'width': 3, 'dtype': 'float32'}
         """
-        parts = {"arguments": self.recipe_arguments(), "options": self._settable_options()}
+        options = self._settable_options()
+        if not options.get("skip"):
+            options.pop("skip", None)
+        parts = {"arguments": self.recipe_arguments(), "options": options}
         versions = {"version": migrations.VERSION, "stream": STREAM_VERSION}
         return {"source": construction.recipe_name(type(self)), **versions} | {
             part: {name: construction.as_json(name, value) for name, value in values.items()}
@@ -382,6 +487,7 @@ class Source(keras.utils.Sequence):
     def _repr_html_(self) -> str:
         extent = "endless" if self.size is None else f"{self._count:,}"
         rows = [("batches", extent), ("split", self.split), ("epoch", str(self.epoch))]
+        rows += [("skip", f"{self.skip:,}")] if self.skip else []
         for name, spec in construction.with_paths(self.element_spec):
             place = "".join(f"[{step!r}]" for step in name)
             rows.append((f"batch{place}", f"{spec.dtype.name} {spec.shape.as_list()}"))
@@ -391,7 +497,11 @@ class Source(keras.utils.Sequence):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in IGNORED:
             return
-        if name != "epoch" and "record_kernel" in vars(self) and name in DEFAULTS | self._given:
+        if (
+            name not in ("epoch", "position")
+            and "record_kernel" in vars(self)
+            and name in DEFAULTS | self._given
+        ):
             raise AttributeError(f"A source does not change; use source.replace({name}=...).")
         super().__setattr__(name, value)
 
@@ -427,7 +537,10 @@ class Source(keras.utils.Sequence):
 
     def all_options(self) -> dict[str, Any]:
         """Return every option as it is now, whether it was given or not."""
-        return self._options | {"epoch": self.epoch}
+        return self._options | self._position_options()
+
+    def _position_options(self) -> dict[str, Any]:
+        return {"epoch": self.epoch, "skip": 0 if self.start else self.skip, "start": self.start}
 
     def _settable_options(self) -> dict[str, Any]:
         """The options as they are now, but for those that the subclass itself chose."""
@@ -440,7 +553,7 @@ class Source(keras.utils.Sequence):
 
     @cached_property
     def _cache(self) -> BatchCache:
-        return BatchCache(self.record_kernel, self.batching, self.fetch_records)
+        return BatchCache(self.record_kernel, self.batching)
 
 
 Source.__doc__ = docstrings.with_options(Source)

@@ -11,22 +11,28 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth.errors import warn
-from tfsynth.random import Random
+from tfsynth.sources.definition import Definition, EpochRandom
 from tfsynth.sources.options import DEFAULTS
-
-if TYPE_CHECKING:
-    from tfsynth.sources.source import Source
 
 T = TypeVar("T")
 
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
-_BOOKKEEPING = {*DEFAULTS, "batching", "_cache", "_epochs", "_given", "record_kernel", "_options"}
+_BOOKKEEPING = {
+    *DEFAULTS,
+    "batching",
+    "_cache",
+    "_position",
+    "_progress",
+    "_given",
+    "record_kernel",
+    "_options",
+}
 _BOOKKEEPING |= {"_count", "_passed", "baseline", "info"}
 
 
@@ -59,7 +65,7 @@ shared = RecentlyUsed(128)
 
 @dataclass(frozen=True)
 class Trace:
-    """``generate`` as a function of ``(key, index)``, which returns the distinct fields."""
+    """``generate`` as a function of ``(key, epoch, index)``, which returns the distinct fields."""
 
     function: Any
     specs: list[tf.TensorSpec]
@@ -67,14 +73,14 @@ class Trace:
     places: Any
 
 
-def definition(source: "Source") -> tuple[Any, ...] | None:
+def definition(source: Definition) -> tuple[Any, ...] | None:
     """A value that is equal only for sources that compute the same, or None if it is not known.
 
     It is known for classes declared with ``self_contained=True``. Any other class may read a global
     variable, or its own seed, while it is traced.
     """
     cls = type(source)
-    if not cls._self_contained:
+    if not source.self_contained:
         return None
     attributes = {name: value for name, value in vars(source).items() if name not in _BOOKKEEPING}
     try:
@@ -84,19 +90,19 @@ def definition(source: "Source") -> tuple[Any, ...] | None:
     return cls, cls.generate, cls.finish, cls.compiled, digest
 
 
-def for_one_record(source: "Source") -> Trace:
+def for_one_record(source: Definition) -> Trace:
     """A trace that shows the structure, the types and the shapes of a record."""
     known = definition(source)
     return shared.get(known and (known, "record"), lambda: _trace(source, 1, compiled=False)[1])
 
 
-def for_block(source: "Source", records: int) -> Trace:
+def for_block(source: Definition, records: int) -> Trace:
     """A trace for blocks of this many records, compiled if that can be done."""
     known = definition(source)
     return shared.get(known and (known, records), lambda: _compile(source, records))
 
 
-def _compile(source: "Source", records: int) -> Trace:
+def _compile(source: Definition, records: int) -> Trace:
     if source.compiled:
         function, trace = _trace(source, records, compiled=True)
         try:
@@ -148,11 +154,11 @@ def _graph_digest(function: Any) -> bytes | None:
     return digest.digest()
 
 
-def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
+def _trace(source: Definition, records: int, compiled: bool) -> tuple[Any, Trace]:
     found: dict[str, Any] = {}
 
-    def generate(key: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
-        result = source.generate(Random(key, index).at(index), index)
+    def generate(key: tf.Tensor, epoch: tf.Tensor, index: tf.Tensor) -> list[tf.Tensor]:
+        result = source.generate(EpochRandom(key, index, epoch).at(index), index)
         fields = tf.nest.flatten(result)
         _check_fields(f"{type(source).__name__}.generate", fields, records)
         # A field that stands twice, as in (x, x), is computed and stored once.
@@ -162,7 +168,8 @@ def _trace(source: "Source", records: int, compiled: bool) -> tuple[Any, Trace]:
         found["specs"] = [tf.TensorSpec(field.shape, field.dtype) for field in distinct.values()]
         return [_as_stored(field) for field in distinct.values()]
 
-    signature = [tf.TensorSpec([], tf.uint64), tf.TensorSpec([records], tf.int64)]
+    signature = [tf.TensorSpec([], tf.uint64), tf.TensorSpec([], tf.int64)]
+    signature.append(tf.TensorSpec([records], tf.int64))
     function = tf.function(generate, signature, jit_compile=compiled, autograph=False)
     with tf.init_scope():
         concrete = function.get_concrete_function()

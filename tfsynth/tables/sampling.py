@@ -58,6 +58,7 @@ class Sample(Source):
     """
 
     compiled = False  # Compiling would take longer than an epoch of most tables.
+    is_stored = True
 
     def __init__(
         self,

@@ -72,6 +72,7 @@ class Records(Source):
     """
 
     compiled = False  # `generate` has next to nothing to do.
+    is_stored = True
     _densify = True
 
     def __init__(
