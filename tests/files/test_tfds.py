@@ -160,6 +160,7 @@ def test_splits_in_which_a_number_means_something_else_are_refused():
         ({"a": numbered(1)}, {"name": "My data"}, "lower-case"),
         ({"a": numbered(1)}, {"compression": "gzip"}, "TFDS decides"),
         ({"a": {"v": tf.ragged.constant([[[1.0], []]], tf.float64)}}, {}, 'floats="float32"'),
+        ({"a": {"v": np.zeros((1, 3, 3, 2), "uint8")}}, {"encoding": "png"}, "two channels"),
         ({"a": {"v": tf.sparse.from_dense(np.eye(2))}}, {}, "is sparse"),
     ],
 )

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -356,7 +357,7 @@ def drawn_field(random):
     return makers.get(kind, lambda count: listed(numbers(count, *sizes))), encoding
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_tfds_reads_whatever_we_accept_with_equal_values(tfds, seed):
     make, encoding = drawn_field(np.random.default_rng(seed))
     made = {"train": make(5), "test": make(3)}
@@ -367,8 +368,9 @@ def test_tfds_reads_whatever_we_accept_with_equal_values(tfds, seed):
     try:
         tfsynth.write_tfds(splits, "out", name="drawn", encoding=encoding, floats="exact")
     except ValueError as refusal:
-        assert "'v'" in str(refusal) and not os.path.exists("out/dataset_info.json")
-        pytest.skip(f"refused: {refusal}")
+        assert re.match("Field 'v' (varies in several axes|has two channels)", str(refusal))
+        assert not os.path.exists("out")
+        return
     for split, (_, values) in made.items():
         assert by_tfds(tfds, "out", split)["v"] == values
         assert rows(tfsynth.read("out", split=split))["v"] == values

@@ -66,7 +66,7 @@ class Finder:
 
     def paths(self, given: Any) -> list[str]:
         if isinstance(given, FileSet):
-            home = getattr(given, "_cwd", None) or os.getcwd()  # A pickle of 1.0 has none.
+            home = given._cwd
             moved = home != os.getcwd() and all(map(storage.is_local, given.paths))
             given = [os.path.join(home, path) for path in given.paths] if moved else given.paths
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):

@@ -26,6 +26,11 @@ class _ForTfds(Format):
                 raise ValueError(
                     f"Field {name!r} is sparse, which TFDS cannot store. Make it dense."
                 )
+            if field.encoding in images.KINDS and field.shape[2:] == (2,):
+                raise ValueError(
+                    f"Field {name!r} has two channels, which TFDS cannot decode from an image "
+                    "file. Leave its encoding out."
+                )
             if field.shape.count(-1) < 2 or field.encoding in images.KINDS:
                 continue
             if field.encoding == "raw":
