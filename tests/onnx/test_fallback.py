@@ -109,6 +109,8 @@ def test_without_tf2onnx_the_error_names_the_layer_and_the_ways_out():
         (lambda: L.RNN(DoubledCell(2), stateful=True), "changes a variable"),
         (lambda: lambda x: L.Dropout(0.5)(x, training=True), "training=True"),
         (lambda: lambda x: chain(L.GRU(2, dropout=0.5))(x, training=True), "training=True"),
+        (lambda: L.Lambda(lambda x: ops.cumprod(x, 2) % 0.1), "remainder of floats"),
+        (lambda: L.Lambda(lambda x: tf.reduce_prod(tf.cast(x, "int64"), 1)), "product of integers"),
         (lambda: L.Lambda(lambda x: tf.math.lgamma(x)), "tf2onnx cannot convert it.*Lgamma"),
     ],
 )

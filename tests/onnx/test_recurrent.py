@@ -198,6 +198,13 @@ def test_state_is_carried_from_call_to_call(name):
     assert_matches_keras(chain(*STATEFUL[name](), batch=5), sizes=((5, 3), (5, 2)))
 
 
+def test_a_masked_stateful_lstm_of_one_row_stays_fused():
+    model = chain(L.Masking(), L.LSTM(2, stateful=True, return_sequences=True), batch=1)
+    for row in batch_for(keras.Input((5, FEATURES)), np.random.default_rng(0), 5, 5):
+        model(row[None])  # so that the next export is verified from another state
+        assert is_fused(tfsynth.onnx.export(model, example=row[None]))
+
+
 def test_states_follow_the_model_s_own_inputs_and_outputs():
     proto = assert_matches_keras(chain(L.LSTM(2, stateful=True, name="memory"), batch=1))
     assert [x.name for x in proto.graph.input] == ["x", "memory_h", "memory_c"]

@@ -222,7 +222,8 @@ class Builder:
             keepdims: Keep those axes, with length 1.
         """
         if kind == "Any":
-            return self.cast(self.reduce("Max", self.cast(x, "int32"), axes, keepdims), "bool")
+            most = self.reduce("Max", self.cast(x, "int32"), axes, keepdims)
+            return self.op("Greater", most, np.int32(0))
         if kind == "Sum" or self.opset >= 18:
             return self.op(f"Reduce{kind}", x, list(axes), keepdims=int(keepdims))
         return self.op(f"Reduce{kind}", x, axes=list(axes), keepdims=int(keepdims))
@@ -233,13 +234,22 @@ class Builder:
         Args:
             x: The value to slice.
             axis: The axis.
-            part: A slice of Python integers.
+            part: A slice of Python integers. Its start and stop may be int64 scalar values.
         """
         step = part.step or 1
         first, last = (0, LAST) if step > 0 else (-1, -LAST)
-        start = first if part.start is None else part.start
-        stop = last if part.stop is None else part.stop
-        return self.op("Slice", x, [start], [stop], [axis], [step])
+
+        def vector(bound: Any, default: int) -> Any:
+            if isinstance(bound, Value):
+                return self.op("Unsqueeze", bound, [0])
+            return [default if bound is None else bound]
+
+        start, stop = vector(part.start, first), vector(part.stop, last)
+        if step < 0 and (isinstance(start, Value) or start[0] < -1):
+            # Going back from before the first element gives nothing; ONNX would give that element.
+            is_before = self.op("Less", self.op("Add", self.sizes(x, [axis]), start), 0)
+            stop = self.op("Where", is_before, 0, stop)
+        return self.op("Slice", x, start, stop, [axis], [step])
 
     def sizes(self, x: Value, axes: Iterable[int]) -> Value:
         """The lengths of some axes, as an int64 vector.

@@ -1,12 +1,14 @@
 """Converts one layer through tf2onnx, and inlines the result."""
 
 import contextlib
+import itertools
 import logging
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
+import tensorflow as tf
 from onnx import helper, version_converter
 
 from tfsynth.extras import require
@@ -61,13 +63,17 @@ def convert(graph: Builder, trace: Trace, reason: str, operations: list[str]) ->
         raise refusal(layer, reason) from error
 
 
-def refuse_state(trace: Trace) -> None:
-    """Variables become constants, so a layer that updates one would be right only once."""
+def refuse_what_would_differ(trace: Trace) -> None:
+    """Raise for a layer whose translation by tf2onnx could pass verification and yet be wrong."""
     definition = trace.concrete.graph.as_graph_def()
     bodies = [definition.node, *(inner.node_def for inner in definition.library.function)]
-    if any(changes_a_variable(node.op) for body in bodies for node in body):
-        reason = "it changes a variable (a state or a random seed) on every call"
-        raise refusal(trace.layer, reason)
+    for node in itertools.chain(*bodies):
+        if changes_a_variable(node.op):  # variables become constants
+            reason = "it changes a variable (a state or a random seed) on every call"
+            raise refusal(trace.layer, reason)
+        if node.op == "FloorMod" and tf.as_dtype(node.attr["T"].type).is_floating:
+            reason = "it needs tf2onnx, whose remainder of floats is not exact"
+            raise refusal(trace.layer, reason, "Take the remainder in a layer of its own.")
 
 
 def _replace_erfc(body: onnx.GraphProto) -> None:

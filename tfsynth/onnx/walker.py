@@ -194,7 +194,7 @@ class Graph(LayerBuilder):
         reason = f"{reason}, and {obstacle}"
         if trace is None:
             raise refusal(layer, reason)
-        fallback.refuse_state(trace)
+        fallback.refuse_what_would_differ(trace)
         return self._after(trace, fallback.convert(self, trace, reason, unknown))
 
     def _after(self, trace: Trace, outputs: Any) -> Any:

@@ -16,7 +16,9 @@ def test_there_are_many_valid_cases_with_random_weights():
         onnx.checker.check_model(case.model, full_check=True)
         assert list(case.inputs) == [x.name for x in case.model.graph.input]
         arrays = [*map(numpy_helper.to_array, case.model.graph.initializer), *case.inputs.values()]
-        assert all(len(np.unique(x)) > 1 for x in arrays if x.ndim > 1), case.name
+        constant = [x for x in arrays if x.ndim > 1 and len(np.unique(x)) == 1]
+        # The masked LSTM has its bias among its input weights.
+        assert len(constant) == (case.name == "keras_lstm_masked"), case.name
         assert all(np.isfinite(y).all() for y in case.expected)
         assert np.ptp(case.expected[0]) > 10 * case.tolerance, case.name
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from keras import layers
 
+from tfsynth.onnx import formulas
 from tfsynth.onnx.builder import Value
 from tfsynth.onnx.layers.activations import activate
 from tfsynth.onnx.registry import register_converter
@@ -53,7 +54,7 @@ def _pooling(graph: Graph, layer: Any, x: Value) -> Value:
 
 @register_converter(layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D, layers.GlobalMaxPooling3D)
 def _global_max(graph: Graph, layer: Any, x: Value) -> Value:
-    return graph.reduce("Max", x, _spatial_axes(layer, x), layer.keepdims)
+    return formulas.reduction(graph, "Max", x, _spatial_axes(layer, x), layer.keepdims)
 
 
 @register_converter(

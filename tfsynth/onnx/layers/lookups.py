@@ -37,7 +37,11 @@ def _category_encoding(graph: Graph, layer: Any, x: Value, count_weights: Any = 
     if layer.sparse or count_weights is not None:
         raise UnsupportedLayerError("it is sparse, or has count_weights")
     graph.note_tokens(x, list(range(layer.num_tokens)))
-    y = _encoded(graph, layer, graph.cast(x, "int64"), layer.output_mode, layer.num_tokens)
+    ids, depth = graph.cast(x, "int64"), layer.num_tokens
+    # Keras leaves out an id past the last token. It raises for a negative one that it must count,
+    # as the graph does for an index past the column of those that are left out.
+    ids = graph.op("Where", graph.op("Less", ids, 0), depth + 1, graph.op("Min", ids, depth))
+    y = _encoded(graph, layer, ids.with_shape(x.shape), layer.output_mode, depth)
     return graph.cast(y, graph.float_type(layer))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfsynth.onnx import formulas
 from tfsynth.onnx.builder import Value, is_float
 from tfsynth.onnx.errors import UnsupportedLayerError
 from tfsynth.onnx.layers.merging import promoted
@@ -75,6 +76,8 @@ def _logic(graph: Graph, operation: Any, *inputs: Any) -> Value:
 @_converts(*_FUNCTIONS)
 def _function(graph: Graph, operation: Any, x: Value) -> Value:
     operator = _FUNCTIONS[type(operation).__name__]
+    if operator == "Sigmoid":
+        return formulas.sigmoid(graph, _as_float(graph, x))
     return graph.op(operator, x if operator in ("Abs", "Neg", "Relu") else _as_float(graph, x))
 
 
@@ -90,7 +93,7 @@ def _reduction(graph: Graph, operation: Any, x: Value) -> Value:
         x = _as_float(graph, x)
     elif not is_float(x.dtype) and x.dtype not in ("int32", "int64"):
         x = graph.cast(x, "int32")
-    return graph.reduce(kind, x, axes, operation.keepdims)
+    return formulas.reduction(graph, kind, x, axes, operation.keepdims)
 
 
 @_converts("Cast")

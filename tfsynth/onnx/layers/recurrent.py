@@ -40,7 +40,7 @@ def _recurrent(
     finals: list[Value] = []
     for cell in cells:
         own = initial[len(finals) : len(finals) + len(cell.roles)]
-        run = _Run(graph, cell, own, graph.sizes(x, [0]))
+        run = _Run(graph, cell, own, graph.sizes(x, [0]), is_single_row=x.shape[0] == 1)
         steps, last = run.over(steps, mask, gives_state=layer.return_state, keeps_state=bool(kept))
         finals += [state.with_shape((x.shape[0], cell.units)) for state in last]
     for state, final in zip(kept, finals):
@@ -119,6 +119,7 @@ class _Run:
     cell: Cell
     states: list[Value]
     batch: Value
+    is_single_row: bool
 
     def over(
         self, x: Value, mask: Value | None, gives_state: bool, keeps_state: bool
@@ -131,14 +132,14 @@ class _Run:
             return self._scanned(x, mask)
         if mask is None:
             return fused(graph, cell, x, self.states)
-        if cell.operator != "LSTM":
+        if cell.operator != "LSTM" or self.is_single_row:
             return self._padding_last(x, mask)
         # A native node gives an LSTM's cell state only after its very last step.
         if keeps_state:
             return self._scanned(x, mask)
         if gives_state and not self.states and cell.rests_at_zero:
             return self._padding_first(x, mask)
-        y, (h,) = self._padding_last(x, mask)
+        y, (h, _) = self._padding_last(x, mask)
         return y, [h, self._scanned(x, mask)[1][1]]  # the Scan is dropped unless something reads it
 
     def _scanned(self, x: Value, mask: Value | None) -> tuple[Value, list[Value]]:
@@ -148,22 +149,26 @@ class _Run:
         return scanned(graph, cell, x, self.states or zeros, mask)
 
     def _padding_last(self, x: Value, mask: Value) -> tuple[Value, list[Value]]:
-        """Move the real steps to the front, and ignore the outputs after them. It gives only h."""
+        """Move the real steps to the front, and ignore the outputs after them.
+
+        An LSTM's cell state is right only for the longest rows.
+        """
         op = self.graph.op
         seen, lengths, longest = self._counts(mask)
         keys = op("Where", mask, seen, op("Add", longest, 1))
         _, order = self.graph.multiple("TopK", 2, keys, longest, axis=0, largest=0)
-        steps, _ = fused(self.graph, self.cell, _pick_steps(self.graph, x, order), self.states)
+        steps, finals = fused(self.graph, self.cell, _pick_steps(self.graph, x, order), self.states)
 
         def after(count: Value) -> Value:
-            y = _pick_steps(self.graph, steps, op("Max", op("Sub", count, 1), 0))
-            if not self.states:  # `_output` makes zeros of the steps before the first real one
-                return y
-            return op("Where", op("Unsqueeze", op("Greater", count, 0), [-1]), y, self.states[0])
+            return _pick_steps(self.graph, steps, op("Max", op("Sub", count, 1), 0))
 
-        has_steps = op("Unsqueeze", op("Greater", lengths, 0), [-1])
-        last = after(lengths)
-        return after(seen), [last if self.states else op("Where", has_steps, last, 0.0)]
+        def if_any(count: Value, y: Value, start: Any) -> Value:
+            return op("Where", op("Unsqueeze", op("Greater", count, 0), [-1]), y, start)
+
+        # Without states, `_output` makes zeros of the steps before the first real one.
+        y = if_any(seen, after(seen), self.states[0]) if self.states else after(seen)
+        finals[0], starts = after(lengths), self.states or [0.0] * len(finals)
+        return y, [if_any(lengths, final, start) for final, start in zip(finals, starts)]
 
     def _padding_first(self, x: Value, mask: Value) -> tuple[Value, list[Value]]:
         """Move the real steps to the end. Until then no input or bias moves the state from zero."""

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from keras import layers
 
-from tfsynth.onnx.builder import Builder, Value, is_float
+from tfsynth.onnx import formulas
+from tfsynth.onnx.builder import Value, is_float
+from tfsynth.onnx.errors import refusal
 from tfsynth.onnx.tracing.node import Node, translates
 
 _SAME_NAME = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor IsInf Log "
-_SAME_NAME += "LogSoftmax Mul Neg Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softmax "
+_SAME_NAME += "LogSoftmax Mul Neg Reciprocal Relu Round Selu Sign Sin Sinh Softmax "
 _SAME_NAME += "Softplus Softsign Sqrt Sub Tan Tanh"
 _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
     "AddV2": "Add",
@@ -28,59 +30,24 @@ _ONE_NODE = {name: name for name in _SAME_NAME.split()} | {
 COMPARISONS = {"Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater", "Less": "Less"}
 COMPARISONS |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual"}
 _SIGN_BIT = -(2**31)
-
-
-def _floor_div(graph: Builder, x: Value, y: Value) -> Value:
-    if is_float(x.dtype):
-        return graph.op("Floor", graph.op("Div", x, y))
-    return graph.op("Div", graph.op("Sub", x, graph.op("Mod", x, y)), y)
-
-
-def _floor_mod(graph: Builder, x: Value, y: Value) -> Value:
-    if is_float(x.dtype):
-        return graph.op("Sub", x, graph.op("Mul", _floor_div(graph, x, y), y))
-    return graph.op("Mod", x, y)
-
-
-def _is_negative(graph: Builder, x: Value) -> Value:
-    """True for -0.0 too, whose reciprocal is negative."""
-    return graph.op("Less", graph.op("Add", x, graph.op("Reciprocal", x)), 0.0)
-
-
-def _atan2(graph: Builder, y: Value, x: Value) -> Value:
-    angle = graph.op("Atan", graph.op("Where", graph.op("Equal", y, 0.0), y, graph.op("Div", y, x)))
-    half_turn = graph.op("Where", _is_negative(graph, y), graph.constant(-np.pi, x.dtype), np.pi)
-    return graph.op("Where", _is_negative(graph, x), graph.op("Add", angle, half_turn), angle)
-
-
-def _expm1(graph: Builder, x: Value) -> Value:
-    """``exp(x) - 1`` would round a small x away."""
-    half = graph.op("Tanh", graph.op("Mul", x, 0.5))
-    return graph.op("Mul", half, graph.op("Add", graph.op("Exp", x), 1.0))
-
-
-def _log1p(graph: Builder, x: Value) -> Value:
-    """For a small x, what the sum ``1 + x`` rounded away is added to its logarithm."""
-    total = graph.op("Add", x, 1.0)
-    lost = graph.op("Sub", x, graph.op("Sub", total, 1.0))
-    is_small = graph.op("Less", graph.op("Abs", x), 0.5)
-    return graph.op("Add", graph.op("Log", total), graph.op("Where", is_small, lost, 0.0))
-
+_LONGEST_PRODUCT = 64
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "AddN": lambda g, *terms: functools.reduce(functools.partial(g.op, "Add"), terms),
-    "Atan2": _atan2,
+    "Atan2": formulas.atan2,
     "ClipByValue": lambda g, x, low, high: g.op("Max", g.op("Min", x, high), low),
     "DivNoNan": lambda g, x, y: g.op("Where", g.op("Equal", y, 0.0), 0.0, g.op("Div", x, y)),
-    "Erfc": lambda g, x: g.op("Sub", 1.0, g.op("Erf", x)),
-    "Expm1": _expm1,
-    "FloorDiv": _floor_div,
-    "FloorMod": _floor_mod,
+    "Erfc": formulas.erfc,
+    "Expm1": formulas.expm1,
+    "FloorDiv": formulas.floor_div,
+    "FloorMod": formulas.floor_mod,
     "IsFinite": lambda g, x: g.op("Less", g.op("Abs", x), float("inf")),
-    "Log1p": _log1p,
+    "Log1p": formulas.log1p,
     "MulNoNan": lambda g, x, y: g.op("Where", g.op("Equal", y, 0.0), 0.0, g.op("Mul", x, y)),
+    "Pow": formulas.power,
     "Relu6": lambda g, x: g.op("Clip", x, 0.0, 6.0),
     "Rsqrt": lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)),
+    "Sigmoid": formulas.sigmoid,
     "Square": lambda g, x: g.op("Mul", x, x),
     "SquaredDifference": lambda g, x, y: _FORMULAS["Square"](g, g.op("Sub", x, y)),
     "TruncateMod": lambda g, x, y: g.op("Mod", x, y, fmod=1),
@@ -109,7 +76,7 @@ def _bits(node: Node, x: Value) -> Value:
     readers = {reader.type for reader in node.op.outputs[0].consumers()}
     is_sign_test = (x.dtype, node.attribute("type").name) == ("float32", "int32")
     node.require(is_sign_test and readers == {"BitwiseAnd"}, "more than the sign bit")
-    return node.graph.op("Where", _is_negative(node.graph, x), _SIGN_BIT, 0)
+    return node.graph.op("Where", formulas.is_negative(node.graph, x), _SIGN_BIT, 0)
 
 
 @translates("BitwiseAnd")
@@ -160,13 +127,32 @@ def _reduction(node: Node, x: Value, axes: Value) -> Value:
         return x
     if node.op.type == "All":
         return graph.op("Not", graph.reduce("Any", graph.op("Not", x), listed, keep))
-    return graph.reduce(node.op.type, x, listed, keep)
+    if node.op.type == "Prod" and not is_float(x.dtype):
+        return _integer_product(node, x, listed, keep)
+    return formulas.reduction(graph, node.op.type, x, listed, keep)
+
+
+def _integer_product(node: Node, x: Value, axes: list[int], keep: bool) -> Value:
+    """The factors are multiplied one by one, because onnxruntime would round them to float64."""
+    graph, y = node.graph, x
+    for axis in axes:
+        size = x.shape[axis]
+        if not size or size > _LONGEST_PRODUCT:
+            reason = "a product of integers is exact only over a short axis of fixed length"
+            raise refusal(node.layer, reason, "Cast them to a float type, or fix that length.")
+        factors = graph.multiple("Split", size, y, [1] * size, axis=axis)
+        y = functools.reduce(functools.partial(graph.op, "Mul"), factors)
+    return y if keep else graph.op("Squeeze", y, axes)
 
 
 @translates("ArgMax", "ArgMin")
 def _position_of_extreme(node: Node, x: Value, axis: Value) -> Value:
-    x = x if is_float(x.dtype) else node.graph.cast(x, "float64")
-    return node.graph.op(node.op.type, x, axis=int(node.static(axis)), keepdims=0, dtype="int64")
+    graph, along, is_max = node.graph, int(node.static(axis)), node.op.type == "ArgMax"
+    if not is_float(x.dtype):  # onnxruntime long had no ArgMax of int64
+        _, first = graph.multiple("TopK", 2, node.int64(x), [1], axis=along, largest=int(is_max))
+        return graph.op("Squeeze", first, [along])
+    numbers = graph.op("Where", graph.op("IsNaN", x), -np.inf if is_max else np.inf, x)
+    return graph.op(node.op.type, numbers, axis=along, keepdims=0, dtype="int64")
 
 
 @translates("Cumsum")

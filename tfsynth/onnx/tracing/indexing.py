@@ -1,9 +1,8 @@
 """Translations of the TensorFlow operations that pick, move or repeat values."""
 
-from typing import Any
-
 import numpy as np
 
+from tfsynth.onnx import formulas
 from tfsynth.onnx.builder import LAST, Builder, Value, is_float
 from tfsynth.onnx.tracing.node import Node, translates
 
@@ -86,9 +85,9 @@ def _index(node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Va
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks = {kind: node.attribute(f"{kind}_mask") for kind in kinds}
 
-    def entry(bounds: Value, index: Any) -> Value:
+    def bound(bounds: Value, index: int) -> Value | int:
         if bounds.name in node.arrays:
-            return graph.constant(node.static(bounds)[index], "int64")
+            return int(node.static(bounds)[index])
         return graph.op("Gather", node.int64(bounds), index)
 
     for index, step in enumerate(steps):
@@ -98,13 +97,12 @@ def _index(node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Va
         elif "new_axis" in flags:
             y, axis = graph.op("Unsqueeze", y, [axis]), axis + 1
         elif "shrink_axis" in flags:
-            y = graph.op("Gather", y, entry(begin, index), axis=axis)
+            y = graph.op("Gather", y, bound(begin, index), axis=axis)
         else:
-            first, last = (0, LAST) if step > 0 else (-1, -LAST)
-            start = [first] if "begin" in flags else entry(begin, [index])
-            stop = [last] if "end" in flags else entry(end, [index])
+            start = None if "begin" in flags else bound(begin, index)
+            stop = None if "end" in flags else bound(end, index)
             if flags != {"begin", "end"} or step != 1:
-                y = graph.op("Slice", y, start, stop, [axis], [step])
+                y = graph.slice(y, axis, slice(start, stop, step))
             axis += 1
     return y
 
@@ -121,9 +119,8 @@ def _roll(node: Node, x: Value, shifts: Value, axes: Value) -> Value:
     graph = node.graph
     for shift, axis in zip(node.static(shifts).flat, node.static(axes).flat):
         size = graph.op("Gather", graph.op("Shape", x), int(axis))
-        order = graph.op(
-            "Mod", graph.op("Sub", graph.op("Range", 0, size, 1, dtype="int64"), int(shift)), size
-        )
+        places = graph.op("Sub", graph.op("Range", 0, size, 1, dtype="int64"), int(shift))
+        order = graph.op("Mod", places, graph.op("Max", size, 1))
         x = graph.op("Gather", x, order, axis=int(axis))
     return x
 
@@ -216,6 +213,8 @@ def _filled_like(node: Node, x: Value) -> Value:
 
 @translates("Range")
 def _range(node: Node, start: Value, stop: Value, step: Value) -> Value:
+    if is_float(start.dtype):
+        return formulas.float_range(node.graph, start, stop, step)
     return node.graph.op("Range", start, stop, step)
 
 

@@ -25,9 +25,10 @@ def translates(*op_types: str) -> Callable[[Translator], Translator]:
 
 @dataclasses.dataclass(frozen=True)
 class Node:
-    """A TensorFlow operation that is being written to ``graph``."""
+    """A TensorFlow operation that is being written to ``graph``, as part of ``layer``."""
 
     graph: LayerBuilder
+    layer: Any
     op: Any
     arrays: dict[str, np.ndarray]  # the content of each constant value, by its name
 

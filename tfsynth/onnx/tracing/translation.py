@@ -45,7 +45,7 @@ class Translation:
                 args, kwargs = as_values(step.arguments, self._value)
                 tensors, results = step.outputs, self._graph.convert(step.layer, *args, **kwargs)
             else:
-                node = Node(self._graph, step, self._arrays)
+                node = Node(self._graph, self._trace.layer, step, self._arrays)
                 inputs = [self._value(tensor, step) for tensor in step.inputs]
                 tensors, results = step.outputs, OPERATORS[step.type](node, *inputs)
             for tensor, y in zip(tensors, tree.flatten(results)):
