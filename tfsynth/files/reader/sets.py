@@ -63,7 +63,7 @@ def _joined_by_fields(folder: Folder, families: list[list[str]]) -> list[list[st
     firsts = [names[0] for names in families]
     fields = _for_each(folder, firsts, lambda name: _first_fields(folder.join(name)))
     usual = next(filter(None, fields), None)
-    groups = defaultdict(list)
+    groups: dict[tuple, list[str]] = defaultdict(list)
     for names, split, own in zip(families, _splits_of(firsts), fields):
         suffix = re.sub(r"\d+", "", stem_and_suffix(names[0])[1])
         groups[split, suffix, own or usual] += names

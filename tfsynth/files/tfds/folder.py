@@ -43,7 +43,9 @@ class Split:
             raise TypeError(f"split must be a name such as 'train', got {name!r}.")
         if isinstance(path, FileSet) and path._split:
             folder, default = path._split
-        elif not (folder := _could_be_folder(path) and tfds.dataset_folder(path)):
+        elif _could_be_folder(path) and (found := tfds.dataset_folder(path)):
+            folder = found
+        else:
             if name is not None:
                 shown = storage.as_text(path) if isinstance(path, str | os.PathLike) else "this"
                 raise ValueError(
@@ -71,7 +73,8 @@ class Split:
 
     def parts(self) -> list[Part]:
         """Its records, in order. A file may come several times, as in ``train+train``."""
-        known, parts = self._contents.splits, []
+        known = self._contents.splits
+        parts: list[Part] = []
         for term in self.name.replace(" ", "").split("+"):
             given, bracket, rest = term.partition("[")
             for name in known if term == ALL else [given]:
