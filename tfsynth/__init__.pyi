@@ -54,6 +54,7 @@ from .stored.arrays import Arrays as Arrays
 from .stored.concat import Concat as Concat
 from .stored.source import StoredSource as StoredSource
 from .stored.source import View as View
+from .stored.windows import Windows as Windows
 from .tables import CSV as CSV
 from .tables import SQL as SQL
 from .tables import Sample as Sample
