@@ -89,6 +89,12 @@ def _sample(arguments: Arguments) -> Arguments:
     return arguments
 
 
+def _mixture(arguments: Arguments) -> Arguments:
+    parts = arguments.get("sources", ())
+    is_stored = any(getattr(part, "is_stored", False) for part in parts)
+    return arguments | {"at_random": True} if is_stored else arguments
+
+
 def _as_detected(options: Any, files: list[Any]) -> Any:
     """The options of a CSV table, naming what release 1.1 found out by itself."""
     from tfsynth import storage
@@ -127,7 +133,10 @@ def _detected_encoding(file: Any) -> str | None:
 
 # For each class, what turns its arguments of version 1 into those that give the same records now.
 # A function gets JSON values from a recipe, and objects from a pickle.
-_FROM_VERSION_1: dict[str, Callable[[Arguments], Arguments]] = {"Sample": _sample}
+_FROM_VERSION_1: dict[str, Callable[[Arguments], Arguments]] = {
+    "Mixture": _mixture,
+    "Sample": _sample,
+}
 
 # Each module of an earlier release, and where its classes are now.
 MOVED = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from tfsynth.schema import Schema
@@ -142,6 +143,21 @@ def check_same_meaning(parts: Mapping[str, Info]) -> None:
         "units",
         "Convert them to one unit first.",
     )
+    _check_same_features(parts)
+
+
+def _check_same_features(infos: Mapping[str, Info]) -> None:
+    names = {part: info.encoder.feature_names for part, info in infos.items() if info.encoder}
+    first = next(iter(names), "")
+    for part, own in names.items():
+        if own != names[first]:
+            ours, theirs = next(
+                pair for pair in zip_longest(names[first], own) if len(set(pair)) > 1
+            )
+            raise ValueError(
+                f"The features of the Samples differ: {first} has {ours!r} where {part} has "
+                f"{theirs!r}. Give each Sample the first one's encoder=."
+            )
 
 
 def _check_entries(parts: Mapping[str, Mapping[str, Any]], what: str, fix: str) -> None:

@@ -3,28 +3,44 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
-from tfsynth.random import Random
+from tfsynth.random import Random, records_key
 from tfsynth.sources.composition import is_nested
-from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.independent import Independent
+from tfsynth.sources.construction import check_keywords, dataset_function
+from tfsynth.sources.independent import Independent, in_split
 from tfsynth.sources.info import Info, info_of
-from tfsynth.sources.options import Options
+from tfsynth.sources.options import MAX_RECORDS, Options, checked
 from tfsynth.sources.source import Batch, Source
+from tfsynth.sources.turns import Turns
+
+_MOST_BLOCKS = 4  # Each part's share of a block pays the fixed cost of a read.
 
 
 class Mixture(Independent):
-    """Each record comes from one of several sources, picked at random.
+    """Each record comes from one of several sources, its *parts*.
 
-    Each part draws from a stream of its own, even if two parts are equal. The mixture's options
-    replace the parts' own, but a part's `seed`, and a `split` other than "train", still count.
+    If any part is stored, the parts take turns by their weights. Each gives its own records in its
+    own order, skips none, and goes on in the next epoch where it stopped. If all are stored, `size`
+    defaults to the sum of theirs.
+
+    If all are synthetic, a part is picked at random, and draws from a stream of its own. The
+    mixture's options then replace the parts' own, but for `seed`.
+
+    Either way, a part whose `split` is "train" takes that of the mixture.
 
     Args:
         sources: A list of sources whose records have the same structure, types and shapes.
-        weights: How often each source is picked, relative to the others. By default equally often.
+        weights: How often each part comes, relative to the others. By default equally often. With
+            their sizes as weights, an epoch has each stored record once.
+        at_random: Whether to pick among stored parts as among synthetic ones, as before release
+            2.0. That reads every part for each record, and skips the records that are not picked.
         **options: The options of every `Source`.
+
+    Raises:
+        ValueError: If the parts differ in their fields, class names or units.
 
     Example:
         >>> from tfsynth import Gaussian
@@ -37,32 +53,71 @@ class Mixture(Independent):
         self,
         sources: Sequence[Source],
         weights: Sequence[float] | None = None,
+        *,
+        at_random: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(**options)
+        check_keywords(type(self), options)
         if not isinstance(sources, list | tuple) or not sources or any(map(is_nested, sources)):
             raise TypeError(f"sources must be a list of one or more sources, got {sources!r}.")
-        self.sources = tuple(sources)
+        self.sources, self.at_random = tuple(sources), arguments.flag(at_random=at_random)
         self.weights = None if weights is None else arguments.weights(len(sources), weights=weights)
-        self._set_sources(self.sources)
+        self._check_sources(self.sources)
+        self._turns = None
+        if self.at_random or not any(part.is_stored for part in sources):
+            super().__init__(**options)
+            self._set_sources(self.sources)
+            return
+        self._parts = parts = [in_split(part, checked(options)["split"]) for part in sources]
+        if all(part.is_stored and part.size for part in parts):
+            options.setdefault("size", sum(part.size or 0 for part in parts))
+        if not any(part.fresh for part in parts):
+            options.setdefault("fresh", False)
+        super().__init__(**options)
+        _check_same_kind(parts)
+        self._turns = Turns(self.weights or [1] * len(parts), int(records_key(self.seed, "turns")))
+        self._stage, self.is_stored, self.info = "fetch", True, _joined_info(parts)
+        blocks = min(len(parts), _MOST_BLOCKS) * min(part.record_kernel.block for part in parts)
+        self.block_records = 1 << min(blocks, 2 * self.batching.records).bit_length() - 1
+        with tf.init_scope():
+            self.fetch_example = parts[0].record_kernel.as_numpy(0, np.zeros(1, np.int64))
+
+    def generate(self, rng: Random, index: tf.Tensor) -> Batch:
+        """The parts' records, or if they take turns, each record's epoch and index."""
+        if self._turns is None:
+            return super().generate(rng, index)
+        return tf.fill(index.shape, rng.epoch), tf.identity(index)  # type: ignore[attr-defined]
+
+    def fetch(self, block: Batch) -> Batch:
+        """The records that the parts give at these places."""
+        if self._turns is None:
+            return super().fetch(block)
+        epochs, index = block
+        if not len(index):
+            return tf.nest.map_structure(lambda field: field[:0], self.fetch_example)
+        found, first = [], int(epochs[0]) * (self.size or 0)
+        for number, places, earlier, turns in self._turns.at(first, index):
+            part = self._parts[number]
+            first_epoch, rest = divmod(earlier, part.batching.records)
+            later, own = np.divmod(rest + turns, part.batching.records)
+            epochs = (first_epoch % MAX_RECORDS + later) * part.fresh
+            for epoch in np.unique(epochs).tolist():
+                records = part.record_kernel.as_numpy(epoch, own[epochs == epoch], to_keep=False)
+                found.append((places[epochs == epoch], records))
+        every = [places for places, _ in found]
+        return tf.nest.map_structure(lambda *own: _merged(every, own), *(r for _, r in found))
 
     def own_arguments(self) -> dict[str, Any]:
         """Return the arguments as they were when the mixture was made."""
-        return {"sources": self.sources, "weights": self.weights}
+        old = {"at_random": True} if self.at_random else {}
+        return {"sources": self.sources, "weights": self.weights} | old
 
     def _set_parts(self, parts: list[Source]) -> None:
-        specs = [part.record_kernel.record_spec for part in parts]
-        for number, spec in enumerate(specs):
-            if spec != specs[0]:
-                raise ValueError(
-                    f"The sources of a Mixture must give the same kind of record, but sources[0] "
-                    f"gives {specs[0]} and sources[{number}] gives {spec}. Make them equal with "
-                    "source.map(), or use Joint."
-                )
+        _check_same_kind(parts)
         super()._set_parts(parts)
 
     def _described(self, parts: list[Source], records: list[Batch], combined: Batch) -> Info:
-        return Info.joined({f"sources[{at}]": info_of(part) for at, part in enumerate(parts)})
+        return _joined_info(parts)
 
     def _combine(self, rng: Random, records: list[Batch]) -> Batch:
         chosen = rng.choice("source", weights=self.weights or [1] * len(records))
@@ -77,6 +132,31 @@ class Mixture(Independent):
             return picked
 
         return tf.nest.map_structure(pick, *records)
+
+
+def _check_same_kind(parts: list[Source]) -> None:
+    specs = [part.record_kernel.record_spec for part in parts]
+    for number, spec in enumerate(specs):
+        if spec != specs[0]:
+            raise ValueError(
+                f"The sources of a Mixture must give the same kind of record, but sources[0] "
+                f"gives {specs[0]} and sources[{number}] gives {spec}. Make them equal with "
+                "source.map(), or use Joint."
+            )
+
+
+def _joined_info(parts: list[Source]) -> Info:
+    return Info.joined({f"sources[{at}]": info_of(part) for at, part in enumerate(parts)})
+
+
+def _merged(places: list[np.ndarray], fields: Sequence[Any]) -> Any:
+    """One field, with the rows of each of these at its places."""
+    if isinstance(fields[0], tf.RaggedTensor):
+        return tf.gather(tf.concat(fields, 0), np.argsort(np.concatenate(places)))
+    merged = np.empty((sum(map(len, places)), *fields[0].shape[1:]), fields[0].dtype)
+    for own, field in zip(places, fields):
+        merged[own] = field
+    return merged
 
 
 mixture = dataset_function(Mixture, "mixture")

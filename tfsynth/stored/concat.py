@@ -76,7 +76,6 @@ class _Joined(Store):
         self.count, self.layout = int(self._starts[-1]), _common_layout(self._stores)
         infos = {f"sources[{number}]": part.info for number, part in enumerate(parts)}
         self.info = Info.joined(infos)
-        _check_same_features(infos)
         self.overlapping = any(store.overlapping for store in self._stores)
         self.learns = any(store.learns for store in self._stores)
         self.incidental_floats = any(store.incidental_floats for store in self._stores)
@@ -182,15 +181,3 @@ def _kinds(layout: Layout) -> Any:
         sparse = "sparse " if field.has_indices else ""
         kinds[name] = f"{sparse}{kind}{list(field.dense_shape or field.shape)}"
     return arrange(layout.structure, kinds)
-
-
-def _check_same_features(infos: dict[str, Info]) -> None:
-    names = {part: info.encoder.feature_names for part, info in infos.items() if info.encoder}
-    first = next(iter(names), "")
-    for part, own in names.items():
-        if own != names[first]:
-            ours, theirs = next(pair for pair in zip(names[first], own) if pair[0] != pair[1])
-            raise ValueError(
-                f"The features of the Samples differ: {first} has {ours!r} where {part} has "
-                f"{theirs!r}. Give each Sample the first one's encoder=."
-            )
