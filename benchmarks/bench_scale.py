@@ -29,11 +29,11 @@ class _Enough(Exception):
 class _Prefix(tfsynth.Gaussian):
     """Stops a write after its first records."""
 
-    asked: list[tuple[float, int]]
+    _asked: list[tuple[float, int]]
 
     def records(self, start: int, stop: int) -> Any:
-        self.asked.append((time.perf_counter(), start))
-        if start - self.asked[0][1] >= 100_000:
+        self._asked.append((time.perf_counter(), start))
+        if start - self._asked[0][1] >= 100_000:
             raise _Enough
         return super().records(start, stop)
 
@@ -41,10 +41,10 @@ class _Prefix(tfsynth.Gaussian):
 def _prefix_rate(source: _Prefix, out: Scratch, shards: int, number: int) -> float:
     """Records per second, from the first that a shard asks for to the last."""
     out.tidy()
-    source.asked = []
+    source._asked = []
     with contextlib.suppress(_Enough):
         tfsynth.write(source, out("a.tfrecord"), shards=shards, only=[number])
-    (began, first), *_, (ended, last) = source.asked
+    (began, first), *_, (ended, last) = source._asked
     return (last - first) / (ended - began)
 
 

@@ -8,14 +8,12 @@ from tests.mock import checked_models
 from tfsynth.testing import assert_same_records, check_model, check_source
 
 
-class Stateful(tfsynth.Source):
-    def generate(self, rng, index):
-        return tf.random.uniform(index.shape)
-
-
 class Centred(tfsynth.Source):
     def generate(self, rng, index):
-        return index - index[0]
+        return index
+
+    def fetch(self, block):
+        return block - block[0]
 
 
 class Sized(tfsynth.Source):
@@ -38,7 +36,6 @@ class Forgetful(tfsynth.Source):
 @pytest.mark.parametrize(
     "make, contract",
     [
-        (Stateful, "Asking again"),
         (Centred, "no other record"),
         (Sized, "must not depend on size, batch_size"),
         (lambda: Forgetful(1), "A recipe must"),

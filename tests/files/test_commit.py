@@ -19,13 +19,13 @@ class Counting(tfsynth.Source):
     """Its own index, with a hook on each run of records that a sink asks for."""
 
     compiled = False
-    hook = staticmethod(lambda start: None)
+    _hook = staticmethod(lambda start: None)
 
     def generate(self, rng, index):
         return {"id": index, "x": rng.uniform("x", [3])}
 
     def records(self, start, stop):
-        self.hook(start)
+        self._hook(start)
         return super().records(start, stop)
 
 
@@ -36,7 +36,7 @@ def failing(at, error, times=99, **options):
         if start == at and next(left, None) is not None:
             raise error
 
-    source.hook = hook
+    source._hook = hook
     return source
 
 
@@ -111,7 +111,7 @@ def test_without_resume_a_failed_writes_shards_are_not_trusted(target):
     with pytest.raises(KeyError):
         tfsynth.write(failing(20, KeyError()), target, shards=2, workers=1)
     source, starts = Counting(size=40), []
-    source.hook = starts.append
+    source._hook = starts.append
     tfsynth.write(source, target, shards=2, workers=1)
     assert starts[-2:] == [0, 20]
 
@@ -148,7 +148,7 @@ def test_parallel_jobs_share_a_target_and_refuse_another_recipe(target):
 
 def test_while_a_writer_lives_another_recipe_is_refused_and_the_same_one_joins(target):
     slow, started, go_on = Counting(size=40), threading.Event(), threading.Event()
-    slow.hook = lambda start: start == 20 and (started.set(), go_on.wait(60))
+    slow._hook = lambda start: start == 20 and (started.set(), go_on.wait(60))
     with ThreadPoolExecutor(2) as pool:
         first = pool.submit(tfsynth.write, slow, target, shards=2, workers=1)
         assert started.wait(60)

@@ -83,19 +83,40 @@ def test_a_new_split_reaches_the_parts_unless_they_have_their_own():
         (lambda rng, x, y: x + tf.random.normal([2]), ValueError, "has state"),
         (lambda rng, x, y: tf.reduce_mean(x), ValueError, "one row for each record"),
         (lambda rng, x, y: x[:1], ValueError, "one row for each record"),
-        (lambda rng, x, y: x[y > 0], tf.errors.InvalidArgumentError, "cannot filter"),
-        (lambda rng, x, y: (x, None), TypeError, "must return tensors"),
+        (lambda rng, x, y: x[y > 0], ValueError, "cannot filter"),
+        (lambda rng, x, y: x - tf.reduce_mean(x), ValueError, "with other rows"),
+        (lambda rng, x, y: x / tf.reduce_max(x), ValueError, "with other rows"),
+        (lambda rng, x, y: (x, tf.strings.as_string(y[::-1])), ValueError, "with other rows"),
+        (lambda rng, x, y: x + np.random.default_rng().normal(), ValueError, "np.random"),
+        (lambda rng, x, y: -x if np.random.rand() < 0.5 else x, ValueError, "np.random"),
+        (lambda rng, x, y: (x, None), TypeError, "must return dense or ragged"),
         (lambda x, y: x, TypeError, "positional arguments"),
         ("flip", TypeError, "function"),
     ],
 )
 def test_a_function_that_would_give_wrong_records_is_refused(function, error, message):
     with pytest.raises(error, match=message):
-        Gaussian(2).map(function)[0]
+        Gaussian(2).map(function)
+
+
+@pytest.mark.parametrize("convert", [tf.identity, tf.strings.as_string])
+def test_a_map_and_its_copies_keep_the_values_that_the_function_saw_at_the_call(convert):
+    base, stages = Numbered(size=4), []
+    for level in (1, 2):
+        stages.append(base.map(lambda rng, i: convert(0 * i + level)))  # noqa: B023
+    first = stages[0]
+    # Beside large records it is asked for fewer rows than it was traced for.
+    joint = Joint((first, Numbered(2**14)))
+    for batch in (first[0], next(iter(first.replace(split="test").dataset())), joint[0][0]):
+        assert np.asarray(batch).astype(int).tolist()[:4] == [[1]] * 4
+    with pytest.raises(TypeError, match="has changed since"):
+        pickle.dumps(first)
 
 
 def test_a_map_pickles_if_its_function_does_and_has_no_recipe():
     source = Gaussian(2).map(noisy)
+    source.epoch = 3
+    assert b"Mapped" not in pickle.dumps(source)
     assert_same_records(pickle.loads(pickle.dumps(source))[0], source[0])
     with pytest.raises(TypeError, match="no recipe"):
         source.get_config()

@@ -40,8 +40,36 @@ def test_arguments_are_replaced_and_not_assigned():
     for name in ("width", "batch_size"):
         with pytest.raises(AttributeError, match=rf"replace\({name}="):
             setattr(source, name, 2)
+    with pytest.raises(AttributeError, match="would not know of 'weights'"):
+        tfsynth.Regression(2).weights = np.zeros((2, 1))
     with pytest.raises(TypeError, match="Did you mean 'width'"):
         source.replace(widht=2)
+
+
+def test_fetch_may_keep_notes_on_the_source():
+    class Noting(Numbered):
+        def fetch(self, block):
+            self.last = len(block)
+            return block
+
+    source = Noting()
+    assert len(source.records(0, 3)) == source.last == 3
+
+
+class Teacher(Numbered):
+    def __init__(self, task_seed=None, **options):
+        super().__init__(**options)
+        self.offset = np.random.default_rng(task_seed).integers(2**40)
+
+    def generate(self, rng, index):
+        return index + self.offset
+
+
+@pytest.mark.parametrize("make_copy", [Teacher.replace, Teacher.get_config, pickle.dumps])
+def test_a_source_whose_constructor_draws_its_task_is_not_copied(make_copy):
+    make_copy(Teacher(task_seed=1))
+    with pytest.raises(TypeError, match="for_task"):
+        make_copy(Teacher())
 
 
 def test_the_notebook_display_escapes_text_and_shows_fields_and_baseline():
@@ -60,9 +88,9 @@ def test_without_xla_the_records_are_the_same():
 
 
 def test_what_xla_cannot_compile_runs_with_a_warning():
-    source = with_generate(lambda self, rng, index: tf.strings.as_string(index))(batch_size=2)
     with pytest.warns(UserWarning, match=r"cannot compile Mine\.generate.*finish"):
-        assert source[1].tolist() == [b"2", b"3"]
+        source = with_generate(lambda self, rng, index: tf.strings.as_string(index))(batch_size=2)
+    assert source[1].tolist() == [b"2", b"3"]
     assert_same_records(next(iter(source.dataset())), source[0])
 
 
@@ -73,6 +101,9 @@ def test_what_xla_cannot_compile_runs_with_a_warning():
         (lambda self, rng, index: np.zeros(index.shape), TypeError, "got ndarray"),
         (lambda self, rng, index: tf.ragged.range(index), TypeError, "ragged fields in finish"),
         (lambda self, rng, index: tf.zeros([3]), ValueError, "one row of a fixed shape"),
+        (lambda self, rng, index: tf.random.normal(index.shape), ValueError, "has state"),
+        (lambda self, rng, index: index + np.random.randint(9), ValueError, "np.random"),
+        (lambda self, rng, index: tf.cumsum(index), ValueError, "with other rows"),
         (tfsynth.Source.generate, NotImplementedError, "needs a method generate"),
     ],
 )

@@ -55,13 +55,6 @@ def test_a_subclass_never_gets_stale_values(monkeypatch):
     assert [Lookup(value)[0][0] for value in (3, 4)] == [3, 4]
 
 
-def test_an_attribute_that_was_assigned_before_the_first_batch_counts():
-    tfsynth.Regression(2, noise=0)[0]
-    source = tfsynth.Regression(2, noise=0)
-    source.weights = np.zeros((2, 1), np.float32)
-    assert not source[0][1].any()
-
-
 def test_a_shared_function_does_not_keep_its_first_source_alive():
     source = tfsynth.Bits(11)
     source[0]

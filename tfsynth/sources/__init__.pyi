@@ -6,9 +6,9 @@ from .fields.source import from_schema as from_schema
 from .info import Info as Info
 from .info import Input as Input
 from .joint import Joint as Joint
-from .mapped import Mapped as Mapped
 from .mixture import Mixture as Mixture
 from .options import Options as Options
+from .source import Mapped as Mapped
 from .source import Source as Source
 from .tasks.blobs import Blobs as Blobs
 from .tasks.blobs import blobs as blobs

@@ -1,32 +1,34 @@
 """What the sources that are made of other sources have in common."""
 
-import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
 from tfsynth import rebatch
 from tfsynth.random import Random
 from tfsynth.sources import lineage, tracing
+from tfsynth.sources.definition import Batch
 from tfsynth.sources.info import Info, info_of
-from tfsynth.sources.kernel import as_arrays, block_for, field_bytes, is_dense
-from tfsynth.sources.source import Batch, Source
+from tfsynth.sources.kernel import as_arrays, as_tensors, block_for, field_bytes, is_dense
 
 _TRIAL_ROWS = 3
-_HAS_STATE = re.compile(r"^(Random|Multinomial|.*TruncatedNormal|Stateful(?!Part)|Rng|Assign)")
+
+# A `Source`, which cannot be named here because `Source.map` makes a composite.
+Part: TypeAlias = Any
 
 
-class Composite(Source):
+class Composite:
     """Computes the records of its parts, and combines them as users would see them.
 
     The records are combined at the first stage at which they are all complete: in ``generate`` if
-    they are dense numbers, else in ``finish``, or in ``fetch`` if a part fetches.
+    they are dense numbers, else in ``finish``, or in ``fetch`` if a part fetches. It is a mixin,
+    which comes before ``Source`` among a class's bases.
     """
 
     # Each part keeps its own compiled function, so its floats are the same as when it is alone.
     compiled = False
+    block_records: int | None
 
     def _stream(self, rng: Any, part: int) -> Any:
         """The stream that a part draws from."""
@@ -36,11 +38,11 @@ class Composite(Source):
         """One block of records from a block of each part."""
         raise NotImplementedError
 
-    def _described(self, parts: list[Source], records: list[Batch], combined: Batch) -> Info:
+    def _described(self, parts: list[Part], records: list[Batch], combined: Batch) -> Info:
         """What is known of the records that a trace of ``_combine`` made of those of the parts."""
         return lineage.carried(list(map(info_of, parts)), records, combined)
 
-    def _set_parts(self, parts: list[Source]) -> None:
+    def _set_parts(self, parts: list[Part]) -> None:
         """End the constructor: find the stage at which to combine, and the size of a block."""
         self._kernels = [part.record_kernel for part in parts]
         self._specs = [kernel.record_spec for kernel in self._kernels]
@@ -97,21 +99,13 @@ class Composite(Source):
         keys, index, fields = block
         records = [kernel.complete(list(each)) for kernel, each in zip(self._kernels, fields)]
         with tf.device("/CPU:0"):
-            tensors = tf.nest.map_structure(_tensor, records, self._specs)
+            tensors = as_tensors(records, self._specs)
             return as_arrays(self._combine_any_rows(_one_key(keys), tf.constant(index), tensors))
 
     def _combine_from_key(self, key: tf.Tensor, index: tf.Tensor, records: list[Batch]) -> Batch:
-        combined = self._combine(Random(key, index).at(index), records)
-        fields = tf.nest.flatten(combined)
-        tensor_types = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
-        if not fields or not all(isinstance(field, tensor_types) for field in fields):
-            raise TypeError(
-                "The function of map must return tensors, alone or in tuples and dicts; got "
-                f"{tf.nest.map_structure(lambda field: type(field).__name__, combined)}."
-            )
-        return tf.nest.map_structure(lambda field: _with_rows(field, index), combined)
+        return self._combine(Random(key, index).at(index), records)
 
-    def _trace(self, parts: list[Source], rows: int | None) -> tuple[Any, list[Any]]:
+    def _trace(self, parts: list[Part], rows: int | None) -> tuple[Any, list[Any]]:
         """The traced combination, and the fields that it returned. This sets ``info``."""
         fields = []
 
@@ -127,16 +121,10 @@ class Composite(Source):
             traced = function.get_concrete_function(
                 key, index, rebatch.with_length(self._specs, rows)
             )
-        for node in tracing.nodes(traced):
-            if _HAS_STATE.match(node.op):
-                raise ValueError(
-                    f"The function of map uses {node.op}, which has state, so a record would be "
-                    "different each time. Draw from its first argument, as in rng.normal('noise')."
-                )
         return traced, fields
 
 
-def with_options(source: Source, options: dict[str, Any]) -> Source:
+def with_options(source: Part, options: dict[str, Any]) -> Part:
     """A part with these options; a copy only if one differs. Its position does not count."""
     current = source.all_options()
     changes = {
@@ -161,22 +149,6 @@ def without_lists(structure: Any) -> Any:
 
 def _one_key(keys: Any) -> tf.Tensor:
     return tf.bitcast(tf.reduce_max(keys), tf.uint64)
-
-
-def _tensor(field: Any, spec: Any) -> Any:
-    return tf.constant(field, spec.dtype) if isinstance(field, np.ndarray) else field
-
-
-def _with_rows(field: Any, index: tf.Tensor) -> Any:
-    """The field, checked to have one row for each index."""
-    rule = "The function of map must return one row for each record; it cannot filter or reduce"
-    if field.shape.rank in (None, 0) or not field.shape[:1].is_compatible_with(index.shape):
-        raise ValueError(f"{rule}. It gave shape {field.shape} for {index.shape[0]} records.")
-    if not isinstance(field, tf.Tensor) or (index.shape[0] and field.shape[0]):
-        return field
-    check = tf.debugging.assert_equal(tf.shape(field)[0], tf.size(index), f"{rule}.")
-    with tf.control_dependencies([check]):
-        return tf.identity(field)
 
 
 def _call_compiled(function: Callable[..., Batch], *arguments: Any) -> Batch:

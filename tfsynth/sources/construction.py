@@ -5,23 +5,20 @@ import inspect
 import os
 import weakref
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import arguments
+from tfsynth import arguments, storage
 from tfsynth.sources import docstrings
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options
-
-if TYPE_CHECKING:
-    from tfsynth.sources.source import Source
 
 P = ParamSpec("P")
 Parameter = inspect.Parameter
 
 # Every subclass of Source, under the name that its recipes carry.
-defined_classes: "weakref.WeakValueDictionary[str, type[Source]]" = weakref.WeakValueDictionary()
+defined_classes: "weakref.WeakValueDictionary[str, type[Any]]" = weakref.WeakValueDictionary()
 
 
 def recipe_name(cls: type) -> str:
@@ -70,7 +67,7 @@ def recording(init: Any, inherited: Any, done: Callable[[Any, dict[str, Any]], N
     return __init__
 
 
-def dataset_function(cls: Callable[P, "Source"], name: str) -> Callable[P, tf.data.Dataset]:
+def dataset_function(cls: Callable[P, Any], name: str) -> Callable[P, tf.data.Dataset]:
     """The function form of a source: the same arguments, giving a ``tf.data.Dataset``."""
 
     def function(*args: P.args, **kwargs: P.kwargs) -> tf.data.Dataset:
@@ -102,12 +99,12 @@ def as_json(name: str, value: Any) -> Any:
     """An argument as a recipe holds it."""
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, str | os.PathLike):
+        return storage.redacted(os.fspath(value))
+    if value is None or isinstance(value, bool | int | float):
         return value
     if recipe_name(type(value)) in defined_classes:
         return value.get_config()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
     if isinstance(value, list | tuple | tf.TensorShape):
         return [as_json(name, part) for part in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):

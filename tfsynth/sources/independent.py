@@ -10,7 +10,7 @@ from tfsynth.sources.options import DEFAULTS
 from tfsynth.sources.source import Source
 
 
-class Independent(Composite):
+class Independent(Composite, Source):
     """A composite whose parts each draw from a stream of their own."""
 
     @staticmethod

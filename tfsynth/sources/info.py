@@ -61,25 +61,25 @@ class Info:
         """What the label's numbers stand for, or None if that is not known."""
         return list(self.classes[self.label]) if self.label in self.classes else None
 
-    @classmethod
-    def of_attributes(cls, data: Any) -> "Info":
-        """Describe data by its own `schema` and `class_names`, such as Keras' Datasets have.
+    def with_attributes_of(self, data: Any) -> "Info":
+        """Add what data says in its own `schema` and `class_names`, as Keras' Datasets do.
 
         Args:
             data: Any object.
 
         Returns:
-            What those two attributes say, if it has them.
+            This description, with what those two attributes say, if the data has them.
 
         Example:
-            >>> Info.of_attributes([1, 2]) == Info()
+            >>> Info().with_attributes_of([1, 2]) == Info()
             True
         """
         schema, names = getattr(data, "schema", None), getattr(data, "class_names", None)
-        info = cls(schema if isinstance(schema, Schema) else None)
-        if isinstance(names, list | tuple):
-            return replace(info, classes={"y": tuple(names)}, label="y")
-        return info
+        info = replace(self, schema=schema) if isinstance(schema, Schema) else self
+        if not isinstance(names, list | tuple) or list(names) == self.class_names:
+            return info
+        label = self.label or "y"
+        return replace(info, classes={**self.classes, label: tuple(names)}, label=label)
 
     @classmethod
     def joined(cls, parts: Mapping[str, "Info"]) -> "Info":
@@ -114,7 +114,7 @@ class Info:
 
 def info_of(data: Any) -> Info:
     """The description of any data, which is empty if nothing is known."""
-    return data.info if is_described(data) else Info.of_attributes(data)
+    return data.info if is_described(data) else Info().with_attributes_of(data)
 
 
 def is_described(data: Any) -> bool:

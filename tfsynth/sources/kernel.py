@@ -69,7 +69,22 @@ class Kernel:
         """The records at ``index``. Unless they are ``to_keep``, they may be read-only views."""
         return self.complete(self._generated(epoch, index, to_keep or self.source.fetches), to_keep)
 
-    def complete(self, fields: list[np.ndarray], to_keep: bool = True) -> Any:
+    def uncompiled(self, index: np.ndarray, fetch: bool = True) -> Any:
+        """A few records of epoch 0, for a trial that is not worth compiling."""
+        key = tf.constant(records_key(self.source.seed, self.source.split, 0))
+        function, epoch = self._one_record.function, tf.constant(0, tf.int64)
+        rows = [function(key, epoch, tf.constant([number], tf.int64)) for number in index]
+        fields = [
+            tracing.viewed(np.concatenate(stored), spec, len(index))
+            for stored, spec in zip(zip(*rows), self._one_record.specs)
+        ]
+        return self.complete(fields, fetch=fetch)
+
+    def traced_steps(self) -> list[Any]:
+        """``generate`` and any ``finish``, as concrete functions."""
+        return [self._one_record.function, *([self._finish] if self.source.finishes else [])]
+
+    def complete(self, fields: list[np.ndarray], to_keep: bool = True, fetch: bool = True) -> Any:
         """The records for these distinct fields, after ``finish`` and ``fetch``."""
         source = self.source
         if source.finishes:
@@ -82,7 +97,7 @@ class Kernel:
                 for at, place in enumerate(places)
             ]
             records = tf.nest.pack_sequence_as(self._trace.places, separate)
-        return source.fetch(records) if source.fetches else records
+        return source.fetch(records) if source.fetches and fetch else records
 
     @cached_property
     def record_spec(self) -> Any:
@@ -186,6 +201,15 @@ def is_dense(specs: Any) -> bool:
 def as_arrays(records: Any) -> Any:
     """The records with NumPy arrays for their dense tensors."""
     return tf.nest.map_structure(lambda f: f.numpy() if isinstance(f, tf.Tensor) else f, records)
+
+
+def as_tensors(records: Any, specs: Any) -> Any:
+    """The records with tensors for their NumPy arrays."""
+
+    def convert(field: Any, spec: Any) -> Any:
+        return tf.constant(field, spec.dtype) if isinstance(field, np.ndarray) else field
+
+    return tf.nest.map_structure(convert, records, specs)
 
 
 def field_bytes(field: Any) -> int:

@@ -13,22 +13,29 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
-from tfsynth import arguments, migrations, rebatch
+from tfsynth import arguments, migrations, rebatch, storage
 from tfsynth.display import html_table
 from tfsynth.random import STREAM_VERSION, Random
-from tfsynth.sources import construction, docstrings, keras_calls
+from tfsynth.sources import construction, docstrings, keras_calls, subclasses, trial
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
+from tfsynth.sources.composition import Composite, with_options
 from tfsynth.sources.dataset import batches_dataset, distributed_dataset
 from tfsynth.sources.definition import Batch
 from tfsynth.sources.info import Info, described, info_of
 from tfsynth.sources.kernel import Kernel
+from tfsynth.sources.map_function import MapFunction
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
 from tfsynth.sources.position import Position
 from tfsynth.sources.sequence import BatchCache
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
+
+
+def _shown(value: Any) -> str:
+    value = storage.redacted(value) if isinstance(value, str) else value
+    return _SHORT.repr(value).replace("\n", " ")
 
 
 class _FromInfo:
@@ -86,6 +93,7 @@ class Source(keras.utils.Sequence):
     block_records: int | None = None
     is_stored = False
     self_contained = False
+    _is_repeatable = False
     _progress: keras_calls.Progress | None = None
 
     info = Info()
@@ -411,6 +419,7 @@ class Source(keras.utils.Sequence):
             >>> tfsynth.OneHot(4).replace(split="test")
             OneHot(classes=4, split='test')
         """
+        self._check_repeatable()
         options = self._settable_options()
         if changes.get("split", self.split) != self.split:
             forgotten = {"epoch", "skip", "start"}
@@ -430,10 +439,14 @@ class Source(keras.utils.Sequence):
         Args:
             function: `function(rng, *record)` returns the new record. It is traced like `generate`,
                 and gets a block of records as tensors. A tuple is unpacked into its fields. Take
-                all randomness from `rng`, and let no row depend on another.
+                all randomness from `rng`, and let no row depend on another. It is traced and tried
+                on a few records at once, so it keeps the values that it sees now.
 
         Returns:
             A `Source` with the same options, and no `baseline`. It pickles if the function does.
+
+        Raises:
+            ValueError: If the function has state or randomness of its own, or mixes rows.
 
         Example:
             >>> import tfsynth
@@ -441,8 +454,6 @@ class Source(keras.utils.Sequence):
             >>> noisy[0][0].shape
             (32, 4)
         """
-        from tfsynth.sources.mapped import Mapped  # It is a subclass of this class.
-
         return Mapped(self, function, **self._position_options())
 
     def get_config(self) -> dict[str, Any]:
@@ -463,6 +474,7 @@ class Source(keras.utils.Sequence):
         if not options.get("skip"):
             options.pop("skip", None)
         parts = {"arguments": self.recipe_arguments(), "options": options}
+        self._check_repeatable()
         versions = {"version": migrations.VERSION, "stream": STREAM_VERSION}
         return {"source": construction.recipe_name(type(self)), **versions} | {
             part: {name: construction.as_json(name, value) for name, value in values.items()}
@@ -470,6 +482,7 @@ class Source(keras.utils.Sequence):
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._check_repeatable()
         cls = type(self)
         # Our classes go by their public names, so that their modules are free to move.
         name = cls.__name__ if getattr(tfsynth, cls.__name__, None) is cls else cls
@@ -478,9 +491,9 @@ class Source(keras.utils.Sequence):
     def __repr__(self) -> str:
         declared = inspect.signature(type(self)).parameters
         shown = [
-            f"{name}={_SHORT.repr(value)}".replace("\n", " ")
+            f"{name}={_shown(value)}"
             for name, value in (self.own_arguments() | self._settable_options()).items()
-            if name not in declared or _SHORT.repr(value) != _SHORT.repr(declared[name].default)
+            if name not in declared or _shown(value) != _shown(declared[name].default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -497,23 +510,42 @@ class Source(keras.utils.Sequence):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in IGNORED:
             return
-        if (
-            name not in ("epoch", "position")
-            and "record_kernel" in vars(self)
-            and name in DEFAULTS | self._given
-        ):
-            raise AttributeError(f"A source does not change; use source.replace({name}=...).")
+        is_fixed = "record_kernel" in vars(self) and name[0] != "_"
+        if is_fixed and name not in ("epoch", "position"):
+            if name in DEFAULTS | self._given:
+                raise AttributeError(f"A source does not change; use source.replace({name}=...).")
+            if not subclasses.is_running(self):
+                raise AttributeError(
+                    f"A source does not change, and its records and copies would not know of "
+                    f"{name!r}. Set it in the constructor of a subclass, from an argument."
+                )
+        if name in ("skip", "start"):
+            if value != getattr(self, name, None):
+                raise AttributeError(f"{name} is an option of every source; use another name.")
+            return
         super().__setattr__(name, value)
 
     def _constructed(self, given: dict[str, Any]) -> None:
         if "batching" not in vars(self):
             raise TypeError(f"{type(self).__name__} must call super().__init__(**options).")
         self._given = given
-        if self.info is Source.info:
-            self.info = Info.of_attributes(self)
+        if isinstance(self.info, Info):
+            self.info = self.info.with_attributes_of(self)
         kernel = Kernel(self)
         self.check_record_bytes(kernel.record_bytes, f"a smaller record than that of {self!r}")
         self.record_kernel = kernel
+        if subclasses.is_users(type(self), "generate", "finish"):
+            subclasses.check_generate(kernel, trial.indices(kernel, self.batching))
+
+    def _check_repeatable(self) -> None:
+        """Refuse to stand for a source that the constructor would not make again."""
+        if self._is_repeatable or not subclasses.is_users(type(self), "__init__"):
+            return
+        if not subclasses.holds_only(self, self._given):
+            twin = type(self)(**self.own_arguments() | self._settable_options())
+            index = trial.indices(self.record_kernel, self.batching)
+            subclasses.check_twins(self.record_kernel, twin.record_kernel, index)
+        self._is_repeatable = True
 
     def check_record_bytes(self, record_bytes: int, fix: str) -> None:
         """Refuse a record over 1 GiB or a batch over 8 GiB, before a constructor allocates it.
@@ -557,6 +589,53 @@ class Source(keras.utils.Sequence):
 
 
 Source.__doc__ = docstrings.with_options(Source)
+
+
+class Mapped(Composite, Source):
+    """What ``Source.map`` returns. Its options are those of the source, unless they are given."""
+
+    def __init__(
+        self, source: Source, function: Callable[..., Batch], **options: Unpack[Options]
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"map takes a function(rng, *record), got {function!r}.")
+        construction.check_keywords(type(self), options)
+        given: dict[str, Any] = dict(options)
+        self._part = part = with_options(source, given)
+        super().__init__(**part.all_options() | given)
+        self._depth: int = part._depth + 1 if isinstance(part, Mapped) else 0
+        kernel, traced = part.record_kernel, function if isinstance(function, MapFunction) else None
+        self.function = traced.function if traced else function
+        if not traced or traced.specs != kernel.record_spec:
+            traced = MapFunction(self.function, self._depth, kernel, info_of(part))
+            traced.check_rows(kernel, trial.indices(kernel, self.batching))
+        self._traced = traced
+        self._set_parts([part])
+
+    def own_arguments(self) -> dict[str, Any]:
+        """Return the arguments for a copy, which shares the traced function."""
+        return {"source": self._part, "function": self._traced}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        part, kernel = self._part, self._part.record_kernel
+        if self._traced.has_changed(kernel, trial.indices(kernel, self.batching)):
+            raise TypeError(
+                "This source cannot be pickled, because a variable that the function of map reads "
+                "has changed since. Bind its value, as in functools.partial(function, level=level)."
+            )
+        if part.position != self.position:
+            part = part.replace(**self._position_options())
+        return operator.methodcaller("map", self.function), (part,)
+
+    def _stream(self, rng: Random, part: int) -> Random:
+        return rng
+
+    def _combine(self, rng: Random, records: list[Batch]) -> Batch:
+        return self._traced(rng, records[0])
+
+    def _described(self, parts: list[Source], records: list[Batch], combined: Batch) -> Info:
+        # Another split may be read from other files.
+        return dataclasses.replace(self._traced.info, inputs=info_of(parts[0]).inputs)
 
 
 def _rebuild(name: str | type[Source], arguments: dict[str, Any], version: int = 1) -> Source:

@@ -23,17 +23,9 @@ from tfsynth.sources.options import DEFAULTS
 T = TypeVar("T")
 
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
-_BOOKKEEPING = {
-    *DEFAULTS,
-    "batching",
-    "_cache",
-    "_position",
-    "_progress",
-    "_given",
-    "record_kernel",
-    "_options",
-}
-_BOOKKEEPING |= {"_count", "_passed", "baseline", "info"}
+_BOOKKEEPING = {*DEFAULTS, "baseline", "batching", "info", "record_kernel", "_cache", "_count"}
+_BOOKKEEPING |= {"_given", "_is_repeatable", "_options", "_passed", "_position", "_progress"}
+_BOOKKEEPING |= {"_max_queue_size", "_use_multiprocessing", "_workers"}  # These are Keras'.
 
 
 class RecentlyUsed:
@@ -82,12 +74,16 @@ def definition(source: Definition) -> tuple[Any, ...] | None:
     cls = type(source)
     if not source.self_contained:
         return None
-    attributes = {name: value for name, value in vars(source).items() if name not in _BOOKKEEPING}
     try:
-        digest = hashlib.sha256(pickle.dumps(attributes)).digest()
+        digest = hashlib.sha256(pickle.dumps(own_attributes(source))).digest()
     except (pickle.PicklingError, AttributeError, TypeError):
         return None
     return cls, cls.generate, cls.finish, cls.compiled, digest
+
+
+def own_attributes(source: Definition) -> dict[str, Any]:
+    """The attributes that a subclass has set."""
+    return {name: value for name, value in vars(source).items() if name not in _BOOKKEEPING}
 
 
 def for_one_record(source: Definition) -> Trace:
