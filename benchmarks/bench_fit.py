@@ -1,8 +1,5 @@
 """``tfsynth.fit``, beside ``model.fit`` at its defaults and at its best."""
 
-import itertools
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +9,7 @@ import keras
 import tensorflow as tf
 
 import tfsynth
+from benchmarks.fitting import Speed, compared, speed
 from benchmarks.harness import Row
 
 layers = keras.layers
@@ -74,18 +72,36 @@ def cases() -> Iterator[Case]:
         (4, 0.9),
         (15, 3),
     )
+    yield Case(
+        "an Embedding and a GRU(32) on `Copying(10)`, batch 32",
+        lambda: [
+            layers.Embedding(10, 16),
+            layers.GRU(32, return_sequences=True),
+            layers.Dense(10, "softmax"),
+        ],
+        f"sparse_{entropy}",
+        tfsynth.Copying(10, size=None),
+        steps(400, 60, 100, 200),
+        (4, 1.2),
+        (15, 3),
+    )
+    yield Case(
+        "two stacked LSTM(16) on `Adding(20)`, batch 32",
+        lambda: [layers.LSTM(16, return_sequences=True), layers.LSTM(16), layers.Dense(1)],
+        "mse",
+        tfsynth.Adding(20, size=None),
+        steps(400, 60, 100, 200),
+        (4, 1.2),
+        (15, 3),
+    )
     work, images = "a small CNN on `Images()`, batch 32", tfsynth.Images(size=None)
     yield Case(
-        work, small_cnn, f"sparse_{entropy}", images, steps(100, 60, 100, 10), (1, 0.8), (2, 1)
+        work, small_cnn, f"sparse_{entropy}", images, steps(100, 60, 100, 10), (1, 0.8), (3, 1)
     )
 
 
-def epoch_seconds(fit: Callable[..., Any], steps: int) -> list[float]:
-    """The duration of each of four epochs; the first includes tracing and compiling."""
-    ends = [time.perf_counter()]
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    fit(epochs=4, steps_per_epoch=steps, callbacks=[clock], verbose=0)
-    return [end - start for start, end in itertools.pairwise(ends)]
+def timed(fit: Callable[..., Any], steps: int) -> Speed:
+    return speed(partial(fit, steps_per_epoch=steps), steps)
 
 
 def measure(case: Case) -> Iterator[Row]:
@@ -103,45 +119,31 @@ def measure(case: Case) -> Iterator[Row]:
         "tuned": tuned("tuned", jit_compile=False),
         "tuned XLA": tuned("tuned XLA", jit_compile=True),
     }
-    rate, start_up = {}, {}
-    for side, fit in sides.items():
-        first, *later = epoch_seconds(fit, case.steps[side])
-        rate[side] = case.steps[side] / statistics.median(later)
-        start_up[side] = max(0.0, first - statistics.median(later))
-    best = max("tuned", "tuned XLA", key=rate.__getitem__)
-    peers = [("default", "default `model.fit` on our Dataset"), (best, TUNED)]
-    for (side, against), target, goal in zip(peers, case.targets, case.goals):
-        yield Row(
-            f"`tfsynth.fit`, {case.work}",
-            against,
-            rate["ours"] / rate[side],
-            target,
-            goal,
-            note=f"{rate['ours']:,.0f} steps/s against {rate[side]:,.0f}; compiling takes "
-            f"{start_up['ours']:.1f} s against {start_up[side]:.1f}",
-        )
-
-
-def steady_seconds(fit: Callable[..., Any], steps: int) -> float:
-    return statistics.median(epoch_seconds(fit, steps)[1:])
+    found = {side: timed(fit, case.steps[side]) for side, fit in sides.items()}
+    peers = {
+        "default `model.fit` on our Dataset": found["default"],
+        TUNED: max(found["tuned"], found["tuned XLA"]),
+    }
+    for (against, theirs), target, goal in zip(peers.items(), case.targets, case.goals):
+        yield compared(case.work, against, found["ours"], theirs, target, goal)
 
 
 def many_steps_in_keras(case: Case) -> Row:
     default, many = (
-        steady_seconds(partial(model.fit, case.source.dataset(), shuffle=False), 1000)
+        timed(partial(model.fit, case.source.dataset(), shuffle=False), 1000).steps_per_second
         for model in (case.model(), case.model(steps_per_execution=100))
     )
     work = f"`model.fit` with `steps_per_execution=100`, {case.work}"
-    return Row(work, "default `model.fit` on our Dataset", default / many)
+    return Row(work, "default `model.fit` on our Dataset", many / default)
 
 
 def forced_xla(case: Case) -> Row:
     auto, forced = (
-        steady_seconds(partial(tfsynth.fit, case.model(), case.source, jit_compile=choice), 20)
+        timed(partial(tfsynth.fit, case.model(), case.source, jit_compile=choice), 20)
         for choice in ("auto", True)
     )
     work = f"`tfsynth.fit` with `jit_compile=True`, {case.work}"
-    return Row(work, '`jit_compile="auto"`', auto / forced)
+    return Row(work, '`jit_compile="auto"`', forced.steps_per_second / auto.steps_per_second)
 
 
 def rows() -> Iterator[Row]:

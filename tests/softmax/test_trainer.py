@@ -120,7 +120,7 @@ def test_several_runs_give_as_good_a_model_though_a_spread_grows(monkeypatch):
     whole = train_softmax(data, validation=held_out)
     monkeypatch.setattr(run, "RUN_VALUES", 40_000)
     assert train_softmax(data, validation=held_out).loss == pytest.approx(whole.loss, abs=2e-3)
-    with pytest.warns(UserWarning, match="spread grows"):
+    with pytest.raises(ValueError, match="spread grows"):
         train_softmax(data, learning_rate=0.01)
 
 
@@ -140,12 +140,12 @@ def test_a_source_gives_the_epochs_of_its_dataset(fresh):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("learning_rate", [None, 0.01])
 @pytest.mark.parametrize("classes", [2, 200])
-def test_sorted_classes_get_a_warning_where_order_matters(monkeypatch, classes, learning_rate):
+def test_sorted_classes_are_refused_where_order_matters(monkeypatch, classes, learning_rate):
     monkeypatch.setattr(run, "RUN_VALUES", 4000)
     monkeypatch.setattr(solvers, "_MOST_STEPS", 3)
     x, y = blobs(2000, 2, classes)
     train_softmax((x, y), classes=classes, learning_rate=learning_rate)
-    with pytest.warns(UserWarning, match="Shuffle"):
+    with pytest.raises(ValueError, match="Shuffle"):
         train_softmax((x[y.argsort()], np.sort(y)), classes=classes, learning_rate=learning_rate)
 
 
@@ -174,12 +174,11 @@ def test_awkward_columns_give_a_sound_model_when_saved_and_in_onnx(change):
     np.testing.assert_allclose(answers, probabilities, atol=1e-4)
 
 
-def test_a_column_that_float32_cannot_hold_is_named_and_the_score_is_still_the_models():
+def test_a_column_that_float32_cannot_hold_is_refused():
     x, y = blobs(2000)
     x = x * [1, 60, 1, 1] + [0, 1.7e9, 0, 0]
-    with pytest.warns(UserWarning, match="column 1 varies too little around 17000"):
-        result = train_softmax((x, y))
-    assert result.accuracy == (result.model(x).numpy().argmax(1) == y).mean()
+    with pytest.raises(ValueError, match="column 1 varies too little around 17000"):
+        train_softmax((x, y))
 
 
 def test_scores_are_those_of_the_returned_model():

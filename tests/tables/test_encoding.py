@@ -153,13 +153,9 @@ def test_another_table_never_numbers_the_classes_on_its_own():
             Sample({"x": [1, 2], "y": labels}, encoder=encoder, one_hot=one_hot)
 
 
-def test_the_trainer_names_a_validation_table_that_is_encoded_otherwise():
+def test_the_trainer_scores_a_validation_table_that_is_encoded_alike():
     train = tfsynth.sample({"u": [0, 1, 2], "v": [5, 5, 5], "y": list("abc")})
     other = {"v": [5, 5], "u": [1, 2], "y": list("bc")}
-    with pytest.warns(UserWarning, match="Class 0 is 'a' in data but 'b' in validation"):
-        tfsynth.train_softmax(train, validation=Sample(other, features=["u", "v"]))
-    with pytest.warns(UserWarning, match="Feature 0 is 'u' in data but 'v' in validation"):
-        tfsynth.train_softmax(train, validation=Sample(other | {"y": list("ab")}))
     result = tfsynth.train_softmax(train, validation=Sample(other, encoder=train.encoder))
     assert (result.accuracy, result.class_names) == (1, ("a", "b", "c"))
 

@@ -55,6 +55,24 @@ class OwnLoss(keras.Sequential):
         return tf.reduce_mean(tf.abs(y_pred - x[:, :1]))
 
 
+class Batches(keras.utils.Sequence):
+    """Its records depend on how often Keras has told it of an epoch."""
+
+    def __init__(self, count=5, **settings):
+        super().__init__(**settings)
+        self.count, self.calls = count, 0
+
+    @property
+    def num_batches(self):
+        return self.count
+
+    def __getitem__(self, index):
+        return rows(3 if index + 1 == self.count else 8, seed=index + 100 * self.calls)
+
+    def on_epoch_end(self):
+        self.calls += 1
+
+
 class AnyRecords(keras.Model):
     """Learns one weight from every field, in a way that depends on the order of the records."""
 
@@ -64,12 +82,18 @@ class AnyRecords(keras.Model):
 
     def train_step(self, data):
         for field in tf.nest.flatten(data, expand_composites=True):
+            if field is None:
+                continue
             if field.dtype == tf.string:
                 field = tf.strings.to_hash_bucket_fast(field, 100)
             values = tf.cast(tf.reshape(field, [-1]), tf.float32)
             place = tf.cast(tf.range(tf.size(values)) % 7 + 1, tf.float32)
             self.weight.assign(0.9 * self.weight + tf.reduce_mean(values * place))
         return {"weight": self.weight + 0}
+
+
+def recorder():
+    return compiled(AnyRecords(), None)
 
 
 def seeded(make):
@@ -85,22 +109,37 @@ def assert_same_weights(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
 
 
-def assert_trains_like_keras(
-    make_model, make_source, tolerance=1e-5, jit_compile="auto", **options
-):
-    """Callable options are called for each side, so that the sides share no state."""
+def rows(count=43, seed=0):
+    """Features in float64, as users have them, and a target."""
+    x = np.random.default_rng(seed).normal(size=(count, 4))
+    return x, x @ [[1.0], [2.0], [-1.0], [0.5]]
 
-    def own_options():
-        return {"epochs": 2} | {k: v() if callable(v) else v for k, v in options.items()}
 
-    theirs, settings = seeded(make_model), own_options()
-    if isinstance(settings.get("validation_data"), tfsynth.Source):
-        settings["validation_data"] = settings["validation_data"].dataset()
-    expected = theirs.fit(make_source().dataset(), shuffle=False, verbose=0, **settings)
-    ours = seeded(make_model)
-    actual = tfsynth.fit(ours, make_source(), verbose=0, jit_compile=jit_compile, **own_options())
+def as_keras_takes(data):
+    return data.dataset(fresh=data.fresh) if isinstance(data, tfsynth.Source) else data
+
+
+def assert_trains_like_keras(make_model, make_data, tolerance=1e-5, jit_compile="auto", **options):
+    """Callable options are called for each side, so that the sides share no state.
+
+    ``make_data`` gives ``x``, or a list ``[x, y]``.
+    """
+
+    def arguments():
+        data = make_data()
+        settings = {k: v() if callable(v) else v for k, v in options.items()}
+        usual = {"epochs": 2, "verbose": 0, "shuffle": False}
+        return data if isinstance(data, list) else [data], usual | settings
+
+    theirs, (data, settings) = seeded(make_model), arguments()
+    settings = {name: as_keras_takes(value) for name, value in settings.items()}
+    expected = theirs.fit(*map(as_keras_takes, data), **settings)
+    ours, (data, settings) = seeded(make_model), arguments()
+    actual = tfsynth.fit(ours, *data, jit_compile=jit_compile, **settings)
+    assert ours.train_function is None, "model.fit trained it"
     assert_same_weights(ours, theirs, tolerance)
     assert actual is ours.history and actual.epoch == expected.epoch
+    assert actual.params == expected.params
     assert actual.history.keys() == expected.history.keys()
     for name, values in expected.history.items():
         assert actual.history[name] == pytest.approx(values, rel=tolerance, abs=tolerance), name

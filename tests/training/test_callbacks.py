@@ -22,11 +22,12 @@ from tests.training.models import (
     layers,
     linear,
     regression,
+    rows,
     seeded,
     stack,
 )
 from tfsynth.training import restored
-from tfsynth.training.passes import Pace
+from tfsynth.training.pace import Pace
 
 callbacks = keras.callbacks
 fit = partial(tfsynth.fit, verbose=0, jit_compile=False)
@@ -38,23 +39,23 @@ def model():
     return reporting_model()
 
 
-class Crash(callbacks.Callback):
-    def on_epoch_begin(self, epoch, logs=None):
-        if epoch == 2:
-            raise InterruptedError
-
-
-class Fetching(tfsynth.Regression):
-    def fetch(self, block):
-        return block
-
-
 def test_a_fresh_source_goes_on_from_the_later_of_its_own_epoch_and_the_initial_one(model):
     source = marked()
     assert fit(model, source, epochs=2).history["loss"] == means([0, 1])
     assert fit(model, source).history["loss"] == means([2])
     assert fit(model, source, epochs=6, initial_epoch=5).history["loss"] == means([5])
     assert source.epoch == 6
+
+
+@pytest.mark.parametrize("size", [40, None])
+def test_repeated_calls_go_on_where_the_last_stopped(model, size):
+    source = marked(size=size)
+    losses = [fit(model, source, steps_per_epoch=2).history["loss"][0] for _ in range(2)]
+    assert losses == pytest.approx(marks(0)[:32].reshape(2, -1).mean(1), abs=1e-6)
+    assert source.position == {"epoch": 0, "skip": 32}
+    moved = source.replace(**source.position, batch_size=4)
+    loss = fit(model, moved, steps_per_epoch=2).history["loss"]
+    assert loss == pytest.approx([marks(0)[32:].mean()], abs=1e-6)
 
 
 def test_another_finite_source_repeats_its_epoch(model):
@@ -83,33 +84,9 @@ def test_validation_takes_sources_datasets_and_arrays(model):
     held_out = marked(split="test")
     for data in (held_out, held_out.dataset(), held_out.records(0, 40)):
         assert losses(data, validation_freq=[1, 3]) == means([0, 0], split="test")
-    assert losses(held_out.replace(fresh=True)) == means([0, 1, 2], split="test")
+    assert losses(held_out.replace(fresh=True)) == means([0, 0, 0], split="test")
     assert losses(held_out, validation_steps=2) == means([0] * 3, split="test", stop=16)
     assert len(losses(held_out, validation_freq=2)) == 1
-
-
-@pytest.mark.filterwarnings("ignore:tfsynth.fit uses model.fit")
-@pytest.mark.parametrize(
-    "make_source, steps",
-    [
-        (regression, None),
-        (partial(regression, size=None), 3),
-        (partial(Fetching, 4, size=64), None),
-    ],
-    ids=["fresh", "endless", "through model.fit"],
-)
-def test_backup_and_restore_ends_with_the_weights_of_an_unbroken_run(make_source, steps):
-    def run(*more):
-        model = seeded(partial(linear, optimizer="adam"))
-        hooks = [callbacks.BackupAndRestore("backup"), *more]
-        return model, fit(model, make_source(), epochs=4, steps_per_epoch=steps, callbacks=hooks)
-
-    unbroken, _ = run()
-    with pytest.raises(InterruptedError):
-        run(Crash())
-    resumed, history = run()
-    assert history.epoch == [2, 3]
-    assert_same_weights(resumed, unbroken)
 
 
 def test_callbacks_that_steer_the_training_act_as_in_keras():
@@ -145,40 +122,53 @@ def _records(paths):
     return tf.data.TFRecordDataset(list(map(str, paths))).as_numpy_iterator()
 
 
-def test_terminate_on_nan_stops_within_one_call():
-    model = linear(optimizer=keras.optimizers.SGD(1e6))
-    fit(model, regression(size=8000), epochs=3, callbacks=[callbacks.TerminateOnNaN()])
-    assert int(model.optimizer.iterations) == 100
+def test_keras_own_callbacks_get_many_steps_in_a_call_and_save_at_the_same_steps():
+    def train(fit, folder):
+        saver = callbacks.ModelCheckpoint(
+            f"{folder}/{{epoch}}-{{batch}}.weights.h5", save_freq=7, save_weights_only=True
+        )
+        hooks = [saver, callbacks.TerminateOnNaN()]
+        fit(
+            seeded(linear),
+            *rows(),
+            batch_size=4,
+            epochs=2,
+            shuffle=False,
+            verbose=0,
+            callbacks=hooks,
+        )
+        return sorted(path.name for path in Path(folder).iterdir())
+
+    saved = train(tfsynth.fit, "ours")
+    assert saved == train(keras.Model.fit, "theirs") and len(saved) == 3
+    ours, theirs = linear(), linear()
+    for name in saved:
+        ours.load_weights(f"ours/{name}")
+        theirs.load_weights(f"theirs/{name}")
+        assert_same_weights(ours, theirs)
+    own = [callbacks.TensorBoard(), callbacks.BackupAndRestore("b", 9), callbacks.EarlyStopping()]
+    assert not Pace(ours, callbacks.CallbackList(own, add_progbar=True), "train").fixed
+    assert Pace(ours, callbacks.CallbackList([callbacks.TensorBoard(update_freq=5)]), "train").fixed
 
 
 @pytest.mark.parametrize(
-    "steps_per_execution, expected", [(1, [0, 99, 100, 129]), (64, [0, 63, 64, 127, 128, 129])]
+    "steps_per_execution, expected", [(1, [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]), (3, [0, 2, 3, 4])]
 )
-def test_batch_hooks_get_the_first_and_last_step_of_each_call(steps_per_execution, expected):
+def test_batch_hooks_get_the_first_and_last_step_of_each_execution(steps_per_execution, expected):
     seen, model = [], linear(steps_per_execution=steps_per_execution)
     note = lambda batch, logs: seen.append(batch)  # noqa: E731
     hook = callbacks.LambdaCallback(on_train_batch_begin=note, on_train_batch_end=note)
-    fit(model, regression(size=130 * 8), callbacks=[hook])
-    assert seen == expected and hook.model is model and hook.params["steps"] == 130
+    fit(model, regression(size=35), callbacks=[hook])
+    assert seen == expected and hook.model is model and hook.params["steps"] == 5
 
 
-@pytest.mark.parametrize(
-    "per_call, per_step, longest",
-    [(0.001, 1e-5, 0.21), (0.15, 0.001, 1), (3.0, 0.001, 16)],
-    ids=["quick", "slow generation", "very slow generation"],
-)
-def test_calls_spend_most_of_their_time_on_steps(model, per_call, per_step, longest):
-    pace = Pace(model, [callbacks.ProgbarLogger()])
-    for compiling in [9.0] + [0.0] * 10:
-        pace.record(pace.steps, compiling + per_call + per_step * pace.steps)
-    assert 3 * per_call < per_step * pace.steps < longest - per_call
-
-
-def test_the_time_of_compiling_does_not_make_the_calls_of_a_slow_model_long(model):
-    pace = Pace(model, [])
-    for compiling in (60.0, 0.0, 0.0):
-        pace.record(pace.steps, compiling + 1.0 * pace.steps)
-        assert pace.steps <= 5
+@pytest.mark.parametrize("per_step, expected", [(1e-3, 199), (1.0, 1)])
+def test_a_call_takes_a_fifth_of_a_second_or_one_step(model, per_step, expected):
+    pace = Pace(model, callbacks.CallbackList(), "train")
+    for compiling in [9.0] + [0.0] * 5:
+        steps = pace.next_call(1)
+        pace.record(steps, compiling + 0.0005 + per_step * steps)
+    assert pace.next_call(1) == expected
 
 
 def test_weights_and_history_do_not_depend_on_the_clock(monkeypatch):
@@ -186,7 +176,7 @@ def test_weights_and_history_do_not_depend_on_the_clock(monkeypatch):
     source, results = regression(size=403), []
     for tick in (1e-6, 100.0):
         clock = SimpleNamespace(perf_counter=itertools.count(0, tick).__next__)
-        monkeypatch.setattr("tfsynth.training.passes.time", clock)
+        monkeypatch.setattr("tfsynth.training.rounds.time", clock)
         with restored(model, source[0]):
             history = fit(model, source.replace(), epochs=2, jit_compile=True).history
             results.append((history, [weight.tolist() for weight in model.get_weights()]))

@@ -1,18 +1,44 @@
 """When ``tfsynth.fit`` uses XLA, when it hands over to ``model.fit``, and what it refuses."""
 
+from functools import partial
+
 import keras
+import numpy as np
 import pytest
+import scipy.sparse
 import tensorflow as tf
 
 import tfsynth
 from tests.sources.custom import Words
-from tests.training.models import AnyRecords, compiled, layers, linear, regression, stack
+from tests.training.models import (
+    SPARSE,
+    Batches,
+    assert_same_weights,
+    layers,
+    linear,
+    recorder,
+    regression,
+    rows,
+    seeded,
+    stack,
+)
 from tfsynth.training import xla
+from tfsynth.training.steps import STEPS_WORTH_COMPILING
+
+fit = partial(tfsynth.fit, verbose=0)
 
 
-class OwnConvolution(layers.Layer):
-    def call(self, x):
-        return tf.nn.conv1d(x, tf.ones([1, 2, 2]), 1, "SAME")
+def own(function):
+    return layers.Lambda(function, output_shape=lambda shape: shape)
+
+
+def checked(x):
+    tf.debugging.assert_non_negative(x)
+    return x
+
+
+def looked_up_in_a_loop(x):
+    return tf.map_fn(lambda row: tf.gather(row, tf.cast(row[:, 0], tf.int32)), x)
 
 
 @pytest.mark.parametrize(
@@ -23,28 +49,70 @@ class OwnConvolution(layers.Layer):
         (lambda: [layers.Dense(64), layers.Dropout(0.1)], False),
         (lambda: [layers.Dense(64), layers.Dropout(0.1), layers.SimpleRNN(2)], True),
         (lambda: [layers.Conv1D(2, 3)], False),
-        (lambda: [OwnConvolution()], False),
+        (lambda: [layers.Embedding(10, 2)], True),
+        (lambda: [own(checked)], False),
+        (lambda: [own(looked_up_in_a_loop)], False),
+        (lambda: [own(lambda x: x + tf.random.normal([]))], False),
+        (lambda: [own(lambda x: tf.strings.to_number(tf.strings.as_string(x)))], False),
     ],
 )
-def test_auto_compiles_unless_the_step_convolves_or_draws_many_numbers(make_layers, expected):
+def test_auto_compiles_unless_that_is_slower_or_changes_a_result(make_layers, expected):
     model, spec = stack(*make_layers(), shape=(8, 2)), tf.TensorSpec([32, 8, 2])
     step = tf.function(lambda x: model(x, training=True), autograph=False)
-    assert xla.should_compile("auto", model, step.get_concrete_function(spec), spec) is expected
+    assert xla.is_better(model, step.get_concrete_function(spec)) is expected
 
 
-def test_auto_runs_a_step_that_xla_refuses_without_it_and_takes_each_step_once():
+def test_auto_follows_supports_jit_of_a_layer_at_any_depth():
+    inner = layers.Dense(1)
+    model = stack(layers.TimeDistributed(inner), shape=(2, 2))
+    assert xla.is_allowed(model)
+    inner.supports_jit = False
+    assert not xla.is_allowed(model) and model.jit_compile is False
+
+
+@pytest.mark.parametrize("wrong, message", [("x", r"not in \[0, 4\)"), ("y", r"range of \[0, 2\)")])
+def test_an_id_or_label_out_of_range_is_an_error_at_its_own_step(wrong, message):
+    def make():
+        parts = layers.Embedding(4, 2), layers.Dense(2, "softmax")
+        return stack(*parts, shape=[], dtype="int32", loss=SPARSE, optimizer="sgd")
+
+    data = {"x": np.arange(STEPS_WORTH_COMPILING) % 4, "y": np.arange(STEPS_WORTH_COMPILING) % 2}
+    model, sound = seeded(make), seeded(make)
+    fit(sound, data["x"][:300], data["y"][:300], batch_size=1, shuffle=False)
+    data[wrong][300] = 9
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        fit(model, data["x"], data["y"], batch_size=1, shuffle=False)
+    assert_same_weights(model, sound)
+
+
+def test_a_step_that_xla_refuses_runs_without_it_and_takes_each_step_once(monkeypatch):
     def loss(y, prediction):
         return (tf.strings.to_number(tf.strings.as_string(y)) - prediction) ** 2
 
+    monkeypatch.setattr(xla, "is_better", lambda model, step: True)
     model = linear(loss=loss)
-    tfsynth.fit(model, regression(), verbose=0)
-    assert int(model.optimizer.iterations) == 5
+    fit(model, *rows(STEPS_WORTH_COMPILING), batch_size=1)
+    assert int(model.optimizer.iterations) == STEPS_WORTH_COMPILING
 
 
-def test_auto_reports_an_id_beyond_the_embedding_which_xla_would_clip():
-    model = stack(layers.Embedding(10, 1), dtype="int32")
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"not in \[0, 10\)"):
-        tfsynth.fit(model, tfsynth.Tokens(50, 4, size=64), verbose=0)
+def test_auto_compiles_once_a_model_has_enough_steps_and_never_for_a_new_length():
+    traces = []
+
+    class Noting(layers.Layer):
+        def call(self, x):
+            traces.append(x.shape[1])
+            return x
+
+    def batches(lengths):
+        return ((np.ones((1, n, 1), "float32"), np.ones((1, 1), "float32")) for n in lengths)
+
+    model = stack(Noting(), layers.GlobalAveragePooling1D(), layers.Dense(1), shape=(None, 1))
+    fit(model, batches([2] * 10))
+    traces.clear()
+    fit(model, batches([2] * 10))
+    assert traces == []
+    fit(model, batches([2] * STEPS_WORTH_COMPILING + list(range(3, 30))))
+    assert traces == [2, None]
 
 
 def scoped_model():
@@ -52,21 +120,29 @@ def scoped_model():
         return linear()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("make_model", [scoped_model, partial(linear, run_eagerly=True)])
+def test_a_model_that_only_keras_can_train_gets_the_same_records_and_no_warning(make_model):
+    models, sources = [seeded(make_model), seeded(linear)], [regression(), regression()]
+    for model, source in zip(models, sources):
+        fit(model, source, steps_per_epoch=2, validation_data=rows())
+        fit(model, source, steps_per_epoch=1, epochs=5)
+    assert_same_weights(*models)
+    assert [source.position for source in sources] == [{"epoch": 1, "skip": 16}] * 2
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    "make_model, make_data, reason",
+    "data, options",
     [
-        (linear, lambda: regression().dataset(), "pass a Source"),
-        (linear, lambda: regression().records(0, 40), "is a tuple"),
-        (scoped_model, regression, "strategy"),
-        (lambda: linear(run_eagerly=True), regression, "eagerly"),
+        ([Batches(workers=2)], {}),
+        ([scipy.sparse.csr_matrix(rows()[0]), rows()[1]], {"validation_split": 0.2}),
     ],
+    ids=["workers", "sparse"],
 )
-def test_what_cannot_run_in_one_call_goes_to_keras_with_one_warning(make_model, make_data, reason):
-    model, data = make_model(), make_data()
-    with pytest.warns(UserWarning, match=reason) as caught:
-        history = tfsynth.fit(model, data, epochs=2, verbose=0)
-    assert [warning.filename for warning in caught if warning.category is UserWarning] == [__file__]
-    assert history.epoch == [0, 1] and getattr(data, "epoch", 2) == 2
+def test_data_that_only_keras_can_read_goes_there_with_no_warning(data, options):
+    history = fit(linear(), *data, epochs=2, **options)
+    assert history.epoch == [0, 1] and ("val_loss" in history.history) == bool(options)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +152,20 @@ def test_what_cannot_run_in_one_call_goes_to_keras_with_one_warning(make_model, 
         ({"model": "dense"}, TypeError, "Keras model"),
         ({"source": tfsynth.OneHot}, TypeError, "source must be"),
         ({"source": regression(size=None)}, ValueError, "Pass steps_per_epoch"),
-        ({"validation_data": regression(size=None)}, ValueError, "Pass validation_steps"),
+        (
+            {"validation_data": regression(size=None, split="test")},
+            ValueError,
+            "Pass validation_steps",
+        ),
+        ({"source": "train.tfrecord"}, TypeError, r"tfsynth.Records\(path\)"),
+        ({"y": np.ones(40)}, ValueError, "are for arrays"),
+        ({"validation_split": 0.2}, ValueError, "validation_split is for arrays"),
+        ({"batch_size": 4}, ValueError, r"replace\(batch_size=4\)"),
+        ({"source": np.ones(4), "y": np.ones(5)}, ValueError, r"\[4, 5\] rows"),
+        ({"source": np.ones(0)}, ValueError, "no rows"),
+        ({"source": np.ones(1), "validation_split": 0.2}, ValueError, "no rows on one side"),
+        ({"source": iter([])}, ValueError, "no batches"),
+        ({"source": iter([([1.0], [2.0])])}, TypeError, "holds a float"),
         ({"steps_per_epoch": 0}, ValueError, "at least 1"),
         ({"jit_compile": "yes"}, ValueError, "jit_compile"),
         ({"class_weight": [1, 2]}, TypeError, "must be a dict"),
@@ -85,6 +174,6 @@ def test_what_cannot_run_in_one_call_goes_to_keras_with_one_warning(make_model, 
     ],
 )
 def test_bad_arguments_are_refused(options, error, message):
-    given = {"model": compiled(AnyRecords(), None), "source": regression()} | options
+    given = {"model": recorder(), "source": regression()} | options
     with pytest.raises(error, match=message):
         tfsynth.fit(**given, verbose=0)

@@ -4,12 +4,12 @@ from functools import partial
 
 import keras
 import pytest
+import tensorflow as tf
 
 import tfsynth
 from tests.sources.table import ALL_SOURCES
 from tests.training.models import (
     SPARSE,
-    AnyRecords,
     OwnLoss,
     OwnStep,
     assert_trains_like_keras,
@@ -17,11 +17,12 @@ from tests.training.models import (
     compiled,
     layers,
     linear,
+    recorder,
     regression,
+    rows,
     stack,
 )
 
-pytestmark = pytest.mark.filterwarnings("error:tfsynth.fit uses model.fit")
 SMALL = {"size": 24, "batch_size": 8}
 
 
@@ -49,6 +50,77 @@ def convolutional():
     return classifier(*parts, shape=(6, 5, 3))
 
 
+def two_outputs():
+    x = keras.Input([4])
+    outputs = [layers.Dense(1, name=name)(x) for name in "ab"]
+    return compiled(keras.Model(x, outputs), ["mse", "mae"], "sgd")
+
+
+def two_targets():
+    x, y = rows()
+    return [x, [y, -y]]
+
+
+def embedding_and_gru():
+    parts = (
+        layers.Embedding(10, 3),
+        layers.GRU(3, return_sequences=True),
+        layers.Dense(10, "softmax"),
+    )
+    return stack(*parts, shape=[None], dtype="int32", loss=SPARSE, optimizer="sgd")
+
+
+class NestedLogs(keras.Sequential):
+    def test_step(self, data):
+        super().test_step(data)
+        return {metric.name: metric.result() for metric in self.metrics}
+
+
+class OwnTesting(keras.Sequential):
+    def make_test_function(self, force=False):
+        self.test_function = lambda iterator: {"score": 7.0}
+
+
+class OwnEvaluate(keras.Sequential):
+    def evaluate(self, *data, **options):
+        return {"score": 7.0}
+
+
+class Sampling(keras.Layer):
+    def call(self, x):
+        return x + tf.random.normal(tf.shape(x), seed=1)
+
+
+def of_class(kind, **settings):
+    return lambda: compiled(kind([layers.Dense(1)]), optimizer="sgd", **settings)
+
+
+def hook(**methods):
+    """Callbacks whose methods get the model in place of the logs."""
+
+    def make():
+        callback = keras.callbacks.LambdaCallback()
+        for name, method in methods.items():
+            act = lambda at=None, logs=None, method=method: method(callback.model, at)  # noqa: E731
+            setattr(callback, name, act)
+        return [callback]
+
+    return make
+
+
+def stop(model, _):
+    model.stop_training = True
+
+
+def warm_up(model, step):
+    model.optimizer.learning_rate = 0.02 * step
+
+
+def stop_testing(model, step):
+    model.stop_evaluating = step == 1
+
+
+HELD_OUT = {"validation_data": partial(regression, split="test")}
 MODELS = {
     "metrics and a short last batch": (
         lambda: classifier(layers.Dense(5), metrics=["accuracy"]),
@@ -64,6 +136,11 @@ MODELS = {
     "mixed precision": (mixed_precision, regression, {"tolerance": 5e-3}),
     "sample weights": (weighted, partial(tfsynth.Recall, 32, 16, 3, **SMALL), {}),
     "class weights": (classifier, classes, {"class_weight": {0: 3.0, 2: 0.5}}),
+    "an embedding and a GRU, under XLA": (
+        embedding_and_gru,
+        partial(tfsynth.Copying, 2, symbols=2, **SMALL),
+        {"jit_compile": True},
+    ),
     "recurrent": (
         lambda: stack(layers.LSTM(3), layers.Dense(1), shape=(7, 2), optimizer="sgd"),
         partial(tfsynth.Adding, 7, **SMALL),
@@ -71,6 +148,37 @@ MODELS = {
     ),
     "convolutional": (convolutional, partial(tfsynth.Images, (6, 5, 3), 3, **SMALL), {}),
     "its own train_step, unbuilt": (lambda: compiled(OwnStep(), None), regression, {}),
+    "two outputs, one weight and a short batch": (
+        two_outputs,
+        two_targets,
+        {"sample_weight": rows()[1][:, 0] ** 2, "batch_size": 8},
+    ),
+    "nested logs of test_step": (of_class(NestedLogs, metrics=["mae"]), regression, HELD_OUT),
+    "its own make_test_function": (of_class(OwnTesting), regression, HELD_OUT),
+    "its own evaluate": (of_class(OwnEvaluate), regression, HELD_OUT),
+    "a seeded tf.random in a long job": (
+        lambda: stack(Sampling(), layers.Dense(1), optimizer="sgd"),
+        partial(regression, size=500, batch_size=1),
+        {"epochs": 1},
+    ),
+    "a warm-up at every step": (linear, regression, {"callbacks": hook(on_batch_begin=warm_up)}),
+    "a stop before the first step": (linear, regression, {"callbacks": hook(on_train_begin=stop)}),
+    "a stop inside a validation": (
+        linear,
+        regression,
+        HELD_OUT | {"callbacks": hook(on_test_batch_end=stop_testing)},
+    ),
+    "steps that are no whole executions": (
+        partial(linear, steps_per_execution=4),
+        partial(regression, size=None),
+        {"steps_per_epoch": 6, "callbacks": hook(on_train_batch_begin=warm_up)},
+    ),
+    "a loss that stops being finite": (
+        lambda: linear(optimizer=keras.optimizers.SGD(1e6)),
+        regression,
+        {"callbacks": lambda: [keras.callbacks.TerminateOnNaN()], "tolerance": 1e-3},
+    ),
+    "no epochs left": (linear, regression, {"initial_epoch": 2}),
     "its own compute_loss": (lambda: compiled(OwnLoss([layers.Dense(1)]), None), regression, {}),
 }
 
@@ -81,11 +189,23 @@ def test_a_model_gets_the_weights_and_history_of_keras(name):
     assert_trains_like_keras(make_model, make_source, **options)
 
 
+@pytest.mark.skipif(not hasattr(keras.config, "set_max_epochs"), reason="Keras has no limits yet")
+@pytest.mark.filterwarnings("ignore:Limiting")
+def test_the_limits_of_keras_hold_for_training_and_validation():
+    keras.config.set_max_epochs(1)
+    keras.config.set_max_steps_per_epoch(2)
+    try:
+        model = assert_trains_like_keras(linear, regression, **HELD_OUT)
+    finally:
+        keras.config.set_max_epochs(None)
+        keras.config.set_max_steps_per_epoch(None)
+    assert int(model.optimizer.iterations) == 2
+
+
 @pytest.mark.parametrize("name", ALL_SOURCES)
-@pytest.mark.filterwarnings("ignore:tfsynth.fit uses model.fit.*fetches")
 def test_a_source_gives_the_batches_of_its_dataset(name):
     make_source = partial(ALL_SOURCES[name], **SMALL)
-    assert_trains_like_keras(lambda: compiled(AnyRecords(), None), make_source, jit_compile=False)
+    assert_trains_like_keras(recorder, make_source, jit_compile=False)
 
 
 @pytest.mark.parametrize(
@@ -99,4 +219,4 @@ def test_a_source_gives_the_batches_of_its_dataset(name):
     ids=str,
 )
 def test_options_give_the_batches_of_the_dataset(options):
-    assert_trains_like_keras(lambda: compiled(AnyRecords(), None), partial(regression, **options))
+    assert_trains_like_keras(recorder, partial(regression, **options))

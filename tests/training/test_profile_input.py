@@ -1,7 +1,5 @@
 """``tfsynth.profile_input``"""
 
-import time
-
 import keras
 import numpy as np
 import pytest
@@ -11,13 +9,23 @@ import tfsynth
 from tests.training.models import OwnStep, compiled, layers, linear, regression, seeded, stack
 from tfsynth.training import InputProfile, restored
 
-DELAY = 0.05
+DELAY, TICK = 0.05, 0.001
 BATCH = np.ones((8, 4), "float32"), np.ones((8, 1), "float32")
+
+
+class Clock:
+    """Time passes only when a batch is made, and by a tick at each look."""
+
+    now = 0.0
+
+    def perf_counter(self):
+        Clock.now += TICK
+        return Clock.now
 
 
 def slow_batches():
     while True:
-        time.sleep(DELAY)
+        Clock.now += DELAY
         yield BATCH
 
 
@@ -31,15 +39,28 @@ class SlowSequence(keras.utils.Sequence):
 
 def slow_dataset():
     specs = tuple(map(tf.TensorSpec.from_tensor, map(tf.constant, BATCH)))
-    return tf.data.Dataset.from_generator(slow_batches, output_signature=specs).take(4)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # so that no thread reads ahead
+    dataset = tf.data.Dataset.from_generator(slow_batches, output_signature=specs)
+    return dataset.take(4).with_options(options)
 
 
-@pytest.mark.parametrize("make", [slow_batches, SlowSequence, slow_dataset])
-def test_slow_input_is_found_to_be_the_bottleneck(make, monkeypatch):
-    monkeypatch.setattr("tfsynth.training.profiling._MOST_ROUNDS", 2)
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr("tfsynth.training.profiling.time", Clock())
+    monkeypatch.setattr("tfsynth.training.profiling._MOST_ROUNDS", 1)
+
+
+@pytest.mark.parametrize("make", [slow_batches, SlowSequence])
+def test_the_speed_of_the_input_alone_is_measured(clock, make):
     profile = tfsynth.profile_input(linear(), make(), steps=10)
-    assert profile.input_only <= 1 / DELAY
-    assert profile.input_share > 0.5 and "Input is the bottleneck" in str(profile)
+    assert profile.input_only == pytest.approx(10 / (10 * DELAY + TICK))
+
+
+def test_slow_input_is_found_to_be_the_bottleneck(clock):
+    profile = tfsynth.profile_input(linear(), slow_dataset(), steps=10)
+    assert profile.input_share == pytest.approx(DELAY / (DELAY + TICK))
+    assert "Input is the bottleneck" in str(profile)
 
 
 def test_the_model_and_the_source_are_left_as_they_were():

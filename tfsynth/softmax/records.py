@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.errors import warn
 from tfsynth.schema.structure import name_parts
 
 MOST_CLASSES = 32_768  # The confusion table then takes 8 GiB.
 _CHUNK_VALUES = 250_000  # These stay in the processor's cache between two products.
 _CHUNK_RECORDS = 1024  # bounds the logits
+_UNEVEN_SHARE = 0.2  # of the records, by which the parts' classes may differ from the whole's
 
 
 @dataclass(frozen=True)
@@ -81,16 +81,16 @@ class Joiner:
             self._rounding = self._rounding + (exact - x).var(axis=0) * len(x)
         return Chunk(x, _checked_labels(y, name), weights, tuple(len(b[0]) for b in batches))
 
-    def warn_of_rounding(self, mean: np.ndarray, variance: np.ndarray, records: int) -> None:
-        """Name a feature of which float32 has lost much. The statistics are of the rounded ones."""
+    def check_rounding(self, mean: np.ndarray, variance: np.ndarray, records: int) -> None:
+        """Refuse a feature of which float32 loses much. The statistics are of the rounded ones."""
         error = np.sqrt(self._rounding / records)
         # The second bound spares columns that are constant but for float64's own rounding.
         lost = np.flatnonzero((error > 0.2 * np.sqrt(variance)) & (error > 1e-13 * abs(mean)))
         if lost.size:
-            warn(
+            raise ValueError(
                 f"Feature column {lost[0]} varies too little around {mean[lost[0]]:.10g} for "
-                "float32, which the model takes, so much of it is rounded away. Subtract that "
-                "number from the column first."
+                "float32, which the model takes, so much of it would be rounded away. Subtract "
+                "that number from the column first."
             )
 
     def _matrices(self, batch: Any, name: str) -> tuple[np.ndarray, ...]:
@@ -135,6 +135,7 @@ class LabelCounts:
         self.counts = np.zeros(0, np.int64)
         self.widths: set[int] = set()  # of one-hot labels
         self._name, self._repeats = name, 0
+        self._parts: list[Mapping[int, int]] = []
 
     def add(self, chunk: Chunk) -> Chunk:
         labels = chunk.labels
@@ -158,11 +159,27 @@ class LabelCounts:
                 f"Pass classes={found} or more, or number the labels from 0."
             )
 
-    def are_grouped(self) -> bool:
-        """Whether the class changes clearly less often than it would in shuffled data."""
+    def check_parts(self, counts: Mapping[int, int]) -> None:
+        """Refuse one more part, with these records of each class, if the parts are unlike."""
+        self._parts.append(counts)
+        found = np.array([[p.get(c, 0) for c in range(len(self.counts))] for p in self._parts])
+        expected = np.outer(found.sum(axis=1), found.sum(axis=0)) / found.sum()
+        # Chance moves a count by less than its root.
+        if (abs(found - expected) - np.sqrt(expected)).sum() > _UNEVEN_SHARE * found.sum():
+            raise ValueError(
+                f"{self._name} is too long for one fit, and its classes are spread too unevenly "
+                "to be fitted in parts. Shuffle it, as with shuffle=True."
+            )
+
+    def check_shuffled(self) -> None:
+        """Refuse data whose class changes clearly less often than it would in shuffled data."""
         total = float(self.counts.sum())
         expected = total - (self.counts.astype(float) ** 2).sum() / total
-        return total - 1 - self._repeats < 0.75 * expected - 3 * math.sqrt(expected) - 1
+        if total - 1 - self._repeats < 0.75 * expected - 3 * math.sqrt(expected) - 1:
+            raise ValueError(
+                f"{self._name} is grouped by class, so SGD would learn mostly the last classes. "
+                "Shuffle it, as with shuffle=True, or leave learning_rate out."
+            )
 
 
 def _numbers(value: Any, what: str, name: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from typing import IO
 
@@ -23,6 +24,7 @@ class Run:
     def __init__(self, first: Chunk, rest: Iterator[Chunk]) -> None:
         self.shift = first.x.mean(axis=0, dtype=float).astype(np.float32)
         self.records, self.weight = 0, 0.0
+        self.class_counts: Counter[int] = Counter()
         self._held: list[Chunk] = []
         self._file: IO[bytes] | None = None
         self._stored = values = 0
@@ -33,6 +35,7 @@ class Run:
             sums += np.ones(len(x)) @ x, np.einsum("ij,ij->j", x, x)
             self.records += len(chunk)
             self.weight += chunk.weights.sum()
+            self.class_counts.update(chunk.labels.tolist())
             values += chunk.x.size + chunk.y.size + 2 * len(chunk)
             self._held.append(chunk)
             if values > MEMORY_VALUES:

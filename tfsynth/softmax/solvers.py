@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tfsynth.errors import warn
 from tfsynth.softmax.curvature import Curvature
 from tfsynth.softmax.objective import Linear, Objective
 from tfsynth.softmax.run import Run
@@ -46,7 +45,7 @@ class GradientDescent:
             self._parameters = np.zeros((self._classes, len(run.mean) + 1))
             self._mean_weight = run.weight / run.records
         elif self._standardize and (run.variance > 100 * self._objective.scale**2).any():
-            warn(
+            raise ValueError(
                 "A feature's spread grows more than tenfold later in data, which spoils SGD. "
                 "Shuffle the data, or leave learning_rate out."
             )

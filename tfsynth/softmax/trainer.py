@@ -17,6 +17,8 @@ from tfsynth.softmax.records import MOST_CLASSES, Chunk, Joiner, LabelCounts
 from tfsynth.softmax.result import SoftmaxResult
 from tfsynth.softmax.run import runs
 from tfsynth.softmax.solvers import AveragedLBFGS, GradientDescent
+from tfsynth.sources.info import info_of
+from tfsynth.training.validation import check_other_records, check_same_meaning
 
 _HISTORY_POINTS = 1000
 
@@ -56,7 +58,9 @@ def train_softmax(
         A ``SoftmaxResult``, with the Keras model and its scores.
 
     Raises:
-        ValueError: If a feature or the loss is not finite, or a label is not a class.
+        ValueError: If a feature or the loss is not finite, if a label is not a class, if
+            ``validation`` has other classes or columns, or if the order of ``data`` would spoil
+            the model.
 
     >>> result = train_softmax(([[0.0], [1.0], [4.0], [5.0]], [0, 0, 1, 1]))
     >>> result.accuracy, result.majority
@@ -71,8 +75,10 @@ def train_softmax(
     training = adapt(data, "data")
     held_out = None if validation is None else adapt(validation, "validation")
     _check_lengths(training, held_out, epochs, steps)
-    names = _names(data, "class_names")
-    _warn_if_encoded_otherwise(data, validation)
+    if held_out:
+        check_same_meaning(data, validation, "validation")
+        check_other_records(data, validation, "validation", epochs, steps)
+    names = tuple(info_of(data).class_names or ())
 
     joiner, labels, history = Joiner(), LabelCounts("data"), _History()
     passes = (training.take(steps) if steps else training.batches() for _ in range(epochs))
@@ -91,7 +97,7 @@ def train_softmax(
             if not run.weight:
                 continue
             if solver is None:
-                joiner.warn_of_rounding(run.mean, run.variance, run.records)
+                joiner.check_rounding(run.mean, run.variance, run.records)
                 if learning_rate is None:
                     solver = AveragedLBFGS(classes, standardize)
                 else:
@@ -102,14 +108,16 @@ def train_softmax(
                 if run.next_chunk is not None and is_exact:
                     is_exact = False
                     _warn_if_wide(run.records, len(run.mean))
+            if learning_rate is None:
+                labels.check_parts(run.class_counts)
+            else:
+                labels.check_shuffled()
             for loss in solver.fit(run, l2 or 0.0):
                 history.add(_finite(loss, f"at step {history.steps + 1:,}"))
                 bar.set_postfix(step=history.steps, refresh=False)
                 bar.update(0)
         if solver is None or classes is None:
             raise ValueError("data gave only empty batches, or only sample weights of 0.")
-        if not is_exact and labels.are_grouped():
-            warn("The classes are spread unevenly over data, which spoils training. Shuffle it.")
 
         linear = in_float32(solver.linear)
         scored = held_out or training
@@ -165,26 +173,6 @@ def _check_lengths(
             "data is an iterator, which can be read only once. Pass a list or a Dataset, or "
             "steps=, or validation= with one epoch."
         )
-
-
-def _names(data: Any, kind: str) -> tuple[Any, ...]:
-    """The ``class_names`` or ``feature_names`` that data has, or that its table's encoder has."""
-    names = getattr(data, kind, None)
-    names = getattr(getattr(data, "encoder", None), kind, None) if names is None else names
-    return () if names is None else tuple(names)
-
-
-def _warn_if_encoded_otherwise(data: Any, validation: Any) -> None:
-    """Two tables that were each encoded on their own may give one number two meanings."""
-    for kind, what in (("class_names", "Class"), ("feature_names", "Feature")):
-        for at, (ours, theirs) in enumerate(zip(_names(data, kind), _names(validation, kind))):
-            if ours != theirs:
-                warn(
-                    f"{what} {at} is {ours!r} in data but {theirs!r} in validation, so the scores "
-                    "are wrong unless those are the same. Encode two tables alike, with "
-                    "tfsynth.Sample(other_table, encoder=data.encoder)."
-                )
-                return
 
 
 def _shown(batches: Iterable[Any], bar: Any) -> Iterator[Any]:

@@ -71,8 +71,8 @@ def check_model(
     source = _easy_source(model, schema, seq_length, seed)
     judge = _Judge(model, source)
     with warnings.catch_warnings():
-        # The judge reports missing gradients itself, and no user chose `fit` here.
-        warnings.filterwarnings("ignore", "Gradients do not exist|tfsynth.fit uses")
+        # The judge reports missing gradients itself.
+        warnings.filterwarnings("ignore", "Gradients do not exist")
         try:
             with restored(model, source[0]):
                 judge.begin()

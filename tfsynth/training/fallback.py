@@ -1,76 +1,103 @@
-"""Hands to ``model.fit`` what cannot be trained inside one compiled call."""
+"""Hands to ``model.fit`` what only that can train."""
 
+import copy
+import dataclasses
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfsynth.sources import Source
-from tfsynth.training.passes import Position
+from tfsynth.training.backups import Backup, first_epoch
+from tfsynth.training.feeds.feed import Feed
+from tfsynth.training.job import Job
+from tfsynth.training.rounds import whole_executions
+
+_PASSED_ON = [
+    "batch_size",
+    "shuffle",
+    "epochs",
+    "initial_epoch",
+    "steps_per_epoch",
+    "validation_split",
+    "validation_steps",
+    "validation_batch_size",
+    "validation_freq",
+    "class_weight",
+    "callbacks",
+    "verbose",
+]
 
 
-def obstacle(model: keras.Model, data: Any) -> str | None:
-    """Why the training step cannot generate its own batches, or None if it can."""
-    if isinstance(data, tf.data.Dataset):
-        return (
-            "a Dataset cannot run inside the training step; pass a Source, such as "
-            "tfsynth.OneHot(16) instead of tfsynth.onehot(16)"
-        )
-    if not isinstance(data, Source):
-        return f"the data is a {type(data).__name__} and not a tfsynth.Source"
-    if data.fetches:
-        return f"this {type(data).__name__} fetches its records in Python"
-    if keras.backend.backend() != "tensorflow":
-        return f"the Keras backend is {keras.backend.backend()} and not tensorflow"
-    if _has_strategy(model):
-        return "the model runs under a tf.distribute strategy"
-    if model.run_eagerly or tf.config.functions_run_eagerly():
-        return "the model runs eagerly"
-    for method in ("fit", "make_train_function"):
-        if getattr(type(model), method) is not getattr(keras.Model, method):
-            return f"{type(model).__name__} has its own {method}()"
-    return None
-
-
-def _has_strategy(model: keras.Model) -> bool:
-    # Outside any scope, `get_strategy` gives the default strategy.
+def is_needed(model: keras.Model) -> bool:
+    """Whether the model's steps cannot run in our loop, or it has a loop of its own."""
     return (
-        tf.distribute.has_strategy()
+        keras.backend.backend() != "tensorflow"
+        or tf.distribute.has_strategy()
+        # Outside any scope, `get_strategy` gives the default strategy.
         or model.distribute_strategy is not tf.distribute.get_strategy()
+        or model.run_eagerly
+        or tf.config.functions_run_eagerly()
+        or has_own(model, "fit", "make_train_function")
     )
 
 
-def first_epoch(model: keras.Model, initial_epoch: int) -> int:
-    """The first epoch that Keras runs, once the callbacks have seen the training begin."""
-    # BackupAndRestore reports the epoch that it restored in no other way.
-    return getattr(model, "_initial_epoch", None) or initial_epoch
+def has_own(model: keras.Model, *methods: str) -> bool:
+    """Whether the model or its class replaces any of these methods of Keras."""
+    return any(
+        getattr(getattr(model, name), "__func__", None) is not getattr(keras.Model, name)
+        for name in methods
+    )
 
 
-def keras_fit(model: keras.Model, data: Any, **options: Any) -> keras.callbacks.History:
-    """``model.fit``, where a source begins and ends at the same epochs as in ``tfsynth.fit``."""
-    sources = {"x": data, "validation_data": options["validation_data"]}
-    sources = {name: each for name, each in sources.items() if isinstance(each, Source)}
-    options["x"] = data
-    if isinstance(data, tuple):
-        options |= dict(zip(["x", "y", "sample_weight"], data))
-    options |= {name: source.dataset() for name, source in sources.items()}
-    steps, initial_epoch = options["steps_per_epoch"], options["initial_epoch"]
-    if "x" in sources and data.size is None and initial_epoch:
-        options["x"] = data.replace(start=data.start + initial_epoch * steps).dataset()
-    counters = {
-        name: options[name].epoch_counter
-        for name in sources
-        if hasattr(options[name], "epoch_counter")
-    }
-    if "x" in counters and not isinstance(options["callbacks"], keras.callbacks.CallbackList):
+def as_keras_validates(x: Any) -> Any:
+    """The data, or for a source a Dataset that does not move."""
+    return x.dataset(fresh=False) if isinstance(x, Source) else x
 
-        def move_to_first_epoch(_: Any) -> None:
-            counters["x"].assign([Position(data, steps, first_epoch(model, initial_epoch)).epoch])
 
-        last = keras.callbacks.LambdaCallback(on_train_begin=move_to_first_epoch)
-        options["callbacks"] = [*tf.nest.flatten(options["callbacks"] or []), last]
-    try:
-        return model.fit(shuffle=False, **options)
-    finally:
-        for name, counter in counters.items():
-            sources[name].epoch = max(sources[name].epoch, int(counter[0]))
+def keras_fit(model: keras.Model, job: Job, feed: Feed | None) -> keras.callbacks.History:
+    """``model.fit``, where a source begins and ends at the same records as in our loop."""
+    options = job.data._asdict() | {name: getattr(job, name) for name in _PASSED_ON}
+    if job.validation:
+        x, *labels = job.validation
+        is_batched = job.validation.is_batched
+        options["validation_data"] = as_keras_validates(x) if is_batched else (x, *labels)
+    if isinstance(job.data.x, Source) and feed:
+        options |= _source_options(model, job, feed)
+    return model.fit(**{name: value for name, value in options.items() if value is not None})
+
+
+def _source_options(model: keras.Model, job: Job, feed: Feed) -> dict[str, Any]:
+    source, steps, backup = job.data.x, job.steps_per_epoch, Backup(job.callback_list)
+    first = backup.saved_epoch() or first_epoch(model, job.initial_epoch)
+    backup.go_to_epoch(model, feed, first, whole_executions(model, steps))
+    backup.announce(first)
+    position = dataclasses.asdict(feed.position)
+    moved = source if position == source.position else source.replace(**position)
+    dataset = moved.dataset(fresh=source.fresh)
+    # Keras would take the length of a first, shorter pass for that of all.
+    repeats = bool(feed.position.skip and source.size)
+    if repeats:
+        dataset, steps = dataset.repeat(), steps or feed.count
+    counter = _StepCounter(feed, model.steps_per_execution, repeats)
+    callbacks: Any = [*job.callback_list, counter]
+    if isinstance(job.callbacks, keras.callbacks.CallbackList):
+        whole = copy.copy(job.callbacks)
+        whole.callbacks, callbacks = callbacks, whole
+    return {"x": dataset, "steps_per_epoch": steps, "callbacks": callbacks}
+
+
+class _StepCounter(keras.callbacks.Callback):
+    """Moves a feed on by the steps that Keras takes."""
+
+    def __init__(self, feed: Feed, execution: int, repeats: bool) -> None:
+        super().__init__()
+        self._feed, self._execution, self._repeats = feed, execution, repeats
+        self._steps = 0
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._steps = batch + self._execution
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        taken = self._steps if self._repeats else self._feed.round_length(self._steps)
+        self._feed.advance(taken or 0)

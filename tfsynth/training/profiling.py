@@ -14,8 +14,8 @@ from tfsynth import arguments
 from tfsynth.adapters import adapt
 from tfsynth.display import html_table, text_table
 from tfsynth.sources import Source
+from tfsynth.training.job import require_compiled
 from tfsynth.training.restoring import restored
-from tfsynth.training.trainer import require_compiled
 
 _BOTTLENECK_SHARE = 0.25
 _WARM_UP_STEPS = 3

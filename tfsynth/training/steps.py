@@ -1,203 +1,197 @@
-"""Runs many training or test steps in one call, on batches that the call itself generates."""
+"""A model's training or test step, on whatever a feed gives."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from tfsynth import rebatch
-from tfsynth.sources import Batch, Source, tracing
-from tfsynth.sources.dataset import compute_stack, stack_batches
 from tfsynth.training import xla
-from tfsynth.training.restoring import preserved
+from tfsynth.training.loop import Logs, Loop, unnested
+from tfsynth.training.stacks import Single, Stack
 
 Mode: TypeAlias = Literal["train", "test"]
-Logs: TypeAlias = Any
+JitCompile: TypeAlias = bool | Literal["auto"]
 
-_INTEGER = tf.TensorSpec([], tf.int64)
+# Compiling takes as long as this many steps of `model.fit`, or longer.
+STEPS_WORTH_COMPILING = 500
 
 # The functions traced for each model. The key is the model's `predict_function`, which `compile`
 # replaces, so ours go out of date when those of Keras do. (A `train_function` that has never run
 # would break the TensorBoard callback of Keras 3.5.)
-_traced: "weakref.WeakKeyDictionary[Any, tracing.RecentlyUsed]" = weakref.WeakKeyDictionary()
+_traced: "weakref.WeakKeyDictionary[Any, dict[Hashable, _Traces]]" = weakref.WeakKeyDictionary()
+
+
+class _Traces:
+    """The functions made from one step of one model, which later calls of ``fit`` use too."""
+
+    def __init__(self, step: Callable[[Any], Logs]) -> None:
+        self.step, self.steps_taken = step, 0
+        self.single = tf.function(step, autograph=False)
+        self.loops: dict[tuple[str, JitCompile], Loop] = {}
 
 
 class Steps:
-    """A model's ``train_step`` or ``test_step`` on any range of a source's batches."""
+    """Takes a model's steps in one call of ``fit``, which plans for ``planned`` of them."""
 
     def __init__(
         self,
         model: keras.Model,
-        source: Source,
         mode: Mode,
-        jit_compile: bool | Literal["auto"],
+        jit_compile: JitCompile,
+        planned: int,
         class_weight: Mapping[int, float] | None = None,
     ) -> None:
-        self._model, self._source, self._mode, self._jit_compile = model, source, mode, jit_compile
-        self._weights = tuple(sorted(class_weight.items())) if class_weight else None
-        self._definition = tracing.definition(source) or source.record_kernel
-        self._key = tf.constant(source.record_kernel.key)
+        self._model, self._mode, self._jit_compile = model, mode, jit_compile
+        self._planned, self._class_weight = planned, class_weight or {}
+        self._traces: Any = None
+        self._prepared: tuple[Stack, JitCompile, Loop, list[Any]] | None = None
+        self._any_batch: Any = None  # specs that hold every batch so far
+        self._single: Any = None
 
-    def run(self, epoch: int, first: int, stop: int) -> Logs:
-        """Take a step on each batch from ``first`` up to ``stop``. Return the last step's logs."""
-        batching = self._source.batching
-        full_length = min(batching.batch_size, batching.records)
-        ends_short = stop == batching.count and batching.last_length < full_length
-        full_stop = stop - 1 if ends_short else stop
-        if first < full_stop:
-            logs = self._run(full_length, epoch, first, full_stop)
-        if ends_short:
-            logs = self._run(batching.last_length, epoch, full_stop, stop)
-        return as_floats(logs)
+    def run(
+        self, batches: Stack | Single, first: int, stop: int, stops_at_nan: bool
+    ) -> tuple[int, Logs]:
+        """Take one or more of the steps from ``first`` up to ``stop``. Give how many, and logs."""
+        self._look_up_traces()
+        if isinstance(batches, Single):
+            steps, logs = 1, self._run_single(batches.fields)
+        else:
+            steps, logs = self._run_stack(batches, first, stop, stops_at_nan)
+        self._traces.steps_taken += steps
+        self._planned = max(0, self._planned - steps)
+        return steps, logs
 
-    def _run(self, length: int, *numbers: int) -> Logs:
-        self._model.make_predict_function()
-        cache = _traced.setdefault(self._model.predict_function, tracing.RecentlyUsed(16))
+    def _look_up_traces(self) -> None:
+        model = self._model
+        model.make_predict_function()
+        known = _traced.setdefault(model.predict_function, {})
         # `make_train_function(force=True)` is the other way to ask Keras for a new trace.
-        own = self._model.train_function
-        purpose = self._mode, self._weights, own and weakref.ref(own)
-        step = cache.get(purpose, lambda: _Step(self._model, self._mode, self._weights))
-        key = (*purpose, self._jit_compile, self._definition, self._source.batching, length)
-        loop = cache.get(
-            key, lambda: _Loop(self._model, step, self._source, length, self._jit_compile)
-        )
-        return loop(self._key, *(tf.constant(number, tf.int64) for number in numbers))
+        own = getattr(model, f"{self._mode}_function")
+        key = self._mode, tuple(self._class_weight.items()), own and weakref.ref(own)
+        if key not in known:
+            known[key] = _Traces(_step(weakref.proxy(model), self._mode, self._class_weight))
+        if known[key] is not self._traces:
+            self._traces, self._prepared, self._single = known[key], None, None
 
+    def _run_single(self, batch: Any) -> Logs:
+        if self._widen(tf.nest.map_structure(_spec, batch)) or self._single is None:
+            self._single = self._traces.single.get_concrete_function(self._any_batch)
+        return self._single(batch)
 
-class _Step:
-    """One step of a model, and a loop of them over a stack of batches. Both serve any source."""
+    def _widen(self, specs: Any) -> bool:
+        """Leave open the axes in which a batch differs from earlier ones. Say if any were new."""
+        before = self._any_batch
+        if before is not None:
+            specs = tf.nest.map_structure(_common_spec, before, specs)
+        self._any_batch = specs
+        return specs != before
 
-    def __init__(self, model: keras.Model, mode: Mode, weights: Any) -> None:
-        # A strong reference from the cache would keep the model alive for ever.
-        model = weakref.proxy(model)
-
-        def step(batch: Batch) -> Logs:
-            if weights:
-                batch = _with_class_weights(batch, dict(weights))
-            method = model.train_step if mode == "train" else model.test_step
-            return model.distribute_strategy.run(method, args=(batch,))
-
-        once = tf.function(step, autograph=False)
-
-        def through(stack: Batch, count: tf.Tensor, logs: list[tf.Tensor]) -> list[tf.Tensor]:
-            def body(at: tf.Tensor) -> list[tf.Tensor]:
-                return _tensors(once(tf.nest.map_structure(lambda f: _row(f, at), stack)))
-
-            return _repeat(body, tf.constant(0, tf.int64), count, 1, logs)
-
-        self.once, self.through = once, through
-        self.compiled_through = tf.function(through, jit_compile=True, autograph=False)
-
-
-class _Loop:
-    """Generates stacks of batches of one length, and takes a step on each batch."""
-
-    def __init__(
-        self,
-        model: keras.Model,
-        step: _Step,
-        source: Source,
-        length: int,
-        jit_compile: bool | Literal["auto"],
-    ) -> None:
-        self._step, self._source, self._length = step, source, length
-        spec = rebatch.with_length(source.record_kernel.record_spec, length)
-        # Tracing builds the model, the optimizer and the metrics, which a loop's body must not do.
-        traced = step.once.get_concrete_function(spec)
-        self._logs = traced.structured_outputs
-        self._may_fall_back = jit_compile == "auto"
-        self.compiled = xla.should_compile(jit_compile, model, traced, spec)
-        if self.compiled and self._may_fall_back and xla.skips_checks(traced):
-            # An id beyond an embedding must be an error, as in `model.fit`. So one step is tried
-            # without XLA, and undone.
-            with preserved(traced.variables):
-                traced(tf.nest.map_structure(tf.constant, source.records(0, length)))
-        self._function = self._trace()
-
-    def __call__(self, *arguments: tf.Tensor) -> Logs:
+    def _run_stack(
+        self, stack: Stack, first: int, stop: int, stops_at_nan: bool
+    ) -> tuple[int, Logs]:
+        choice = self._jit_compile
+        too_few = STEPS_WORTH_COMPILING - self._traces.steps_taken - self._planned
+        if choice == "auto" and too_few > 0:
+            # The change to XLA comes at a fixed step, wherever the calls would have ended.
+            choice, stop = False, min(stop, first + too_few + self._planned)
+        loop, arguments = self._prepare(stack, choice)
         try:
-            values = self._function(*arguments)
+            steps, logs = loop.run(arguments, first, stop, stops_at_nan)
         except tf.errors.OpError:
-            if not (self.compiled and self._may_fall_back):
+            if not (loop.compiled and choice == "auto"):
                 raise
             # XLA refused the step before it changed anything. Any other error will come again.
-            self.compiled = False
-            self._function = self._trace()
-            values = self._function(*arguments)
-        self._may_fall_back = False
-        remaining = iter(values)
-        return tf.nest.map_structure(lambda v: v if v is None else next(remaining), self._logs)
+            self._traces.loops[_shapes(stack), "auto"] = self._loop(stack, False)
+            self._prepared, steps = None, 0
+        if steps:
+            return steps, logs
+        # Without XLA, an id that is out of range raises TensorFlow's own error at its own step.
+        loop, arguments = self._prepare(stack, False)
+        return loop.run(arguments, first, stop, stops_at_nan)
 
-    def _trace(self) -> Any:
-        kernel, batching, length = self._source.record_kernel, self._source.batching, self._length
-        is_full = length == min(batching.batch_size, batching.records)
-        most = stack_batches(length, kernel.block, 1) if is_full else 1
-        through = self._step.compiled_through if self.compiled else self._step.through
+    def _prepare(self, stack: Stack, choice: JitCompile) -> tuple[Loop, list[Any]]:
+        if not self._prepared or self._prepared[0] is not stack or self._prepared[1] != choice:
+            loop = self._loop(stack, choice)
+            if not self._prepared:
+                self._widen(loop.batch_spec)
+                self._single = None
+            self._prepared = stack, choice, loop, loop.arguments(stack)
+        return self._prepared[2:]
 
-        def loop(key: tf.Tensor, epoch: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> Any:
-            blank = [_blank(value) for value in _tensors(self._logs)]
+    def _loop(self, stack: Stack, choice: JitCompile) -> Loop:
+        key, loops = (_shapes(stack), choice), self._traces.loops
+        if key not in loops:
+            loops[key] = self._new_loop(stack, choice)
+        return loops[key]
 
-            def body(at: tf.Tensor) -> list[tf.Tensor]:
-                count = tf.minimum(stop - at, most)
-                # XLA needs stacks of one shape. Without it, `finish` can skip the unused batches.
-                made = most if self.compiled else count
-                stack = compute_stack(kernel, batching, key, epoch, at, most, made, length)
-                return through(stack, count, blank)
-
-            return _repeat(body, first, stop, most, blank)
-
-        signature = [tf.TensorSpec([], tf.uint64), _INTEGER, _INTEGER, _INTEGER]
-        return tf.function(loop, signature, autograph=False).get_concrete_function()
-
-
-def _repeat(
-    body: Callable[[tf.Tensor], list[tf.Tensor]], first: Any, stop: Any, stride: int, logs: Any
-) -> list[tf.Tensor]:
-    """Call ``body`` for each number of a range, and return the logs of the last call."""
-    shapes = [log.shape if log.shape.num_elements() else tf.TensorShape(None) for log in logs]
-    return tf.while_loop(
-        lambda at, _: at < stop,
-        lambda at, _: (at + stride, body(at)),
-        (first, logs),
-        shape_invariants=(tf.TensorShape([]), shapes),
-        # The next stack can be generated while this one trains. More would only take memory.
-        parallel_iterations=2,
-    )[1]
+    def _new_loop(self, stack: Stack, choice: JitCompile) -> Loop:
+        fields = tf.nest.flatten(stack.fields)
+        is_dense = all(isinstance(f, tf.Tensor) and f.dtype != tf.string for f in fields)
+        if choice is True and not is_dense:
+            raise ValueError(
+                "jit_compile=True needs dense numbers, but the data has text or ragged fields, "
+                "which XLA cannot compile. Leave jit_compile out, or pass False."
+            )
+        if choice != "auto":
+            return Loop(self._traces.step, stack, compiled=choice)
+        if is_dense and xla.is_allowed(self._model):
+            loop = Loop(self._traces.step, stack, compiled=True)
+            if xla.is_better(self._model, loop.step):
+                return loop
+        return self._loop(stack, False)
 
 
-def as_floats(logs: Logs) -> Logs:
-    """The logs with Python floats for their scalars, as callbacks get them from Keras."""
-
-    def plain(value: Any) -> Any:
-        is_number = tf.is_tensor(value) and value.shape == () and value.dtype != tf.string
-        return float(value) if is_number else value
-
-    return tf.nest.map_structure(plain, logs)
-
-
-def _tensors(logs: Logs) -> list[tf.Tensor]:
-    return [value for value in tf.nest.flatten(logs) if value is not None]
+def flat_logs(logs: Mapping[str, Any]) -> Logs:
+    """The logs as callbacks get them from Keras: not nested, and with floats for scalars."""
+    flat = unnested(logs)
+    for name, value in flat.items():
+        if tf.is_tensor(value):
+            value = value.numpy()
+            is_number = getattr(value, "shape", None) == ()
+            flat[name] = float(value) if is_number else value
+    return flat
 
 
-def _blank(log: tf.Tensor) -> tf.Tensor:
-    """A start value for a log. It is empty if the log's shape may change."""
-    return tf.zeros(log.shape if log.shape.is_fully_defined() else [0], log.dtype)
+def _step(
+    model: keras.Model, mode: Mode, class_weight: Mapping[int, float]
+) -> Callable[[Any], Logs]:
+    """``model`` is a weak proxy, since a strong reference from the cache would keep it alive."""
+
+    def step(batch: Any) -> Logs:
+        if class_weight:
+            batch = _with_class_weights(batch, class_weight)
+        method = getattr(model, f"{mode}_step")
+        return model.distribute_strategy.run(method, args=(batch,))
+
+    return step
 
 
-def _row(field: Any, at: tf.Tensor) -> Any:
-    return field[at] if isinstance(field, tf.RaggedTensor) else tf.gather(field, at)
+def _shapes(stack: Stack) -> str:
+    """Equal for the stacks that one loop can take."""
+    rows = tf.nest.map_structure(lambda f: (type(f), f.dtype, *f.shape[1:]), stack.fields)
+    return repr((rows, stack.capacity))
 
 
-def _with_class_weights(batch: Batch, class_weight: Mapping[int, float]) -> Batch:
+def _spec(field: Any) -> Any:
+    return None if field is None else tf.type_spec_from_value(field)
+
+
+def _common_spec(earlier: Any, spec: Any) -> Any:
+    if earlier is None or spec is None:
+        return spec
+    return earlier.most_specific_common_supertype([spec]) or spec
+
+
+def _with_class_weights(batch: Any, class_weight: Mapping[int, float]) -> Any:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
     if sample_weight is not None or not isinstance(y, tf.Tensor):
         raise ValueError(
             "class_weight needs records of the form (x, y), with one label tensor and no sample "
-            "weights. Leave it out, or give the records their weights with source.map()."
+            "weights. Leave it out, and give each record a sample weight."
         )
-    if y.shape.rank > 1 and y.shape[-1] > 1:
+    if y.shape.rank > 1 and y.shape[-1] != 1:
         label = tf.argmax(y, -1)
     else:
         label = y[..., 0] if y.shape.rank > 1 else y

@@ -1,0 +1,1 @@
+"""Each kind of data that ``fit`` takes, as stacks of batches."""

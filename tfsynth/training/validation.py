@@ -1,0 +1,77 @@
+"""Refuses validation data whose score would mislead."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth.sources import Source, info
+
+_RECORDS_COMPARED = 64
+
+
+def check_same_meaning(data: Any, validation: Any, name: str) -> None:
+    """Refuse validation data in which a class number or a column stands for something else."""
+    ours, theirs = info.info_of(data), info.info_of(validation)
+    # Data that only lacks the last classes numbers the others alike.
+    differing = {
+        field: names
+        for field, names in theirs.classes.items()
+        if names != ours.classes.get(field, ())[: len(names)]
+    }
+    theirs = dataclasses.replace(theirs, classes=differing)
+    info.check_same_meaning({"the training data": ours, name: theirs})
+
+    trained, scored = _columns(data), _columns(validation)
+    if trained and scored and trained != scored:
+        pairs = enumerate(zip([*trained, None], [*scored, None]))
+        at, (one, other) = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
+        raise ValueError(
+            f"Column {at} is {one!r} in the training data, but {other!r} in {name}. Give both the "
+            "same columns in the same order; for a Sample, pass the training data's encoder=."
+        )
+
+
+def _columns(data: Any) -> list[str] | None:
+    """The name of each column of the features, if they have names."""
+    if encoder := info.info_of(data).encoder:
+        return encoder.feature_names
+    names = getattr(data, "column_names" if hasattr(type(data), "column_names") else "columns", [])
+    return list(names) if all(isinstance(name, str) for name in names) else None
+
+
+def check_other_records(
+    data: Any, validation: Any, name: str, epochs: int, steps: int | None
+) -> None:
+    """Refuse synthetic validation records that are trained on, in so many epochs of ``steps``."""
+    ours, theirs = _synthetic_source(data), _synthetic_source(validation)
+    if not (ours and theirs) or (ours.seed, ours.split) != (theirs.seed, theirs.split):
+        return
+    if ours.shard and theirs.shard and ours.shard != theirs.shard:
+        return
+    moves = ours.fresh and ours.size is not None
+    if not (theirs.epoch < ours.epoch + epochs if moves else theirs.epoch == ours.epoch):
+        return
+    first = max((source.skip for source in (ours, theirs) if source.size is None), default=0)
+    trained = (
+        ours.size or ours.skip + epochs * (steps or 0) * ours.batch_size * ours.batching.shards
+    )
+    stop = min(trained, theirs.batching.records, first + _RECORDS_COMPARED)
+    index = np.arange(first, stop)
+    records = (source.record_kernel.as_numpy(theirs.epoch, index) for source in (ours, theirs))
+    if len(index) and _are_equal(*records):
+        raise ValueError(
+            f"{name} has the very records that the model is trained on, so its score would be too "
+            'good. Give it another split, as in source.replace(split="validation").'
+        )
+
+
+def _synthetic_source(data: Any) -> Source | None:
+    source = getattr(data, "source", None) if isinstance(data, tf.data.Dataset) else data
+    return source if isinstance(source, Source) and not source.is_stored else None
+
+
+def _are_equal(*records: Any) -> bool:
+    ours, theirs = (tf.nest.flatten(each, expand_composites=True) for each in records)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
