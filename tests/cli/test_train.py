@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import json
 import sqlite3
 from pathlib import Path
@@ -43,6 +44,39 @@ def test_it_prints_the_scores_and_saves_models_that_take_raw_features(cli, iris)
     session = onnxruntime.InferenceSession("out/m.onnx")
     (exported,) = session.run(None, {session.get_inputs()[0].name: x})
     np.testing.assert_allclose(exported, chances, atol=1e-4)
+
+
+@pytest.mark.parametrize("old", ["m.keras", "m.onnx", "m.encoder.json"])
+def test_an_old_file_is_replaced_only_on_request(cli, iris, old):
+    Path(old).write_bytes(b"old")
+    status, out, err = cli("train", "iris.csv", "--save", "m.keras", "--onnx", "m.onnx")
+    assert (status, out) == (1, "") and f"{old} exists. Pass --overwrite" in err
+    assert [path.read_bytes() for path in Path().glob("m.*")] == [b"old"]
+
+
+def test_a_failed_save_leaves_the_old_model(cli, iris, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("m.keras").write_bytes(b"old")
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full_disk)
+        assert cli("train", "iris.csv", "--save", "m.keras", "--overwrite")[0] == 1
+    assert Path("m.keras").read_bytes() == b"old"
+    assert cli("train", "iris.csv", "--save", "m.keras", "--overwrite")[0] == 0
+    assert keras.saving.load_model("m.keras").output_shape == (None, 3)
+
+
+@pytest.mark.parametrize("compression", [None])
+def test_a_holdout_of_record_files_is_not_trained_on(train, compression):
+    # Each record has a feature of its own, so only those that were trained on can be known.
+    labels = np.random.default_rng(0).integers(4, size=200)
+    fields = {"own": np.eye(200, dtype="float32"), "leak": labels, "y": labels}
+    path = tfsynth.write(fields, "t.tfrecord", compression=compression).paths[0]
+    options = [path, "--label", "y", "--features", "own"]
+    result = train(*options, "--holdout", 0.25)
+    assert (result["records"], result["evaluated_on"]) == (50, "validation")
+    assert result["accuracy"] < 0.5 < 0.99 < train(*options)["accuracy"]
 
 
 def test_a_holdout_is_scored_alike_from_csv_and_sql(train, iris):
@@ -116,7 +150,7 @@ def test_record_files_may_have_text_and_gaps(train, manifest):
 
 def test_an_unclear_file_names_the_flag_that_settles_it(cli, train):
     Path("t.txt").write_text("x;y\n1,234;4\n2,345;4\n?;6\n7,123;6\n")
-    status, _, err = cli("train", "t.txt")
+    status, _, err = cli("train", "t.txt", "--missing-values", "?")
     assert status == 1 and "Pass --decimal ',' or --thousands ','." in err
     assert "--missing-values '?'" in cli("train", "t.txt", "--decimal", ",")[2]
     settled = ["t.txt", "--decimal", ",", "--missing-values", "?"]
@@ -150,7 +184,7 @@ def test_record_files_are_trained_on(cli, train):
         (["iris.csv", "--missing", "skip"], 2, "raise, drop or a number"),
         (["iris.csv", "--key", "a"], 2, "--key goes with --sql"),
         (["iris.csv", "--delimiter", "ab"], 2, "one ASCII character"),
-        (["a.tfrecord", "--holdout", "0.2"], 2, "--validation"),
+        (["a.tfrecord", "--replacement"], 2, "only for tables"),
     ],
 )
 def test_mistakes_are_messages(cli, iris, arguments, expected, message):

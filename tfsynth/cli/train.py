@@ -3,19 +3,23 @@
 import dataclasses
 import json
 import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import click
 
 import tfsynth
+from tfsynth import storage
 from tfsynth.arguments import suggestion
 from tfsynth.cli import table_options
 from tfsynth.display import text_table
 from tfsynth.extras import require
 from tfsynth.schema.structure import name_parts
+from tfsynth.sources.info import described, info_of
 from tfsynth.tables import is_table
 
-_TABLES_ONLY = ("holdout", "task_seed", "replacement", "buffer")
+_HOLDOUT, _TABLES_ONLY = ("holdout", "task_seed"), ("replacement", "buffer")
 _TRAINER = ("epochs", "steps", "learning_rate", "standardize", "l2")
 _POSITIVE = click.IntRange(1)
 _MANY_CLASSES = 100
@@ -53,7 +57,7 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 1, max_open=True),
-    help="The share of a table's rows to set aside and score the model on.",
+    help="The share of the rows or records to set aside and score the model on.",
 )
 @click.option("--validation", metavar="PATH", help="Other data to score the model on.")
 @click.option(
@@ -64,6 +68,7 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
     "NAME.encoder.json.",
 )
 @click.option("--onnx", type=click.Path(dir_okay=False), help="An ONNX file to export to.")
+@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier model.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option(
     "--learning-rate",
@@ -85,7 +90,7 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 @click.option("--task-seed", type=click.IntRange(0), help="Picks the rows of the holdout.")
 @click.option("--replacement", is_flag=True, default=None, help="Draw rows with replacement.")
 @click.option("--buffer", metavar="SIZE", help="Memory for a table's rows. [default: 256MB]")
-def command(path: str, as_json: bool, **values: Any) -> None:
+def command(path: str, as_json: bool, overwrite: bool, **values: Any) -> None:
     """Train a softmax classifier on a table or on record files, and score it.
 
     PATH is a CSV or Parquet file, folder or URL, a database with --sql, or record files.
@@ -95,6 +100,8 @@ def command(path: str, as_json: bool, **values: Any) -> None:
     """
     if values["holdout"] and values["validation"]:
         raise click.UsageError("Give --holdout or --validation, not both.")
+    models = [storage.as_text(values[name]) for name in ("save", "onnx") if values[name]]
+    _protect(models, overwrite)
     table_options.settle_categorical(values)
     table = table_options.open_table(path, values)
     with table_options.advice_in_flags():
@@ -103,6 +110,8 @@ def command(path: str, as_json: bool, **values: Any) -> None:
             data, validation, facts = _from_table(table, other, values)
         else:
             data, validation, facts = _from_records(path, values)
+    encoders = list(map(_encoder_file, models)) if info_of(data).encoder else []
+    _protect(encoders, overwrite)
     options = {name: values[name] for name in _TRAINER}
     result = tfsynth.train_softmax(data, validation=validation, **options)
     if not (values["holdout"] or values["validation"]):
@@ -112,14 +121,14 @@ def command(path: str, as_json: bool, **values: Any) -> None:
     else:
         lines = [(name.replace("_", " "), _in_words(fact)) for name, fact in facts.items() if fact]
         click.echo(f"{text_table(lines)}\n\n{result}".lstrip())
-    for target in filter(None, (values["save"], values["onnx"])):
-        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-    if values["save"]:
-        result.model.save(values["save"])
+    # All that can fail comes before the first file is replaced.
+    contents = [_keras_bytes(result.model)] if values["save"] else []
     if values["onnx"]:
-        tfsynth.onnx.export(result.model, values["onnx"])
-    for target in filter(None, (values["save"], values["onnx"]) if result.encoder else ()):
-        result.encoder.save(f"{os.path.splitext(target)[0]}.encoder.json")
+        contents.append(tfsynth.onnx.export(result.model).SerializeToString())
+    for target, content in zip(models, contents):
+        storage.save(target, content)
+    for target in encoders:
+        result.encoder.save(target)
 
 
 command.params[2:2] = [
@@ -129,11 +138,31 @@ command.params[2:2] = [
 command.params += table_options.OPTIONS
 
 
-def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-    def given(*names: str) -> dict[str, Any]:
-        return {name: values[name] for name in names if values[name] is not None}
+def _given(values: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: values[name] for name in names if values[name] is not None}
 
-    choices = given("label", "features", "categorical", "missing", "seed", *_TABLES_ONLY)
+
+def _protect(paths: list[str], overwrite: bool) -> None:
+    for path in paths:
+        if not overwrite and storage.exists(path):
+            raise FileExistsError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def _encoder_file(model: str) -> str:
+    folder, name = storage.split(model)
+    return storage.join(folder, f"{os.path.splitext(name)[0]}.encoder.json")
+
+
+def _keras_bytes(model: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.keras")
+        model.save(path)
+        return path.read_bytes()
+
+
+def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    names = "label", "features", "categorical", "missing", "seed", *_HOLDOUT, *_TABLES_ONLY
+    choices = _given(values, *names)
     data = tfsynth.Sample(table, one_hot=True, batch_size=values["batch_size"], **choices)
     classes = data.class_names or []
     if len(classes) < 2 or len(classes) > max(_MANY_CLASSES, data.rows // 10):
@@ -146,7 +175,7 @@ def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, An
     if data.holdout:
         validation = data.replace(split="validation", replacement=False)
     elif other is not None:
-        sizes = given("batch_size", "buffer")
+        sizes = _given(values, "batch_size", "buffer")
         validation = tfsynth.Sample(other, encoder=data.encoder, one_hot=True, **sizes)
     elif data.replacement:
         # Draws with replacement would score some rows twice and others never.
@@ -158,8 +187,7 @@ def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, An
 def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     for name in _TABLES_ONLY:
         if values[name] is not None:
-            hint = " Name other record files with --validation." if name == "holdout" else ""
-            raise click.UsageError(f"--{name.replace('_', '-')} is only for tables.{hint}")
+            raise click.UsageError(f"--{name} is only for tables.")
 
     def read(path: str, shuffle: bool, batch_size: int = values["batch_size"]) -> Any:
         options = {name: values[name] for name in ("label", "seed")}
@@ -167,7 +195,7 @@ def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str
         if isinstance(data.element_spec, dict):
             fields = ", ".join(data.element_spec)
             raise click.UsageError(f"Name the field to predict with --label: one of {fields}.")
-        return data if values["features"] is None else _only(data, values["features"])
+        return _only(data, values["features"])
 
     data, other = read(path, shuffle=True), values["validation"]
     if _needs_encoding(data.element_spec, values):
@@ -181,6 +209,11 @@ def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str
     spec = data.element_spec[0] if isinstance(data.element_spec, tuple) else None
     features = sorted(spec) if isinstance(spec, dict) else None
     validation = read(other, shuffle=False) if other else None
+    if values["holdout"]:
+        options = _given(values, "label", "seed", "batch_size", *_HOLDOUT)
+        records = tfsynth.Records(path, shuffle=True, **options)
+        parts = records, records.replace(split="validation")
+        data, validation = (_only(part.dataset(), values["features"]) for part in parts)
     return data, validation, {"label": values["label"], "features": features, "left_out": {}}
 
 
@@ -206,14 +239,17 @@ def _as_table(path: str, data: Any, label: str) -> Any:
     return RecordsTable(path, data.map(lambda x, y: name_parts((x,))[1] | {label: y}))
 
 
-def _only(data: Any, features: list[str]) -> Any:
+def _only(data: Any, features: list[str] | None) -> Any:
+    if features is None:
+        return data
     fields = data.element_spec[0] if isinstance(data.element_spec, tuple) else None
     if not isinstance(fields, dict):
         raise click.UsageError("These records have only one feature; leave out --features.")
     for name in features:
         if name not in fields:
             raise ValueError(f"The records have no feature {name!r}.{suggestion(name, fields)}")
-    return data.map(lambda x, *rest: ({name: x[name] for name in features}, *rest))
+    chosen = data.map(lambda x, *rest: ({name: x[name] for name in features}, *rest))
+    return described(chosen, info_of(data))
 
 
 def _scores(result: Any) -> dict[str, Any]:
