@@ -3,7 +3,6 @@ import math
 import re
 import subprocess
 import sys
-import warnings
 
 import keras
 import numpy as np
@@ -207,7 +206,6 @@ def rayleigh_flip_probability(ebno_db):
     return (1 - np.sqrt(ratio / (1 + ratio))) / 2
 
 
-@pytest.mark.filterwarnings("error:The symbols")
 @pytest.mark.parametrize(
     ("make", "theory"),
     [
@@ -249,16 +247,24 @@ def test_max_errors_ends_endless_data_once_every_level_has_enough():
     assert 100 <= rates.errors[1] < 150  # each call adds about 24
 
 
-def test_a_wrong_power_is_warned_of_and_measuring_it_leaves_the_noise_alone():
+def test_a_wrong_power_is_refused_and_measuring_it_leaves_the_noise_alone():
     model = keras.Sequential([layers.Rescaling(4, -2), AWGN(0.0, seed=1)])
     twin = keras.Sequential([layers.Rescaling(4, -2), AWGN(0.0, seed=1)])
-    with pytest.warns(UserWarning, match="mean power of 4,"):
+    with pytest.raises(ValueError, match=r"mean power of 4,.*power=4"):
         block_error_rate(model, BITS, from_logits=True)
     twin.predict_on_batch(MESSAGES)
     np.testing.assert_allclose(model(MESSAGES), twin(MESSAGES), atol=1e-5)
     fixed = keras.Sequential([layers.Rescaling(4, -2), PowerNormalization(), ISI([1, 1]), AWGN(0)])
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        block_error_rate(fixed, BITS, from_logits=True)
+    block_error_rate(fixed, BITS, from_logits=True)
+
+
+def test_symbols_of_a_stated_power_have_the_error_rate_of_theory():
+    model = keras.Sequential([layers.Rescaling(4, -2), AWGN(0.0, seed=1)])
+    bits = tfsynth.Bits(100, size=1000, batch_size=1000)
+    rates = bit_error_rate(model, bits, 0, from_logits=True, power=4)
+    assert rates.rate[0] == pytest.approx(stats.norm.sf(2**0.5), rel=0.05)
+    as_it_is = bit_error_rate(model, bits, from_logits=True, power=4)
+    assert as_it_is.ebno_db[0] == pytest.approx(6.02, abs=0.01)
 
 
 def test_each_record_draws_its_level_from_the_range():

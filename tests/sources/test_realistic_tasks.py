@@ -57,7 +57,9 @@ def test_least_squares_reaches_the_best_error_of_a_time_series(length, channels,
     x, y = (field.reshape(60_000, -1) for field in source.records(0, 60_000))
     error = np.mean((LinearRegression().fit(x, y).predict(x) - y) ** 2)
     assert error == pytest.approx(source.baseline.best, rel=0.02)
-    assert y.var(axis=0).mean() == pytest.approx(source.baseline.chance, rel=0.02)
+    last = x[:, -channels:]
+    error = np.mean((LinearRegression().fit(last, y).predict(last) - y) ** 2)
+    assert error == pytest.approx(source.baseline.chance, rel=0.02)
     assert source.baseline.chance > 2 * source.baseline.best
 
 

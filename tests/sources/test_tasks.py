@@ -139,7 +139,8 @@ def test_adding_baselines():
     assert stats.kstest(x[..., 0].ravel(), "uniform").pvalue > 1e-4
     oracle = x[rows, steps, 0].reshape(-1, 2).sum(axis=1, keepdims=True)
     assert np.mean((oracle - y) ** 2) == source.baseline.best
-    assert np.mean((1 - y) ** 2) == pytest.approx(source.baseline.chance, rel=0.02)
+    without_flags = LinearRegression().fit(x[..., 0], y).predict(x[..., 0])
+    assert np.mean((without_flags - y) ** 2) == pytest.approx(source.baseline.chance, rel=0.02)
     model = keras.Sequential([layers.GRU(8), layers.Dense(1)])
     assert trained(source, model, "mse") < source.baseline.chance / 5
 
@@ -172,12 +173,19 @@ def test_recall_asks_for_each_key_once(vocab_size, length, pairs):
     assert weight.sum() == 500 * pairs and not weight[:, : 2 * pairs].any()
 
 
+@pytest.mark.parametrize(("vocab_size", "pairs"), [(16, 3), (4, 1), (202, 100), (2**31 - 1, 40)])
+def test_recall_by_chance_is_the_score_of_the_most_frequent_value(vocab_size, pairs):
+    values = np.random.default_rng(0).integers(-(-vocab_size // 2), size=(5000, pairs))
+    expected = stats.mode(values, axis=1).count.mean() / pairs
+    assert Recall(vocab_size, 3 * pairs, pairs).baseline.chance == pytest.approx(expected, rel=0.02)
+
+
 def test_recall_baselines():
     source = Recall(13, 9, 2)
     x, y, weight = source.records(0, 10_000)
     assert is_uniform(x[:, 2], 1, 6) and is_uniform(y[weight == 1], 6, 13)
     assert is_uniform(np.nonzero(x[:, 4:] == x[:, :1])[1], 0, 5)
-    assert np.average(y == 6, weights=weight) == pytest.approx(source.baseline.chance, abs=0.01)
+    assert source.baseline.chance == pytest.approx(1 / 2 + 1 / 14)
 
     ids = keras.Input([9], dtype="int32")
     own = layers.Embedding(13, 16)(ids)

@@ -13,7 +13,6 @@ from tfsynth.adapters import adapt
 from tfsynth.arguments import flag, positive, real
 from tfsynth.channels.error_rates import ErrorRates
 from tfsynth.channels.layers import AWGN, EBNO_WEIGHT, as_typed, recorded_arrivals
-from tfsynth.errors import warn
 
 _VALUES_PER_CALL = 250_000
 _POWER_TOLERANCE = 1.25  # a factor, which is about 1 dB
@@ -27,11 +26,11 @@ def block_error_rate(
     from_logits: bool = False,
     confidence: float = 0.95,
     max_errors: int | None = None,
+    power: float = 1.0,
 ) -> ErrorRates:
     """The share of records that a model gets wrong in any place, at each Eb/N0.
 
-    Every ``AWGN`` layer in the model is set to each level in turn, and then set back. There is a
-    warning if the symbols that reach the channel do not have a mean power of about 1.
+    Every ``AWGN`` layer in the model is set to each level in turn, and then set back.
 
     Args:
         model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
@@ -42,12 +41,14 @@ def block_error_rate(
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
         max_errors: Stop once every level has this many errors. Then ``data`` may be endless.
+        power: The mean power of the symbols that are sent. The noise is scaled to it.
 
     Returns:
         The rates with their confidence intervals. They print as a table, and ``plot`` draws them.
 
     Raises:
-        ValueError: The labels and the outputs cannot be compared, or an output is NaN.
+        ValueError: The labels and the outputs cannot be compared, an output is NaN, or the
+            symbols' power is more than 1 dB from ``power``.
 
     Example:
         >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
@@ -55,7 +56,9 @@ def block_error_rate(
         >>> block_error_rate(bpsk, (sent, sent), [0, 12], from_logits=True).rate.round(2)
         array([0.15, 0.  ])
     """
-    return _measure(model, data, ebno_db, from_logits, confidence, max_errors, count_bits=False)
+    return _measure(
+        model, data, ebno_db, from_logits, confidence, max_errors, power, count_bits=False
+    )
 
 
 def bit_error_rate(
@@ -66,14 +69,14 @@ def bit_error_rate(
     from_logits: bool = False,
     confidence: float = 0.95,
     max_errors: int | None = None,
+    power: float = 1.0,
 ) -> ErrorRates:
     """The share of bits that a model gets wrong, at each Eb/N0.
 
     A class stands for the binary digits of its index, so the number of classes must be a power of
     two. The intervals assume independent errors, and are too narrow if errors come in bursts.
 
-    Every ``AWGN`` layer in the model is set to each level in turn, and then set back. There is a
-    warning if the symbols that reach the channel do not have a mean power of about 1.
+    Every ``AWGN`` layer in the model is set to each level in turn, and then set back.
 
     Args:
         model: A Keras model. To use ``ebno_db``, it needs an ``AWGN`` layer at any depth.
@@ -84,12 +87,14 @@ def bit_error_rate(
         from_logits: The outputs for bits are logits, so that an output above 0 is a 1.
         confidence: The coverage of the intervals.
         max_errors: Stop once every level has this many errors. Then ``data`` may be endless.
+        power: The mean power of the symbols that are sent. The noise is scaled to it.
 
     Returns:
         The rates with their confidence intervals. They print as a table, and ``plot`` draws them.
 
     Raises:
-        ValueError: The labels and the outputs cannot be compared, or an output is NaN.
+        ValueError: The labels and the outputs cannot be compared, an output is NaN, or the
+            symbols' power is more than 1 dB from ``power``.
 
     Example:
         >>> bpsk = keras.Sequential([keras.layers.Rescaling(2, -1), AWGN(0.0, seed=0)])
@@ -97,7 +102,9 @@ def bit_error_rate(
         >>> bit_error_rate(bpsk, (sent, sent), [0, 12], from_logits=True).rate.round(2)
         array([0.08, 0.  ])
     """
-    return _measure(model, data, ebno_db, from_logits, confidence, max_errors, count_bits=True)
+    return _measure(
+        model, data, ebno_db, from_logits, confidence, max_errors, power, count_bits=True
+    )
 
 
 class _Tally:
@@ -143,6 +150,7 @@ def _measure(
     from_logits: bool,
     confidence: float,
     max_errors: int | None,
+    power: float,
     count_bits: bool,
 ) -> ErrorRates:
     if not isinstance(model, keras.Model):
@@ -150,8 +158,14 @@ def _measure(
     if not 0 < real(confidence=confidence) < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence}.")
     enough = math.inf if max_errors is None else positive(max_errors=max_errors)
+    if real(0, power=power) == 0:
+        raise ValueError("power must be above 0: it is the mean of the symbols' squares.")
+    gain_db = 10 * math.log10(power)  # AWGN's own level is that for a power of 1.
     channels = [weight for weight in model.weights if weight.name == EBNO_WEIGHT]
-    levels = _present_level(channels) if ebno_db is None else _checked_levels(ebno_db, channels)
+    if ebno_db is None:
+        levels = _present_level(channels) + gain_db
+    else:
+        levels = _checked_levels(ebno_db, channels)
     tallies = [_Tally(count_bits, flag(from_logits=from_logits)) for _ in levels]
     stream = adapt(data)
     if stream.endless and max_errors is None:
@@ -163,10 +177,10 @@ def _measure(
         for x, y in _merged(stream.batches(), model):
             for level, tally in zip(levels, tallies):
                 for channel in swept:
-                    channel.assign(np.full(channel.shape, level, np.float32))
+                    channel.assign(np.full(channel.shape, level - gain_db, np.float32))
                 tally.add(y, _predict(model, x, level))
             if channels and not blocks:
-                _check_power(model, x)
+                _check_power(model, x, power)
             blocks += len(y)
             if all(tally.totals[0] >= enough for tally in tallies):
                 break
@@ -212,8 +226,8 @@ def _predict(model: keras.Model, x: Any, level: float) -> np.ndarray:
     return output
 
 
-def _check_power(model: keras.Model, x: Any) -> None:
-    """Warn unless the power is about 1 where the channel begins, or where its noise is added."""
+def _check_power(model: keras.Model, x: Any, power: float) -> None:
+    """Require about this power where the channel begins, or where its noise is added."""
     # The scope drops the updates of seeds, so this call leaves the later noise as it would be.
     quiet = warnings.catch_warnings(action="ignore")
     with recorded_arrivals() as arrivals, keras.StatelessScope(), quiet:
@@ -222,11 +236,11 @@ def _check_power(model: keras.Model, x: Any) -> None:
     if not noisy or tf.is_symbolic_tensor(noisy[0]):  # inside a tf.function of the user's
         return
     powers = [_mean_power(symbols) for symbols in (arrivals[0][1], noisy[0])]
-    if not any(1 / _POWER_TOLERANCE <= power <= _POWER_TOLERANCE for power in powers):
-        warn(
-            f"The symbols that reach the channel have a mean power of {powers[0]:.3g}, but AWGN "
-            "assumes 1, so the true Eb/N0 differs from ebno_db by the same factor. Put "
-            "tfsynth.channels.PowerNormalization() before the channel."
+    if not any(1 / _POWER_TOLERANCE <= found / power <= _POWER_TOLERANCE for found in powers):
+        raise ValueError(
+            f"The symbols that reach the channel have a mean power of {powers[0]:.3g}, not "
+            f"{power:g}, so Eb/N0 would be wrong by that factor. Pass power={powers[0]:.3g}, or "
+            "put tfsynth.channels.PowerNormalization() before the channel."
         )
 
 

@@ -7,11 +7,11 @@ from tfsynth.display import html_table
 
 @dataclass(frozen=True)
 class Baseline:
-    """The score of a model that learns nothing, and the best score that is possible.
+    """The score of a model that has not learned the task, and the best score that is possible.
 
     Args:
         metric: "accuracy", "mse", or "loss" for cross-entropy in nats.
-        chance: The score of the best model that ignores its input.
+        chance: The score of the best model that ignores what the task tests.
         best: The score of the best model, or None if it is not known.
 
     Example:

@@ -3,6 +3,7 @@
 import math
 from typing import Unpack
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
@@ -13,6 +14,7 @@ from tfsynth.sources.options import Options
 from tfsynth.sources.source import Batch, Source
 
 _MOST_IDS = 2**31 - 1
+_MOST_REPEATS = 30  # More of one value in a record are too rare to count.
 
 
 class Adding(Source, self_contained=True):
@@ -48,7 +50,9 @@ class Adding(Source, self_contained=True):
 
     @property
     def baseline(self) -> Baseline:
-        return Baseline("mse", 1 / 6, 0.0)
+        # Without the flags, the best guess at each flagged value is the mean of its half.
+        halves = (self.length // 2, self.length - self.length // 2)
+        return Baseline("mse", sum(1 - 1 / steps for steps in halves) / 12, 0.0)
 
 
 class Copying(Source, self_contained=True):
@@ -146,7 +150,23 @@ class Recall(Source, self_contained=True):
 
     @property
     def baseline(self) -> Baseline:
-        return Baseline("accuracy", 1 / (self.vocab_size - self.vocab_size // 2), 1.0)
+        # Without the key, the best guess is the value that the record shows most often.
+        values = self.vocab_size - self.vocab_size // 2
+        return Baseline("accuracy", _mean_top_count(self.pairs, values) / self.pairs, 1.0)
+
+
+def _mean_top_count(draws: int, values: int) -> float:
+    """How often the most frequent of ``values`` comes up in no more ``draws``, on average.
+
+    The counts are independent Poisson variables, given their sum (Levin 1981). The probability of
+    that sum, with no count above a limit, is a Fourier coefficient of a power of their series.
+    """
+    points = 32 + 16 * math.isqrt(draws)
+    angles = 2 * np.pi * np.arange(points) / points
+    rate, counts = draws / values, np.arange(1, min(draws, _MOST_REPEATS) + 1)
+    series = 1 + np.cumsum(np.cumprod(rate * np.exp(1j * angles) / counts[:, None], 0), 0)
+    within = np.exp(values * np.log(series) - draws * (1 + 1j * angles)).real.mean(1)
+    return float(1 + (1 - within / within[-1]).sum())
 
 
 def _distinct(rng: Random, name: str, count: int, high: int) -> tf.Tensor:

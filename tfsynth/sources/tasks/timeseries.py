@@ -102,7 +102,14 @@ class TimeSeries(Source, self_contained=True):
             response[step] = self.coefficients * before + seasonal[:, step % self.period]
         from_noise = self.noise**2 * np.cumsum(response[:, 0] ** 2, axis=0)
         variance = from_noise + (response[:, 1:] ** 2).sum(axis=1)
-        chance, best = variance[self.length :].mean(), from_noise[: self.horizon].mean()
+        # A model that ignores the season has the last value to go by, which explains this much.
+        last, impulse = self.length - 1, response[:, 0]
+        covariance = (response[self.length :, 1:] * response[last, 1:]).sum(axis=1)
+        for ahead in range(self.horizon):
+            later = impulse[ahead + 1 : ahead + 1 + self.length]
+            covariance[ahead] += self.noise**2 * (later * impulse[: self.length]).sum(axis=0)
+        chance = (variance[self.length :] - covariance**2 / variance[last]).mean()
+        best = from_noise[: self.horizon].mean()
         return Baseline("mse", float(chance), float(best))
 
 
