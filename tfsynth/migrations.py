@@ -56,7 +56,8 @@ def recipe_of(source: Any) -> dict[str, Any] | None:
 def without_batching(recipe: dict[str, Any]) -> dict[str, Any]:
     """A recipe without the options that do not show in files."""
     unseen = () if recipe["options"].get("shard") else ("batch_size", "drop_remainder", "fresh")
-    return recipe | {"options": recipe["options"] | dict.fromkeys(unseen)}
+    options = {name: value for name, value in recipe["options"].items() if name != "skip"}
+    return recipe | {"options": options | dict.fromkeys(unseen)}
 
 
 def _without_version(recipe: Any) -> Any:

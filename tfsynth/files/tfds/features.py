@@ -88,8 +88,9 @@ def _feature(field: StoredField, hint: Field | None, is_label: bool) -> Json:
     if field.encoding in images.KINDS:
         return _image((*field.shape, 1)[:3], field.type, field.encoding)
     if hint and hint.image and hint.image_shape and field.type in TEXT and not field.shape:
-        sides = (side if isinstance(side, int) else -1 for side in hint.image_shape)
-        return _image(tuple(sides), "uint8", hint.image)
+        sides = tuple(side if isinstance(side, int) else -1 for side in hint.image_shape)
+        if sides[2] != 2:  # which TFDS cannot decode, so such files stay bytes
+            return _image(sides, "uint8", hint.image)
     if classes := _classes(field, hint, is_label):
         return _node("classLabel", numClasses=str(classes))
     if field.type == "string" and not field.shape:
