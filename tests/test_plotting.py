@@ -1,6 +1,7 @@
 import io
 import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -96,7 +97,7 @@ def test_error_rates_are_curves_and_no_errors_is_an_upper_bound():
 def test_what_cannot_be_drawn_is_named(monkeypatch):
     with pytest.raises(TypeError, match="Cannot plot a int"):
         tfsynth.plot(3)
-    with pytest.raises(ValueError, match="Batch it first"):
+    with pytest.raises(ValueError, match="batch it"):
         tfsynth.plot(tf.data.Dataset.range(5))
     with pytest.raises(FileNotFoundError, match="absent"):
         tfsynth.plot("absent.tfrecord")
@@ -135,3 +136,66 @@ def test_bit_error_rates_are_named_and_a_model_without_a_level_is_a_line():
     as_it_is = ErrorRates(np.array([np.nan]), np.array([8]), 100, bits=400)
     (axes,) = panels({"swept": curve, "as it is": as_it_is}).values()
     assert (axes.get_ylabel(), axes.lines[-1].get_ydata()) == ("bit error rate", [0.02, 0.02])
+
+
+def history_of(loss, epochs=(0, 1), /, **scores):
+    history, model = keras.callbacks.History(), keras.Sequential([keras.Input((1,))])
+    model.compile(loss=loss)
+    history.set_model(model)
+    history.epoch, history.history = list(epochs), scores
+    return history
+
+
+def lines(axes):
+    return {line.get_label(): list(line.get_ydata()) for line in axes.lines}
+
+
+def test_a_history_has_a_panel_for_each_metric_and_the_baseline_where_it_applies():
+    source = tfsynth.OneHot(4, size=8)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, "softmax")])
+    model.compile("sgd", "categorical_crossentropy", metrics=["accuracy"], run_eagerly=True)
+    history = model.fit(*source[0], validation_data=source[0], epochs=3, initial_epoch=1, verbose=0)
+    drawn, scores = panels(history, baseline=source), history.history
+    assert lines(drawn["loss"]) == {"training": scores["loss"], "validation": scores["val_loss"]}
+    assert list(drawn["loss"].lines[0].get_xdata()) == [2, 3]
+    accuracy = lines(drawn["accuracy"])
+    assert (accuracy["chance"], accuracy["best"]) == ([0.25, 0.25], [1, 1])
+
+
+def test_a_loss_gets_the_baseline_only_if_it_is_the_baseline_s_metric():
+    baseline = tfsynth.Regression(1, noise=0.5).baseline
+    drawn = panels(history_of(keras.losses.MeanSquaredError(), loss=[2, 1]), baseline=baseline)
+    assert lines(drawn["loss"])["best"] == [0.25, 0.25]
+    with pytest.raises(ValueError, match="metric is 'mse'"):
+        tfsynth.plot(history_of("mae", loss=[2, 1]), baseline=baseline)
+
+
+def test_rare_validation_is_not_drawn_at_guessed_epochs():
+    figure = tfsynth.plot(history_of("mse", range(5), loss=[5, 4, 3, 2, 1], val_loss=[4, 2]))
+    assert [axes.get_xlabel() for axes in figure.axes] == ["epoch", "validation run"]
+
+
+def test_given_axes_get_the_first_panels():
+    figure, (left, middle, right) = pyplot.subplots(1, 3)
+    data = {"a": np.arange(3), "b": np.arange(3)}
+    assert tfsynth.plot(data, ax=left) is tfsynth.plot(data, ax=[middle, right]) is figure
+    assert [axes.get_title() for axes in figure.axes] == ["a", "a", "b"]
+    assert pyplot.get_fignums() == [figure.number]
+    with pytest.raises(TypeError, match="Matplotlib axes"):
+        tfsynth.plot(data, ax=figure)
+
+
+def test_a_series_is_lines_and_one_feature_is_drawn_against_its_target():
+    x = np.random.default_rng(0).normal(size=(4, 6, 2))
+    assert lines(panels({"x": x})["x"]) == {"0": list(x[0, :, 0]), "1": list(x[0, :, 1])}
+    assert list(lines(panels({"x": x[..., :1]})["x"]).values()) == x[:3, :, 0].tolist()
+    (points,) = panels((x[:, 0, :1], x[:, 0, 1]))["y against x"].collections
+    np.testing.assert_array_equal(points.get_offsets(), x[:, 0])
+
+
+def test_a_theory_curve_spans_the_measured_levels_and_does_not_flatten_them():
+    rates = ErrorRates(np.array([0.0, 8.0]), np.array([100, 10]), blocks=1000)
+    (axes,) = panels(rates, theory=lambda ebno_db: 10 ** -(1 + 4 * ebno_db)).values()
+    np.testing.assert_allclose(axes.lines[-1].get_xydata()[[0, -1]], [[0, 0.1], [8, 1e-33]])
+    assert [text.get_text() for text in axes.get_legend().texts] == ["measured", "theory"]
+    assert axes.get_ylim()[0] > 1e-4

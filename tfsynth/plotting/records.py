@@ -21,6 +21,8 @@ _MOST_SYMBOLS = 20_000
 _PICTURES_PER_SIDE = 4
 _PICTURE_SIDE = 96
 _MAP_ROWS = 32
+_MOST_LINES = 8
+_SERIES_SHOWN = 3
 
 
 def record_panels(batches: list[Any], class_names: Sequence[Any] | None) -> list[Panel]:
@@ -31,6 +33,12 @@ def record_panels(batches: list[Any], class_names: Sequence[Any] | None) -> list
         raise ValueError("There are no records to plot.")
     target = next((name for name in ("y", "label", "labels") if name in fields), None)
     classes = None if target is None else _classes(fields[target])
+    is_amount = classes is None or (
+        class_names is None and len(set(classes)) > _MOST_CLASSES_IN_PLANE
+    )
+    if target and is_amount and len(fields) == 2 and all(map(_are_numbers, fields.values())):
+        (feature,) = fields.keys() - {target}
+        return [partial(_regression, {name: fields[name] for name in (feature, target)})]
     if target and classes and class_names is not None and max(classes) < len(class_names):
         classes = [class_names[index] for index in classes]
         fields[target] = [np.array(str(name).encode(), object) for name in classes]
@@ -74,6 +82,17 @@ def _classes(rows: list[np.ndarray]) -> list[Any] | None:
     return y.argmax(axis=1).tolist() if one_hot else None
 
 
+def _are_numbers(rows: list[np.ndarray]) -> bool:
+    return all(row.size == 1 and row.dtype.kind in "fiu" for row in rows)
+
+
+def _regression(fields: dict[str, list[np.ndarray]], axes: Any) -> None:
+    across, up = map(label, fields)
+    x, y = ([row.item() for row in rows] for rows in fields.values())
+    _scatter(axes, np.array([x, y], float).T, None)
+    axes.set(title=f"{up} against {across}", xlabel=across, ylabel=up)
+
+
 def _draw(name: str, rows: list[np.ndarray], classes: list[Any] | None, axes: Any) -> None:
     axes.set_title(label(name))
     filled, shape = [row for row in rows if row.size], rows[0].shape
@@ -89,6 +108,10 @@ def _draw(name: str, rows: list[np.ndarray], classes: list[Any] | None, axes: An
         _text(axes, [item for row in filled for item in row.flat])
     elif filled[0].size == 1:
         _distribution(axes, np.concatenate([row.ravel() for row in filled]), "value")
+    elif _is_series(rows[0]):
+        _lines(axes, rows)
+    elif len(shape) > 1 and shape[0] == 1:  # a single step, as of a forecast
+        _map(axes, np.stack(rows[:_MAP_ROWS]).reshape(-1, rows[0].size), "channel", "record")
     elif len(shape) > 1:
         _map(axes, rows[0].reshape(shape[0], -1).T, "step of the first record", "channel")
     elif few_classes and _are_points(np.stack(rows), few_classes):
@@ -96,6 +119,26 @@ def _draw(name: str, rows: list[np.ndarray], classes: list[Any] | None, axes: An
         axes.set(xlabel="coordinate 0", ylabel="coordinate 1")
     else:
         _map(axes, np.stack(rows[:_MAP_ROWS]), "position", "record")
+
+
+def _is_series(record: np.ndarray) -> bool:
+    """Whether it has steps of a few measured channels. Bits and ids show better as a heat map."""
+    if record.ndim != 2 or record.dtype.kind != "f" or np.isin(record, (0, 1)).all():
+        return False
+    return len(record) > 1 and record.shape[1] <= _MOST_LINES
+
+
+def _lines(axes: Any, rows: list[np.ndarray]) -> None:
+    """Each channel of the first record, or the only channel of the first few."""
+    is_single = rows[0].shape[1] == 1
+    lines = np.hstack(rows[:_SERIES_SHOWN]) if is_single else rows[0]
+    for number, values in enumerate(lines.T):
+        axes.plot(values, label=str(number))
+    axes.set(xlabel="step" if is_single else "step of the first record", ylabel="value")
+    axes.margins(y=0.25)  # room for the legend
+    title = "record" if is_single else "channel"
+    axes.legend(title=title, loc="upper center", fontsize=8, title_fontsize=8, ncols=4)
+    whole_ticks(axes.xaxis)
 
 
 def _pictures(rows: list[np.ndarray]) -> list[np.ndarray]:

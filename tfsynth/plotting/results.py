@@ -62,8 +62,11 @@ def profile_panels(profile: InputProfile) -> list[Panel]:
     return [draw]
 
 
-def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
+def error_rate_panels(curves: Mapping[Any, ErrorRates], theory: Any) -> list[Panel]:
     """One curve each, in its confidence band. A point with no errors shows its upper bound."""
+    formulas = _formulas(theory, np.concatenate([rates.ebno_db for rates in curves.values()]))
+    if formulas and list(curves) == [""]:
+        curves = {"measured": curves[""]}
 
     def draw(axes: Any) -> None:
         for (name, rates), style in zip(curves.items(), itertools.cycle(_STYLES)):
@@ -84,8 +87,28 @@ def error_rate_panels(curves: Mapping[Any, ErrorRates]) -> list[Panel]:
         measures = {rates.name for rates in curves.values()}
         measure = measures.pop() if len(measures) == 1 else "error rate"
         axes.set(xlabel="Eb/N0 (dB)", ylabel=measure, yscale="log")
+        floor = axes.get_ylim()[0] / 10  # a formula may fall far below what can be measured
+        for (name, points), style in zip(formulas.items(), itertools.cycle(("-", "--", ":"))):
+            axes.plot(*points, style, color="black", linewidth=1, label=label(name))
+        if axes.get_ylim()[0] < floor:
+            axes.set_ylim(floor, min(axes.get_ylim()[1], 1))
         axes.grid(alpha=0.3)
         if axes.get_legend_handles_labels()[1]:
             axes.legend()
 
     return [draw]
+
+
+def _formulas(theory: Any, levels: np.ndarray) -> dict[Any, tuple[np.ndarray, list[float]]]:
+    """The points of each theory curve, across the measured levels."""
+    if theory is None:
+        return {}
+    named = theory if isinstance(theory, Mapping) else {"theory": theory}
+    if not all(map(callable, named.values())):
+        raise TypeError("theory must be a function from Eb/N0 in dB to a rate, or a dict of them.")
+    levels = levels[np.isfinite(levels)]
+    if not levels.size:
+        raise ValueError("theory= needs error rates at levels of Eb/N0; measure with ebno_db=.")
+    margin = 0 if np.ptp(levels) else 1
+    places = np.linspace(levels.min() - margin, levels.max() + margin, 101)
+    return {name: (places, [float(rate(x)) for x in places]) for name, rate in named.items()}
