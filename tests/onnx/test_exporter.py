@@ -206,7 +206,7 @@ def test_verification_leaves_a_model_s_state_alone():
 
 def test_without_onnxruntime_the_evaluator_of_onnx_verifies(monkeypatch, recwarn):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    export(chain(L.Masking(), L.LSTM(2, "relu", "hard_sigmoid")))
+    export(chain(L.MaxPooling1D(3, 1, "same"), L.Masking(), L.LSTM(2, "relu", "hard_sigmoid")))
     assert not [each for each in recwarn if "not verified" in str(each.message)]
     with pytest.raises(VerificationError, match="differs from Keras"):
         export(with_converter(lambda graph, _, x: graph.op("Abs", x)))

@@ -15,7 +15,7 @@ from tfsynth.onnx.conformance import specification
 from tfsynth.onnx.errors import VerificationError, summary
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"
-INSTALL = 'pip install "tfsynth[onnxruntime]"'
+INSTALL = "install the extra tfsynth[onnxruntime]"
 
 
 class CannotRunError(VerificationError):
@@ -73,7 +73,21 @@ class _Recurrent(OpRun):
         return tuple(y.astype(inputs[0].dtype) for y in outputs.values())
 
 
+class MaxPool(OpRun):
+    """The evaluator's own pooling loses the padding of a sequence, and is slow."""
+
+    op_domain = ""
+
+    def _run(self, x: np.ndarray, **given: Any) -> tuple[np.ndarray]:
+        window, count = given["kernel_shape"], x.ndim - 2
+        pads, strides = given["pads"] or [0] * 2 * count, given["strides"] or [1] * count
+        x = np.pad(x, [(0, 0), (0, 0), *zip(pads, pads[count:])], constant_values=-np.inf)
+        windows = np.lib.stride_tricks.sliding_window_view(x, window, tuple(range(2, x.ndim)))
+        picked = windows[:, :, *(slice(None, None, step) for step in strides)]
+        return (picked.max(axis=tuple(range(-count, 0))),)
+
+
 def _reference(content: bytes) -> Any:
     # It knows an operator by the name of its class.
     operators = [type(name, (_Recurrent,), {}) for name in specification.GATES]
-    return ReferenceEvaluator(content, new_ops=operators)
+    return ReferenceEvaluator(content, new_ops=[*operators, MaxPool])

@@ -151,8 +151,8 @@ class _Step:
         return [op("Add", op("Mul", z, h), op("Mul", op("Sub", 1.0, z), candidate))]
 
     def rnn(self, x: Value, h: Value) -> list[Value]:
-        op = self.graph.op
-        return [self._activate(op("Add", x, op("MatMul", h, self.cell.recurrent_kernel)))]
+        # With fixed shapes, OpenVINO gets MatMul and Add wrong here from the second step on.
+        return [self._activate(self.graph.op("Gemm", h, self.cell.recurrent_kernel, x))]
 
     def _split(self, x: Value, count: int) -> list[Value]:
         return self.graph.multiple("Split", count, x, [self.cell.units] * count, axis=1)
