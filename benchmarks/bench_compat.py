@@ -1,11 +1,15 @@
-"""The MindRecord stand-in beside the script's draws and MindSpore's writer, fed in batches."""
+"""The stand-ins beside what their scripts do. MindSpore's writer is fed in batches."""
 
+import itertools
 import tempfile
 from collections.abc import Iterator
 
+import numpy as np
+import tensorflow as tf
+
 from benchmarks.harness import Row, Scratch, race
 from tests.interop.peers import ask
-from tfsynth.compat import generate_mindrecord_file
+from tfsynth.compat import build_record_file, generate_mindrecord_file
 
 _ROWS, _LENGTH, _ROUNDS = 20_000, 128, 3
 _SCHEMA = {name: {"type": "int32", "shape": [-1]} for name in ("ids", "labels", "mask")}
@@ -29,6 +33,52 @@ result = statistics.median([seconds() for _ in range({_ROUNDS + 1})][1:])
 
 
 def rows() -> Iterator[Row]:
+    yield from _recordio()
+    yield from _mindrecord()
+
+
+def _script(path: str, count: int, dimension: int) -> None:
+    with open(path, "wb") as file:
+        for number in range(count):
+            vector = np.random.normal(number % 2 - 1, size=dimension).tobytes()
+            features = {
+                "labels": tf.train.Feature(int64_list=tf.train.Int64List(value=[number % 2])),
+                "data": tf.train.Feature(bytes_list=tf.train.BytesList(value=[vector])),
+            }
+            data = tf.train.Example(
+                features=tf.train.Features(feature=features)
+            ).SerializeToString()
+            file.write(
+                b"\x0a\x23\xd7\xce" + len(data).to_bytes(4, "little") + data + bytes(-len(data) % 4)
+            )
+
+
+def _recordio() -> Iterator[Row]:
+    against = "`np.random.normal` and an Example per record"
+    with tempfile.TemporaryDirectory() as folder:
+        out = Scratch(folder)
+        ours, seeded, theirs = (itertools.count(100) for _ in range(3))  # no dimension comes twice
+        small = race(
+            100,
+            ours=lambda: build_record_file(out("ours.rec"), 10, next(ours)),
+            seeded=lambda: build_record_file(out("seeded.rec"), 10, next(seeded), seed=0),
+            peer=lambda: _script(out("peer"), 10, next(theirs)),
+        )
+        large = race(
+            _ROUNDS,
+            out.tidy,
+            ours=lambda: build_record_file(out("ours.rec"), 60_000, 784),
+            peer=lambda: _script(out("peer"), 60_000, 784),
+        )
+    for side, suffix in (("ours", ""), ("seeded", ", with a seed")):
+        note = f"{small[side] * 1e3:.2f} ms against {small['peer'] * 1e3:.2f} ms"
+        work = f"Time of `build_record_file`, 10 records{suffix}"
+        yield Row(work, against, small[side] / small["peer"], 3, at_most=True, note=note)
+    ratio, note = large["peer"] / large["ours"], f"{large['ours']:.2f} s"
+    yield Row("`build_record_file`, 60,000 x 784", against, ratio, 3, 6, note=note)
+
+
+def _mindrecord() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         out = Scratch(folder)
         theirs = ask("mindspore", _MINDSPORE, out("peer"))

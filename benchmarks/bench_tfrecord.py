@@ -160,22 +160,6 @@ def _recordio(out: Scratch, arrays: dict[str, np.ndarray]) -> Iterator[Row]:
         )
 
 
-def _script(path: str, count: int, dimension: int) -> None:
-    with open(path, "wb") as file:
-        for number in range(count):
-            vector = np.random.normal(number % 2 - 1, size=dimension).tobytes()
-            features = {
-                "labels": tf.train.Feature(int64_list=tf.train.Int64List(value=[number % 2])),
-                "data": tf.train.Feature(bytes_list=tf.train.BytesList(value=[vector])),
-            }
-            data = tf.train.Example(
-                features=tf.train.Features(feature=features)
-            ).SerializeToString()
-            file.write(
-                b"\x0a\x23\xd7\xce" + len(data).to_bytes(4, "little") + data + bytes(-len(data) % 4)
-            )
-
-
 def rows() -> Iterator[Row]:
     wide, narrow = _floats(60_000, 784), _floats(600_000, 32)
     tokens = {"ids": _RANDOM.integers(0, 32_000, (60_000, 512), "int32")}
@@ -192,14 +176,3 @@ def rows() -> Iterator[Row]:
         ):
             yield from _reading(folder, kind, arrays)
         yield from _recordio(out, wide)
-        seconds = race(
-            3,
-            out.tidy,
-            ours=lambda: tfsynth.compat.build_record_file(out("ours.rec"), 60_000, 784),
-            one=lambda: tfsynth.compat.build_record_file(out("ours.rec"), 1, 784),
-            peer=lambda: _script(out("peer"), 60_000, 784),
-        )
-        against = "`np.random.normal` and an Example per record"
-        note = f"{seconds['ours']:.2f} s, of which one record takes {seconds['one']:.2f} s"
-        ratio = seconds["peer"] / seconds["ours"]
-        yield Row("`build_record_file`, 60,000 x 784", against, ratio, 3, 6, note=note)

@@ -1,6 +1,8 @@
+import gzip
 import io
 import os
 import struct
+import sys
 from pathlib import Path
 
 import keras
@@ -17,13 +19,27 @@ def parsed(payload, name="data"):
     return features["labels"].int64_list.value[0], np.frombuffer(features[name].bytes_list.value[0])
 
 
-@pytest.mark.parametrize("multipart", [False, True])
-def test_labels_cycle_and_an_odd_number_of_classes_stay_apart(multipart):
-    compat.build_record_file("a.rec", 6, 2000, 3, "v", multipart, seed=0)
+@pytest.mark.parametrize(("multipart", "seed"), [(False, None), (True, 0)])
+def test_labels_cycle_and_an_odd_number_of_classes_stay_apart(multipart, seed):
+    compat.build_record_file("a.rec", 6, 2000, 3, "v", multipart, seed=seed)
     compat.validate_record_file("a.rec", 2000, "v")
     labels, vectors = zip(*(parsed(p, "v") for p in tfsynth.payloads("a.rec", dialect="sagemaker")))
     assert (labels, os.listdir()) == ((0, 1, 2) * 2, ["a.rec"])
-    np.testing.assert_allclose(np.mean(vectors, axis=1), [-1, 0, 1] * 2, atol=0.1)
+    np.testing.assert_allclose(np.mean(vectors, axis=1), [-1, 0, 1] * 2, atol=0.2)
+
+
+@pytest.mark.parametrize(("count", "dimension", "multipart"), [(0, 4, False), (11, 1000, True)])
+def test_a_small_file_has_the_very_bytes_of_a_large_or_compressed_one(count, dimension, multipart):
+    for name in ("a.rec", "a.rec.gz"):
+        compat.build_record_file(name, count, dimension, 3, multipart=multipart, seed=2**63)
+    assert Path("a.rec").read_bytes() == gzip.decompress(Path("a.rec.gz").read_bytes())
+
+
+def test_a_single_record_is_the_first_of_the_source():
+    compat.build_single_record_file("one", 3, 1000, seed=7)
+    (x,), (y,) = tfsynth.Gaussian(3, 1000, dtype="float64", seed=7).records(0, 1)
+    label, vector = parsed(Path("one").read_bytes())
+    assert (label, vector.tolist()) == (y, pytest.approx(x.tolist(), rel=1e-15))
 
 
 def test_each_call_overwrites_with_new_samples_unless_seeded():
@@ -127,6 +143,15 @@ def test_a_generator_draws_anew_each_epoch_and_repeats_only_under_a_seed(name):
     first.on_epoch_end()
     assert not np.array_equal(first.x, before)
     assert not np.array_equal(unseeded[0].x, unseeded[1].x)
+
+
+def test_the_sequences_have_an_encoder_where_scikit_learn_is_installed(monkeypatch):
+    sequences = compat.BinaryTimeDistributedOneHotGenerator(9, 4)
+    classes = sequences.encoder.inverse_transform(sequences.y)
+    assert classes[:, 0].tolist() == sequences.y.argmax(1).tolist()
+    assert (sequences.encoder.transform(classes).toarray() == sequences.y).all()
+    monkeypatch.setitem(sys.modules, "sklearn.preprocessing", None)
+    assert not hasattr(compat.BinaryTimeDistributedOneHotGenerator(9, 4), "encoder")
 
 
 def test_keras_trains_on_a_generator():

@@ -1,5 +1,6 @@
 """Stand-ins for the generator classes of a script for autoencoders in communications."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -124,6 +125,17 @@ class BinaryTimeDistributedOneHotGenerator(_Generator):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         return self.x, self.y
+
+    @functools.cached_property
+    def encoder(self) -> Any:
+        """scikit-learn's ``OneHotEncoder``, fitted to the classes. It needs that package."""
+        try:
+            from sklearn.preprocessing import OneHotEncoder
+        except ModuleNotFoundError as error:
+            raise AttributeError(
+                "The encoder needs scikit-learn: pip install scikit-learn"
+            ) from error
+        return OneHotEncoder().fit(np.arange(self.cardinality)[:, None])
 
     def on_epoch_end(self) -> None:
         """Draw a new ``x`` and ``y``."""

@@ -1,8 +1,6 @@
 """Stand-ins for the script that writes RecordIO files for SageMaker's TensorFlow tests."""
 
-import io
 import secrets
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,13 +10,18 @@ import tfsynth
 from tfsynth import arguments, storage
 from tfsynth.adapters.blocks import IndexedBlocks, block_records
 from tfsynth.columns.block import Block, Column
+from tfsynth.compat.gaussians import first_label, vectors_of
 from tfsynth.files.filenames import Target
 from tfsynth.formats import recordio
 from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
+from tfsynth.formats.registry import compression_by_name
+from tfsynth.storage.pipes import is_stream
 
 _LABELS = "labels"
 _PARTS = 3
+# Up to here, a plain loop ends before a source has compiled.
+_FEW_RECORDS, _FEW_VALUES = 20_000, 2**24
 
 
 def build_record_file(
@@ -48,9 +51,17 @@ def build_record_file(
         4
     """
     count = arguments.integer(0, num_records=num_records)
-    blocks = _gaussians(count, dimension, classes, data_feature_name, "cycle", seed)
-    parts = _PARTS if multipart else 1
-    tfsynth.write_recordio(blocks, filename, parts=parts, overwrite=True, manifest=False)
+    dimension, classes, seed = _checked_task(dimension, classes, seed)
+    name, parts = _checked(data_feature_name), _PARTS if multipart else 1
+    if count > _FEW_RECORDS or count * dimension > _FEW_VALUES or not _is_plain_file(filename):
+        blocks = _gaussian_blocks(count, dimension, classes, name, seed)
+        tfsynth.write_recordio(blocks, filename, parts=parts, overwrite=True, manifest=False)
+        return
+    labels = np.arange(count) % classes
+    vectors = vectors_of(labels, dimension, classes, seed)
+    examples = (_example(name, label, x) for label, x in zip(labels.tolist(), vectors))
+    content = b"".join(recordio.in_parts(example, parts) for example in examples)
+    storage.save(filename, content, sync=False)
 
 
 def build_single_record_file(
@@ -73,8 +84,10 @@ def build_single_record_file(
     Example:
         >>> build_single_record_file("request.pb", dimension=8)
     """
-    blocks = _gaussians(1, dimension, classes, data_feature_name, "random", seed)
-    storage.save(filename, _one_payload(blocks))
+    dimension, classes, seed = _checked_task(dimension, classes, seed)
+    label = first_label(classes, seed)
+    (vector,) = vectors_of(np.array([label]), dimension, classes, seed)
+    storage.save(filename, _example(_checked(data_feature_name), label, vector), sync=False)
     storage.remove(Target.of(storage.as_text(filename)).manifest_path)  # of a set that was here
 
 
@@ -107,6 +120,7 @@ def write_recordio(f: BinaryIO, data: bytes, header_flag: int = 0) -> None:
         header_flag: 0 for a whole record; 1, 2 and 3 for a first, middle and last part.
 
     Example:
+        >>> import io
         >>> write_recordio(io.BytesIO(), b"record")
     """
     f.write(recordio.part(bytes(data), arguments.integer(0, 7, header_flag=header_flag)))
@@ -120,6 +134,7 @@ def write_recordio_multipart(f: BinaryIO, data: bytes) -> None:
         data: The record's bytes.
 
     Example:
+        >>> import io
         >>> write_recordio_multipart(io.BytesIO(), b"record")
     """
     f.write(recordio.in_parts(bytes(data), _PARTS))
@@ -171,10 +186,12 @@ def write_numpy_array(
         multipart: Write the record as three parts.
 
     Example:
+        >>> import io
         >>> write_numpy_array(io.BytesIO(), "data", 1, np.zeros(8))
     """
-    labels = np.array([arguments.integer(-(2**63), 2**63 - 1, label=label)], np.int64)
-    payload = _one_payload({_LABELS: labels, _checked(feature_name): [_array_bytes(arr)]})
+    payload = _example(
+        _checked(feature_name), arguments.integer(-(2**63), 2**63 - 1, label=label), arr
+    )
     (write_recordio_multipart if multipart else write_recordio)(f, payload)
 
 
@@ -191,14 +208,30 @@ def _checked(name: str) -> str:
     return name
 
 
-def _gaussians(
-    count: int, dimension: int, classes: int, name: str, labels: Any, seed: int | None
+def _checked_task(dimension: int, classes: int, seed: int | None) -> tuple[int, int, int | None]:
+    return (
+        arguments.positive(dimension=dimension),
+        arguments.integer(1, 2**62, classes=classes),
+        None if seed is None else arguments.integer(0, 2**64 - 1, seed=seed),
+    )
+
+
+def _is_plain_file(filename: Any) -> bool:
+    """Whether writing it is all there is to do: no stream, no compression, no set to replace."""
+    if is_stream(filename):
+        return False
+    path = storage.as_text(filename)
+    return not compression_by_name(path) and not storage.exists(Target.of(path).manifest_path)
+
+
+def _gaussian_blocks(
+    count: int, dimension: int, classes: int, name: str, seed: int | None
 ) -> IndexedBlocks:
     seed = secrets.randbits(64) if seed is None else seed
     options: dict[str, Any] = {"size": max(count, 1), "batch_size": 1, "seed": seed}
-    source = tfsynth.Gaussian(dimension, classes, labels=labels, dtype="float64", **options)
+    source = tfsynth.Gaussian(dimension, classes, labels="cycle", dtype="float64", **options)
     fields = {
-        _checked(name): StoredField("float64", (source.dimension,)),
+        name: StoredField("float64", (source.dimension,)),
         _LABELS: StoredField("int64"),
     }
 
@@ -208,9 +241,10 @@ def _gaussians(
     return IndexedBlocks(Layout.flat(fields), count, fetch, block_records(8 * source.dimension))
 
 
-def _one_payload(data: Any) -> bytes:
-    file = io.BytesIO()
-    tfsynth.write_tfrecord(data, file, progress=False)
-    file.seek(0)
-    found: Iterator[bytes] = tfsynth.payloads(file)
-    return next(found)
+def _example(name: str, label: int, array: Any) -> bytes:
+    """A serialized Example with its features in the order of their names, as the sinks write it."""
+    features = {name: string_feature(array), _LABELS: label_feature(label)}
+    parts = (tf.train.Features(feature={key: features[key]}) for key in sorted(features))
+    # An Example is its Features as field 1, just as a BytesList is its bytes.
+    joined = b"".join(part.SerializeToString() for part in parts)
+    return tf.train.BytesList(value=[joined]).SerializeToString()
