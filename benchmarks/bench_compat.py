@@ -57,12 +57,13 @@ def _recordio() -> Iterator[Row]:
     against = "`np.random.normal` and an Example per record"
     with tempfile.TemporaryDirectory() as folder:
         out = Scratch(folder)
-        ours, seeded, theirs = (itertools.count(100) for _ in range(3))  # no dimension comes twice
+        # No dimension comes twice, and no name: replacing a file would hide all else.
+        sizes, names = itertools.count(100), (out(f"{n}.rec") for n in itertools.count())
         small = race(
             100,
-            ours=lambda: build_record_file(out("ours.rec"), 10, next(ours)),
-            seeded=lambda: build_record_file(out("seeded.rec"), 10, next(seeded), seed=0),
-            peer=lambda: _script(out("peer"), 10, next(theirs)),
+            ours=lambda: build_record_file(next(names), 10, next(sizes)),
+            seeded=lambda: build_record_file(next(names), 10, next(sizes), seed=0),
+            peer=lambda: _script(next(names), 10, next(sizes)),
         )
         large = race(
             _ROUNDS,

@@ -1,7 +1,8 @@
 """The records of a small ``Gaussian``, without compiling a source for each new dimension."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,20 +12,20 @@ from tfsynth.random import Random, records_key
 _PAIRS = 4096  # that one call draws
 
 
-def vectors_of(labels: np.ndarray, dimension: int, classes: int, seed: int | None) -> np.ndarray:
-    """A float64 vector for each label: with a seed, that of ``Gaussian``."""
-    means = (labels - classes // 2).astype(np.float64)
+def vectors_of(
+    first: int, count: int, dimension: int, classes: int, seed: int | None
+) -> np.ndarray:
+    """Float64 vectors of the classes from ``first`` on, in turn: with a seed, ``Gaussian``'s."""
     if seed is None:  # any numbers will do, and these need no compilation at all
-        return np.random.default_rng().standard_normal((len(means), dimension)) + means[:, None]
-    key, width = records_key(seed, "train", 0), (dimension + 1) // 2
-    values = np.empty((len(means) * width, 2))
-    for start in range(0, len(values), _PAIRS):
-        index, position = np.divmod(np.arange(start, start + _PAIRS), width)
-        part = values[start : start + _PAIRS]
-        with tf.device("/CPU:0"):
-            pairs = _normal_pairs(key, index, position, means.take(index, mode="clip"))
-        part[:] = pairs.numpy()[: len(part)]
-    return values.reshape(len(means), 2 * width)[:, :dimension]
+        means = (first + np.arange(count)) % classes - classes // 2
+        return np.random.default_rng().standard_normal((count, dimension)) + means[:, None]
+    key, width = records_key(seed, "train", 0).view(np.int64), (dimension + 1) // 2
+    values = np.empty((count * width, 2))
+    with tf.device("/CPU:0"):
+        for start in range(0, len(values), _PAIRS):
+            pairs = _compiled()(tf.constant(np.array([key, start, width, first, classes])))
+            values[start : start + _PAIRS] = pairs.numpy()[: len(values) - start]
+    return values.reshape(count, 2 * width)[:, :dimension]
 
 
 def first_label(classes: int, seed: int | None) -> int:
@@ -45,10 +46,17 @@ class _OneWord(Random):
         return record.fold(self.position).key[:, None]
 
 
-# Compiled, since only then is it rounded as a source is. For an odd dimension the last bit may still
-# differ, as XLA fuses only some of a source's products with their sums.
-@tf.function(jit_compile=True, autograph=False)
-def _normal_pairs(
-    key: tf.Tensor, index: tf.Tensor, position: tf.Tensor, mean: tf.Tensor
-) -> tf.Tensor:
-    return _OneWord(key, index, position).normal("x", [2], mean=mean[:, None], dtype=tf.float64)
+def _normal_pairs(numbers: tf.Tensor) -> tf.Tensor:
+    key, start, width, first, classes = tf.unstack(numbers)  # one argument is quicker than five
+    places = start + tf.range(_PAIRS, dtype=tf.int64)
+    index = places // width
+    mean = tf.cast((first + index) % classes - classes // 2, tf.float64)
+    rng = _OneWord(tf.bitcast(key, tf.uint64), index, places - index * width)
+    return rng.normal("x", [2], mean=mean[:, None], dtype=tf.float64)
+
+
+@functools.cache
+def _compiled() -> Callable[[tf.Tensor], tf.Tensor]:
+    """Only XLA rounds as a source does. In an odd dimension, the last bit may differ even so."""
+    function = tf.function(_normal_pairs, jit_compile=True, autograph=False)
+    return function.get_concrete_function(tf.TensorSpec([5], tf.int64))

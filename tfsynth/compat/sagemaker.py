@@ -1,5 +1,6 @@
 """Stand-ins for the script that writes RecordIO files for SageMaker's TensorFlow tests."""
 
+import functools
 import secrets
 from typing import Any, BinaryIO
 
@@ -57,10 +58,11 @@ def build_record_file(
         blocks = _gaussian_blocks(count, dimension, classes, name, seed)
         tfsynth.write_recordio(blocks, filename, parts=parts, overwrite=True, manifest=False)
         return
-    labels = np.arange(count) % classes
-    vectors = vectors_of(labels, dimension, classes, seed)
-    examples = (_example(name, label, x) for label, x in zip(labels.tolist(), vectors))
-    content = b"".join(recordio.in_parts(example, parts) for example in examples)
+    vectors = vectors_of(0, count, dimension, classes, seed)
+    examples = (_example(name, number % classes, x) for number, x in enumerate(vectors))
+    content = b"".join(
+        recordio.in_parts(x, parts) if multipart else recordio.part(x) for x in examples
+    )
     storage.save(filename, content, sync=False)
 
 
@@ -86,7 +88,7 @@ def build_single_record_file(
     """
     dimension, classes, seed = _checked_task(dimension, classes, seed)
     label = first_label(classes, seed)
-    (vector,) = vectors_of(np.array([label]), dimension, classes, seed)
+    (vector,) = vectors_of(label, 1, dimension, classes, seed)
     storage.save(filename, _example(_checked(data_feature_name), label, vector), sync=False)
     storage.remove(Target.of(storage.as_text(filename)).manifest_path)  # of a set that was here
 
@@ -243,8 +245,14 @@ def _gaussian_blocks(
 
 def _example(name: str, label: int, array: Any) -> bytes:
     """A serialized Example with its features in the order of their names, as the sinks write it."""
-    features = {name: string_feature(array), _LABELS: label_feature(label)}
-    parts = (tf.train.Features(feature={key: features[key]}) for key in sorted(features))
+    data = tf.train.Features()
+    data.feature[name].bytes_list.value.append(_array_bytes(array))
+    parts = {name: data.SerializeToString(), _LABELS: _serialized_label(label)}
+    features = b"".join(parts[key] for key in sorted(parts))
     # An Example is its Features as field 1, just as a BytesList is its bytes.
-    joined = b"".join(part.SerializeToString() for part in parts)
-    return tf.train.BytesList(value=[joined]).SerializeToString()
+    return tf.train.BytesList(value=[features]).SerializeToString()
+
+
+@functools.lru_cache
+def _serialized_label(label: int) -> bytes:
+    return tf.train.Features(feature={_LABELS: label_feature(label)}).SerializeToString()
