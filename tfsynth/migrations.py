@@ -74,7 +74,7 @@ def _sample(arguments: Arguments) -> Arguments:
     from tfsynth.tables import CSV
     from tfsynth.tables.backends.csv.table import CsvTable
 
-    table = arguments.get("table")
+    table, arguments = arguments.get("table"), _with_pooled_holdout(arguments)
     if isinstance(old := getattr(table, "rows", None), CsvTable):
         options = _as_detected(old._options, old._files)
         if options != old._options:
@@ -88,6 +88,11 @@ def _sample(arguments: Arguments) -> Arguments:
         if not files[0].is_parquet() and (options := _as_detected(given, files)) != given:
             return arguments | {"table": options}
     return arguments
+
+
+def _with_pooled_holdout(arguments: Arguments) -> Arguments:
+    """Release 1.1 dealt a holdout over all files together."""
+    return arguments | {"pooled_holdout": True} if arguments.get("holdout") else arguments
 
 
 def _mixture(arguments: Arguments) -> Arguments:

@@ -93,7 +93,7 @@ def test_the_same_rows_give_the_same_stream_from_every_kind_of_table(kind, expec
     assert is_table(table)
     assert preview_table(table, 3)["half"].to_pylist() == [0, 0.5, 1]
     for buffer in ("1MB", 1):
-        source = Sample(table, holdout=0.2, size=90, buffer=buffer)
+        source = Sample(table, holdout=0.2, pooled_holdout=True, size=90, buffer=buffer)
         assert source.fetches == (buffer == 1)
         assert_same_stream(source, expected)
     assert_same_stream(pickle.loads(pickle.dumps(source)), expected)

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from tfsynth.adapters import adapt
-from tfsynth.columns.block import Block, Column, block_length, join_blocks
+from tfsynth.adapters.whole import read_block
+from tfsynth.columns.block import Block, Column, block_length
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources.info import info_of
 from tfsynth.sources.options import Options
 from tfsynth.stored.copying import shows_its_store, stored_blocks
+from tfsynth.stored.holdout import StoredFile
 from tfsynth.stored.layouts import labelled, layout_info
 from tfsynth.stored.memory import MemoryStore, memory_input
 from tfsynth.stored.rows import shareable
@@ -80,7 +82,6 @@ class _Data:
         self._layout, self._floats, self._encoder = layout, floats, encoder
         self._block = {name: _copied(block[name]) for name in layout.fields}
         self._input = memory_input(self._block)
-        self._files: Any = None
 
     @classmethod
     def of(cls, data: Any, batched: bool | None) -> "_Data":
@@ -93,8 +94,7 @@ class _Data:
         layout = labelled(self._layout, label)
         info = replace(layout_info(layout), inputs=(self._input,), encoder=self._encoder)
         store = MemoryStore(layout, self._block, info)
-        # Copies have one "file", by which a row that is in two of them is known as one.
-        store.files = self._files = self._files or store.files
+        store.files = [StoredFile(None, store.count, owner=self)]
         store.incidental_floats = self._floats
         return store
 
@@ -109,25 +109,19 @@ class _Data:
 
 def _read(data: Any, batched: bool | None) -> tuple[Layout, Block, bool]:
     """All the records under their stored names, and whether their floats are incidental."""
-    if shows_its_store(data):
-        blocks = stored_blocks(data)
-    else:
-        blocks = adapt(data, batched=batched is not False).blocks()
-    if blocks.endless:
-        raise ValueError("The data is endless, so memory cannot hold it. Give it a size first.")
-    parts = list(blocks.read(0, None))
-    if not parts:
+    blocks = stored_blocks(data) if shows_its_store(data) else adapt(data, batched=batched).blocks()
+    (layout, block), info = read_block(blocks), info_of(data)
+    if not block_length(block):
         raise ValueError("The data has no records.")
-    block, info = join_blocks(parts), info_of(data)
-    in_batch = {own: key for key, own in name_parts(blocks.layout.structure)[1].items()}
+    in_batch = {own: key for key, own in name_parts(layout.structure)[1].items()}
     names, fields = {}, {}
-    for name, field in blocks.layout.fields.items():
+    for name, field in layout.fields.items():
         key = in_batch.get(name, name)
         names[name] = info.stored_names.get(key, name)
         classes = tuple(map(str, info.classes.get(key, ()))) or field.class_names
         unit = info.units.get(key, field.unit)
         fields[names[name]] = replace(field, class_names=classes, unit=unit)
-    layout = Layout(arrange(blocks.layout.structure, names), fields)
+    layout = Layout(arrange(layout.structure, names), fields)
     return layout, {names[name]: block[name] for name in names}, blocks.incidental_floats
 
 

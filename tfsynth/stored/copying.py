@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.adapters import adapt
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.columns.block import Block
 from tfsynth.stored.reader import StoreReader
@@ -13,13 +12,11 @@ from tfsynth.stored.reader import StoreReader
 _HOOKS = ("generate", "finish", "fetch")
 
 
-def stored_blocks(source: Any, payloads: Container[str | None] = ()) -> Blocks:
+def stored_blocks(source: StoreReader, payloads: Container[str | None] = ()) -> Blocks:
     """The records with all that a store holds of them, which a batch may not show.
 
     Records that are payloads of one of these kinds are copied as they are.
     """
-    if not shows_its_store(source):
-        return adapt(source).blocks()
     store, batching, epoch = source.store.for_sink(payloads), source.batching, source.epoch
 
     def fetch(start: int, stop: int) -> Block:

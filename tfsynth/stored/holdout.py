@@ -32,6 +32,7 @@ class StoredFile:
     count: int
     unit: tuple[str, str] | None = None  # a folder and a name, equal for files made together
     first: int = 0  # the number that the first of these rows has in the file
+    owner: Any = None  # without a path: an object that all the stores of these rows share
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,11 @@ class MemoryStore(Store):
         return self.block[name].take(rows)
 
     def gather(self, rows: tf.Tensor) -> Any:
-        fields = {name: tf.gather(tensor, rows) for name, tensor in self._tensors.items()}
-        return arrange(self.layout.structure, fields)
+        return arrange(self.layout.structure, self.gathered(rows))
+
+    def gathered(self, rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        """``take`` with TensorFlow's operations."""
+        return {name: tf.gather(tensor, rows) for name, tensor in self._tensors.items()}
 
     @functools.cached_property
     def record_bytes(self) -> float:

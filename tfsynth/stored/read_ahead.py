@@ -84,9 +84,9 @@ class ReadAhead:
     def take(self, key: int, epoch: int, index: np.ndarray) -> Block:
         """What the store's ``take`` gives for these records of an epoch."""
         batching, length = self._batching, self._store.ahead_records
-        is_own = batching.shards > 1 and batching.owns(index).all()
-        run = _Run(key, epoch, (batching.shard, batching.shards) if is_own else (0, 1))
         batch, offset = np.divmod(index, batching.batch_size)
+        is_own = (batch % batching.shards == batching.shard).all()
+        run = _Run(key, epoch, (batching.shard, batching.shards) if is_own else (0, 1))
         numbers = batch // run.shard[1] * batching.batch_size + offset
         starts = numbers - numbers % length
         edges = np.flatnonzero(np.diff(starts)) + 1

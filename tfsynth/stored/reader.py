@@ -52,11 +52,8 @@ class StoreReader(Source):
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         """The records if they are in tensors, or else what `fetch` finds them by."""
         if self.fetches:
-            return (
-                tf.fill(index.shape, tf.bitcast(rng.key, tf.int64)),
-                tf.zeros_like(index),
-                tf.identity(index),
-            )
+            key = tf.bitcast(rng.key, tf.int64)
+            return tf.fill(index.shape, key), tf.fill(index.shape, rng.epoch), tf.identity(index)
         return self.store.gather(self.store_rows.in_graph(self.order.in_graph(rng, index)))
 
     def fetch(self, block: Batch) -> Batch:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfsynth.formats.buffers import aligned
 
 _AT_ONCE = 1 << 16
+_MOST_IN_RECIPE = 10_000
 
 
 class Rows:
@@ -78,6 +79,16 @@ def some_rows(rows: range | np.ndarray, positions: range | np.ndarray, below: in
     if isinstance(rows, range) and rows == range(below):
         return Rows(positions)
     return Rows(RowsWithin(Rows(rows), positions).all(below))
+
+
+def listed_in_recipe(numbers: np.ndarray) -> list[int]:
+    """Row numbers as JSON holds them. Every manifest repeats a recipe, so it must stay small."""
+    if len(numbers) > _MOST_IN_RECIPE:
+        raise TypeError(
+            f"This source has no recipe, because that would list {len(numbers):,} rows. Use "
+            "pickle instead."
+        )
+    return numbers.tolist()
 
 
 def room_for(count: int, below: int) -> np.ndarray:

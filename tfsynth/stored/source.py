@@ -15,13 +15,12 @@ from tfsynth.stored.holdout import Holdout
 from tfsynth.stored.keys import Keys
 from tfsynth.stored.order import Balanced, Drawn, InOrder, Shuffled
 from tfsynth.stored.reader import StoreReader
-from tfsynth.stored.rows import Rows, RowsWithin, compact, some_rows
+from tfsynth.stored.rows import Rows, RowsWithin, compact, listed_in_recipe, some_rows
 from tfsynth.stored.selection import kept, selected
 from tfsynth.stored.store import Store
 
 _NOT_INHERITED = ("size", "start", "skip", "epoch")
 _PICK_ROWS = ("split", "holdout", "task_seed", "pooled_holdout")
-_MOST_RECIPE_ROWS = 10_000
 
 
 class StoredSource(StoreReader):
@@ -391,13 +390,8 @@ class View(StoredSource):
         numbers, sizes = self._positions.numbers, self._class_sizes
         if isinstance(numbers, range):
             rows: Any = {"range": [numbers.start, numbers.stop, numbers.step]}
-        elif len(numbers) <= _MOST_RECIPE_ROWS:
-            rows = numbers.tolist()
         else:
-            raise TypeError(
-                f"This view has no recipe, because that would list its {len(numbers):,} rows. "
-                "Use pickle instead."
-            )
+            rows = listed_in_recipe(numbers)
         given = self.own_arguments() | {"rows": rows}
         return given | {"class_sizes": None if sizes is None else sizes.tolist()}
 

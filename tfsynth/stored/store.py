@@ -85,7 +85,7 @@ class Store(abc.ABC):
     @functools.cached_property
     def files(self) -> Sequence[StoredFile]:
         """Where the rows are, in their order."""
-        return [StoredFile(None, self.count)]
+        return [StoredFile(None, self.count, owner=object())]
 
     def rows_of(self, split: str, holdout: Holdout) -> Rows:
         """The rows that a split has."""
@@ -100,7 +100,7 @@ class Store(abc.ABC):
     def has_repeats(self, rows: np.ndarray) -> bool:
         """Whether two of these rows are one stored record."""
         owners: dict[Any, int] = {}
-        keys = (file if file.path is None else storage.absolute(file.path) for file in self.files)
+        keys = (storage.absolute(f.path) if f.path else id(f.owner) for f in self.files)
         owner = np.array([owners.setdefault(key, len(owners)) for key in keys])
         which, numbers = self.locate(rows)
         places = np.sort(owner[which] * (numbers.max() + 1) + numbers)
@@ -118,10 +118,7 @@ class Store(abc.ABC):
         """One field of any number of rows. Times are of NumPy's types for them."""
         name = self.field_name(name)
         parts = [self.take_field(name, piece) for piece in self.pieces(rows)]
-        column, unit = Column.concatenate(parts), self.layout.fields[name].unit
-        if unit is None or column.values.dtype != np.int64:
-            return column
-        return Column(column.values.view(unit), column.splits, column.absent)
+        return with_unit(Column.concatenate(parts), self.layout.fields[name].unit)
 
     def take_field(self, name: str, rows: np.ndarray) -> Column:
         """One field of what ``take`` gives, for a store that can leave the others unread."""
@@ -144,3 +141,10 @@ class Store(abc.ABC):
         """An array or a range, cut up for a pass over it."""
         step = self.ahead_records or self.block_records
         return (rows[first : first + step] for first in range(0, len(rows), step))
+
+
+def with_unit(column: Column, unit: str | None) -> Column:
+    """A column of times with NumPy's type for them, if it has a unit."""
+    if unit is None or column.values.dtype != np.int64:
+        return column
+    return Column(column.values.view(unit), column.splits, column.absent)

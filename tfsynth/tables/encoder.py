@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,29 +12,14 @@ import numpy as np
 from tfsynth import storage
 from tfsynth.display import html_table
 from tfsynth.storage import atomic
+from tfsynth.tables.encoded import EncodedColumn, Encoding, expand
 from tfsynth.tables.kinds import open_table
 
 VERSION = 1
 
 
-@dataclass(frozen=True)
-class EncodedColumn:
-    """One column: ``width`` numbers and perhaps their ``means``, or one of the ``categories``."""
-
-    name: str
-    width: int = 1
-    means: tuple[float, ...] | None = None
-    categories: tuple[str, ...] | None = None
-    is_text: bool = False  # so that "007" stays text in a CSV file where all look like numbers
-
-    @cached_property
-    def index(self) -> dict[str, int]:
-        """The position of each category."""
-        return {category: at for at, category in enumerate(self.categories or ())}
-
-
 @dataclass(frozen=True, repr=False)
-class TableEncoder:
+class TableEncoder(Encoding):
     """The columns, categories and means that a `Sample` learned from its training rows.
 
     Get it as `.encoder` from a `Sample` or from the result of `train_softmax`, or with `load`.
@@ -53,22 +37,6 @@ class TableEncoder:
         >>> encoder.feature_names
         ['age', 'sex=f', 'sex=m']
     """
-
-    columns: tuple[EncodedColumn, ...]
-    missing: str | float = "raise"
-    label: str | None = None
-    class_names: tuple[Any, ...] | None = None
-
-    @property
-    def feature_names(self) -> list[str]:
-        """The name of each column of numbers, and `column=category` for each category."""
-        names = []
-        for column in self.columns:
-            if column.categories is None:
-                names.append(column.name)
-            else:
-                names += [f"{column.name}={category}" for category in column.categories]
-        return names
 
     def encode(self, table: Any) -> np.ndarray:
         """Turn new rows into the features that a model was trained on.
@@ -98,8 +66,9 @@ class TableEncoder:
         from tfsynth.tables.loading import Loader
 
         features = Features.like(rows, unlabelled, one_hot=False)
-        fields = Loader(rows, features).everything() or [features.example()[0][:0]]
-        return expand(self, fields[0])
+        if not (block := Loader(rows, features).everything()):
+            return np.zeros((0, *features.layout.fields["x"].shape), np.float32)
+        return expand(self, block["x"].values)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this encoder as JSON.
@@ -142,6 +111,14 @@ class TableEncoder:
                 f"{path} is not the .encoder.json file of a model that this release can read: "
                 f"{error}"
             ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle names only public classes.
+        return TableEncoder, ((),), dataclasses.asdict(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        found = (EncodedColumn(**c) if isinstance(c, dict) else c for c in state["columns"])
+        vars(self).update(state, columns=tuple(found))
 
     def __repr__(self) -> str:
         return f"TableEncoder(features={self.feature_names}, label={self.label!r})"
@@ -187,25 +164,3 @@ def text_columns(encoder: TableEncoder) -> list[str]:
     names = [column.name for column in encoder.columns if column.is_text]
     is_text = any(isinstance(name, str) for name in encoder.class_names or ())
     return [*names, encoder.label] if encoder.label is not None and is_text else names
-
-
-def one_hot_places(encoder: TableEncoder) -> tuple[np.ndarray, np.ndarray, int]:
-    """For a matrix of numbers and category indices: which of its columns are indices, where each
-    starts once those are one-hot vectors, and the width that it then has.
-    """
-    sizes: list[int | None] = []
-    for column in encoder.columns:
-        sizes += [None] * column.width if column.categories is None else [len(column.categories)]
-    edges = np.cumsum([0, *(size or 1 for size in sizes)])
-    return np.array([size is not None for size in sizes]), edges[:-1], int(edges[-1])
-
-
-def expand(encoder: TableEncoder, matrix: np.ndarray) -> np.ndarray:
-    """The matrix with a one-hot vector in place of each category index, and zeros for -1."""
-    is_index, starts, width = one_hot_places(encoder)
-    if not is_index.any():
-        return matrix
-    places = starts + np.where(is_index, np.maximum(matrix, 0), 0).astype(np.int64)
-    expanded = np.zeros((len(matrix), width), np.float32)
-    np.put_along_axis(expanded, places, np.where(is_index, matrix >= 0, matrix), axis=1)
-    return expanded

@@ -1,22 +1,25 @@
 """From a table's columns to features and a label."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tfsynth.columns.block import Block, Column
+from tfsynth.columns.field import StoredField
 from tfsynth.errors import warn
+from tfsynth.formats.layout import Layout
 from tfsynth.tables import columns
 from tfsynth.tables.backends.base import Table, within
 from tfsynth.tables.changes import changed
-from tfsynth.tables.encoder import EncodedColumn, TableEncoder
+from tfsynth.tables.encoded import EncodedColumn, Encoding, expand, expand_in_graph, one_hot_places
 from tfsynth.tables.labels import Label
 
 Scan = Callable[[Sequence[str]], Iterable[pa.Table]]
-# From the number of rows that were not dropped to the sorted numbers of the holdout among them.
-HeldOut = Callable[[int], np.ndarray]
+# The sorted rows that nothing is learned from, numbered among those that were not dropped.
+Unseen = Callable[[], np.ndarray]
 
 _MOST_CATEGORIES = 10_000
 _EXACT_INTEGERS = 2**24  # in float32
@@ -29,7 +32,7 @@ class Features:
     a large table small in memory, until a batch is made one-hot.
     """
 
-    def __init__(self, table: Table, encoder: TableEncoder, one_hot: bool, learn: bool) -> None:
+    def __init__(self, table: Table, encoder: Encoding, one_hot: bool, learn: bool) -> None:
         if one_hot and encoder.label is None:
             raise ValueError("one_hot=True needs a label, but label is None.")
         self._table, self.encoder, self._learns = table, encoder, learn
@@ -43,29 +46,13 @@ class Features:
                 )
         self._label_columns = [] if encoder.label is None else [encoder.label]
         self.columns = [*(column.name for column in encoder.columns), *self._label_columns]
-        self.structure: Any = 0 if encoder.label is None else (0, 0)
+        self._one_hot = one_hot
         self.dropped = np.zeros(0, np.int64)
         self._ends = np.cumsum([column.width for column in encoder.columns])
         self._warned: set[str] = set()  # of these columns
 
     @classmethod
-    def chosen(
-        cls, table: Table, label: Any, features: Any, categorical: Any, one_hot: bool, missing: Any
-    ) -> tuple["Features", dict[str, str]]:
-        """Features that learn from this table, and why each other column was left out."""
-        label = None if label is None else columns.find(table, label, "label")
-        choice, found = columns.choose(table, label, features, categorical), []
-        for name in choice.features:
-            kind = table.schema.field(name).type
-            if name in choice.categorical:
-                found.append(EncodedColumn(name, categories=(), is_text=columns.is_text(kind)))
-            else:
-                found.append(EncodedColumn(name, columns.width(kind)))
-        encoder = TableEncoder(tuple(found), missing, label)
-        return cls(table, encoder, one_hot, learn=True), choice.left_out
-
-    @classmethod
-    def like(cls, table: Table, encoder: TableEncoder, one_hot: bool) -> "Features":
+    def like(cls, table: Table, encoder: Encoding, one_hot: bool) -> "Features":
         """Features that are encoded as those of another table were."""
         found = []
         for column in encoder.columns:
@@ -95,18 +82,50 @@ class Features:
         """Whether ``study`` reads any rows."""
         return bool(self._columns_to_screen() or self._columns_to_learn())
 
-    def example(self) -> list[np.ndarray]:
-        """The fields of one record, for their types and shapes."""
-        x = np.zeros((1, self._ends[-1]), np.float32)
-        return [x] if self._label is None else [x, np.zeros(1, self._label.dtype)]
+    @property
+    def learns(self) -> bool:
+        """Whether ``study`` finds means or categories, and so depends on the training rows."""
+        return bool(self._columns_to_learn())
 
-    def study(self, scan: Scan, held_out: HeldOut) -> None:
+    @property
+    def layout(self) -> Layout:
+        """The fields of a finished record, once ``study`` has run."""
+        fields = {"x": StoredField("float32", (one_hot_places(self.encoder)[2],))}
+        if self._label is None:
+            return Layout("x", fields)
+        if self._one_hot:
+            fields["y"] = StoredField("float32", (len(self.encoder.class_names or ()),))
+        else:
+            fields["y"] = StoredField(np.dtype(self._label.dtype).name)
+        return Layout(("x", "y"), fields)
+
+    def finished(self, block: Block) -> Block:
+        """What ``encode`` gave, with one-hot vectors for its indices."""
+        block = block | {"x": Column(expand(self.encoder, block["x"].values))}
+        if self._one_hot:
+            classes = np.arange(len(self.encoder.class_names or ()))
+            block["y"] = Column((block["y"].values[:, None] == classes).astype(np.float32))
+        return block
+
+    def finished_in_graph(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """``finished`` for tensors."""
+        import tensorflow as tf  # which encoding a table by itself does not need
+
+        fields = fields | {"x": expand_in_graph(self.encoder, fields["x"])}
+        if self._one_hot:
+            fields["y"] = tf.one_hot(fields["y"], len(self.encoder.class_names or ()))
+        return fields
+
+    def batch(self, fields: Mapping[str, Any]) -> Any:
+        """The features alone, or with the label."""
+        return fields["x"] if self._label is None else (fields["x"], fields["y"])
+
+    def study(self, scan: Scan, unseen: Unseen) -> None:
         """Find the rows to drop and the classes. Learn categories and means from training rows."""
         if names := self._columns_to_screen():
             self._screen(scan(names))
         if names := self._columns_to_learn():
-            aside = held_out(len(self._table) - len(self.dropped))
-            skipped = np.union1d(self.dropped, self.table_rows(aside))
+            skipped = np.union1d(self.dropped, self.table_rows(unseen()))
             self._learn(names, (part for part, _ in without_rows(scan(names), skipped)))
 
     def doubts(self) -> Iterator[str]:
@@ -125,7 +144,7 @@ class Features:
             return rows
         return rows + (self.dropped - np.arange(len(self.dropped))).searchsorted(rows, "right")
 
-    def encode(self, part: pa.Table, rows: np.ndarray) -> list[np.ndarray]:
+    def encode(self, part: pa.Table, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The fields of a part, whose rows are these of the table. A class is still an index."""
         x = self._matrix(part)
         if not (finite := np.isfinite(x)).all():
@@ -137,13 +156,13 @@ class Features:
                 raise self._unusable(part, at, rows[at], name, f", {fix}")
             np.copyto(x, fills, where=~finite)
         if self._label is None:
-            return [x]
+            return {"x": x}
         labels = self._label.cells(part)
         if labels.null_count:  # Filling in a label would be making up an answer.
             at = labels.is_null().index(True).as_py()
             raise self._unusable(part, at, rows[at], self._label.name, "")
         if not self._label.has_classes:
-            return [x, labels.to_numpy()]
+            return {"x": x, "y": labels.to_numpy()}
         classes = self._label.indices(labels)
         if (classes < 0).any():
             if self._learns:
@@ -153,7 +172,7 @@ class Features:
                 f"{self._table.where(int(rows[at]))} has the class {labels[at].as_py()!r}, which "
                 "the training table does not have. Join the two tables, and use holdout=."
             )
-        return [x, classes]
+        return {"x": x, "y": classes}
 
     def _columns_to_screen(self) -> list[str]:
         if self.encoder.missing == "drop":
@@ -283,6 +302,21 @@ class Features:
         if not self._learns:
             fix = "Fill it in, or pass missing='mean' for the training table."
         return ValueError(f"{self._table.where(int(row))}, column {name!r} {fault}. {fix}")
+
+
+def chosen_columns(
+    table: Table, label: Any, features: Any, categorical: Any
+) -> tuple[str | None, tuple[EncodedColumn, ...], dict[str, str]]:
+    """The label's name, the features with nothing learned yet, and why the others were left out."""
+    label = None if label is None else columns.find(table, label, "label")
+    choice, found = columns.choose(table, label, features, categorical), []
+    for name in choice.features:
+        kind = table.schema.field(name).type
+        if name in choice.categorical:
+            found.append(EncodedColumn(name, categories=(), is_text=columns.is_text(kind)))
+        else:
+            found.append(EncodedColumn(name, columns.width(kind)))
+    return label, tuple(found), choice.left_out
 
 
 def without_rows(

@@ -119,6 +119,20 @@ def open_table(
     )
 
 
+def reopened(snapshot: Mapping[str, Any], keep: int) -> "Table":
+    """The table that ``Table.snapshot`` described."""
+    thing, texts = snapshot["table"], snapshot.get("text_columns", ())
+    if "files" in snapshot:
+        files = [File(**each) for each in snapshot["files"]]
+        for file in files:
+            file.check()
+        table = _open_files(thing, keep, None, texts, False, files)
+    else:
+        table = open_table(thing)
+    vars(table).update(snapshot.get("state", {}))
+    return table
+
+
 def _open_database(sql: SQL, exact: bool) -> "Table":
     sqlalchemy = require("sqlalchemy", "sql", "Reading from a database")
     from tfsynth.tables.backends.database import Database
@@ -137,7 +151,12 @@ def _open_database(sql: SQL, exact: bool) -> "Table":
 
 
 def _open_files(
-    thing: Any, keep: int, limit: int | None, text_columns: Sequence[str], exact: bool
+    thing: Any,
+    keep: int,
+    limit: int | None,
+    text_columns: Sequence[str],
+    exact: bool,
+    files: Sequence[File] = (),
 ) -> "Table":
     from tfsynth.tables.backends.csv.table import CsvTable
     from tfsynth.tables.backends.parquet import ParquetTable
@@ -145,7 +164,7 @@ def _open_files(
     path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
     if path.startswith(_DATABASES) and "://" in path:
         raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
-    name, files = without_password(path), find_files(path)
+    name, files = without_password(path), files or find_files(path)
     texts = [file for file in files if not file.is_parquet()]
     if not texts and not isinstance(thing, CSV):
         return ParquetTable(name, files, exact)

@@ -28,20 +28,21 @@ class File:
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
         """Check the file before it is read, and again after that or when reading fails."""
-        self._check()
+        self.check()
         try:
             yield
         except ValueError:
-            self._check()
+            self.check()
             raise
-        self._check()
+        self.check()
 
     def is_parquet(self) -> bool:
         """The name decides only if the content does not."""
         with storage.open_read(self.path) as stream:
             return stream.read(4) == b"PAR1" or bool(PARQUET_SUFFIX.search(self.path))
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raise if the file is gone, or has been written again."""
         if not storage.exists(self.path) or storage.stamp(self.path) != self.stamp:
             raise changed(self.name)
 

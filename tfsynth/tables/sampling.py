@@ -5,26 +5,29 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import numpy as np
-import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.errors import warn
 from tfsynth.extras import require
-from tfsynth.random import Random
-from tfsynth.sources.construction import check_keywords, dataset_function
-from tfsynth.sources.info import Info
-from tfsynth.sources.options import Options, checked
-from tfsynth.sources.source import Batch, Source
-from tfsynth.stored.order import Order, checked_holdout
+from tfsynth.sources.construction import dataset_function
+from tfsynth.sources.options import Options
+from tfsynth.stored.holdout import Holdout, checked_holdout
+from tfsynth.stored.rows import compact, listed_in_recipe
+from tfsynth.stored.source import StoredSource
+from tfsynth.stored.store import Store
 from tfsynth.tables import encoder as encoders
 from tfsynth.tables.descriptions import CSV, SQL, without_password
 from tfsynth.tables.encoder import TableEncoder
-from tfsynth.tables.kinds import open_table
+from tfsynth.tables.kinds import open_table, reopened
 
 _DESCRIPTIONS = {"CSV": CSV, "SQL": SQL}
+# The key by which a pickle's dict of plain values is told from a user's dict of columns.
+_PICKLED = "\0table"
+# These arguments stay out of a recipe at their defaults.
+_DEFAULTS = {"categorical": False, "encoder": None, "shuffle": True, "learn_from": None}
 
 
-class Sample(Source):
+class Sample(StoredSource):
     """Random rows of a table: `(float32 features, label)`.
 
     `.feature_names`, `.class_names`, `.label`, `.rows` and `.left_out` say what was chosen.
@@ -37,14 +40,19 @@ class Sample(Source):
         features: The names or positions of the columns to use. By default, all others that can be.
         categorical: True one-hot encodes each text or categorical column that has few different
             values, and leaves out free text and identifiers. A list names the columns to encode.
+        shuffle: False gives the rows in one order, which without a holdout is the table's.
         replacement: Whether to draw rows independently, rather than in a permutation.
         holdout: The share of rows that only splits other than "train" draw.
         task_seed: Picks the rows of the holdout.
+        pooled_holdout: Whether the holdout is dealt over all files together, as before release 2.0,
+            and not within each. Its rows then move when a file is added.
         one_hot: Whether labels are one-hot vectors over `.class_names`.
         missing: What to do with an empty cell: "raise", "drop" its row, or fill it with the
             training rows' "mean" or with a number. Filling makes empty text a category of its own.
         encoder: Another Sample's `.encoder`, or the path of a saved one, to use in place of
             `label`, `features`, `categorical` and `missing`.
+        learn_from: The numbers of the rows from which means and categories are learned, as
+            `partition` passes them. By default, all rows but the holdout.
         transform: A function that turns a pandas frame of some rows into `(x, y)`, row by row. It
             replaces those four, and `one_hot`.
         buffer: The memory for rows. A larger table is fetched in the background.
@@ -57,9 +65,6 @@ class Sample(Source):
         ((2, 3), 2, ['length', 'soil=dry', 'soil=wet'], ['a', 'b'])
     """
 
-    compiled = False  # Compiling would take longer than an epoch of most tables.
-    is_stored = True
-
     def __init__(
         self,
         table: Any,
@@ -67,111 +72,79 @@ class Sample(Source):
         label: str | int | None = -1,
         features: Sequence[str | int] | None = None,
         categorical: bool | Sequence[str | int] = False,
+        shuffle: bool = True,
         replacement: bool = False,
         holdout: float = 0.0,
         task_seed: int = 0,
+        pooled_holdout: bool = False,
         one_hot: bool = False,
         missing: str | float = "raise",
         encoder: TableEncoder | str | None = None,
+        learn_from: Sequence[int] | np.ndarray | None = None,
         transform: Callable[[Any], Any] | None = None,
         buffer: str | int = "256MB",
         **options: Unpack[Options],
     ) -> None:
         require("pyarrow", "tables", "Sampling a table")
-        from tfsynth.tables.encoding import Features
-        from tfsynth.tables.loading import Loader
+        from tfsynth.tables.encoding import Features, chosen_columns
+        from tfsynth.tables.store import TableStore
         from tfsynth.tables.transformed import Transformed
 
-        # Opening the table may take long, so all that can be checked without it comes first.
-        check_keywords(type(self), options)
-        split = checked(options)["split"]
         self.replacement = arguments.flag(replacement=replacement)
-        self.holdout = checked_holdout(holdout, split)
-        self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
+        if self.replacement and not shuffle:
+            raise ValueError("replacement=True draws rows at random, so it needs shuffle=True.")
         self.one_hot = arguments.flag(one_hot=one_hot)
         self.buffer = arguments.byte_count(buffer=buffer)
         self.missing = _checked_missing(missing)
         chosen = label not in (-1, None) or features is not None or missing != "raise"
         _check_one_way(chosen or categorical is not False, self.one_hot, encoder, transform)
-        known = _checked_encoder(encoder)
-        is_copy = isinstance(table, _Opened)
-        self._opened = table if is_copy else _Opened(table, self.buffer, known)
-        rows = self._opened.rows
-        if not len(rows):
-            raise ValueError(f"{rows.name} has no rows.")
-        encoding: Features | Transformed
+        self._learn_from = None if learn_from is None else np.asarray(learn_from)
         self.left_out: dict[str, str] = {}
-        if transform is not None:
-            encoding = Transformed(rows, transform)
-        elif known is not None:
-            known = TableEncoder(known.columns, known.missing) if label is None else known
-            encoding = Features.like(rows, known, self.one_hot)
-        else:
-            encoding, self.left_out = Features.chosen(
-                rows, label, features, categorical, self.one_hot, self.missing
-            )
-        loader, self._structure = Loader(rows, encoding), encoding.structure
-        self._fits = len(rows) * encoding.record_bytes <= self.buffer
-        fields = loader.everything(self._held_out) if self._fits else []
-        if not self._fits:
-            loader.study(self._held_out)
-        self._order = self._split(len(loader), split)
-        options.setdefault("size", self._order.count)
-        super().__init__(**options)
 
-        self.rows = self._order.count
-        learned = encoding.encoder
-        self.label = learned.label if learned else None
-        self.feature_names = learned.feature_names if learned else []
-        classes = {"y": learned.class_names} if learned and learned.class_names else {}
-        self.info = Info(classes=classes, label="y", encoder=learned)
-        if isinstance(encoding, Features) and not is_copy:
-            for message in (*_left_out(rows.name, self.left_out, categorical), *encoding.doubts()):
-                warn(message)
-        if self._fits:
-            with tf.init_scope(), tf.device("/CPU:0"):
-                self._fields = list(map(_as_tensor, fields))
-        else:
-            self._start_fetching(loader, encoding)
+        def encoding_of(rows: Any, known: TableEncoder | None) -> Features | Transformed:
+            if transform is not None:
+                return Transformed(rows, transform)
+            if known is not None:
+                known = TableEncoder(known.columns, known.missing) if label is None else known
+                return Features.like(rows, known, self.one_hot)
+            name, found, self.left_out = chosen_columns(rows, label, features, categorical)
+            return Features(rows, TableEncoder(found, self.missing, name), self.one_hot, learn=True)
 
-    @property
-    def fetches(self) -> bool:
-        return not self._fits
+        def open_store() -> Store:
+            # Opening the table may take long, so all that can be checked without it comes first.
+            checked_holdout(self.holdout, options.get("split", "train"))
+            known = _checked_encoder(encoder)
+            is_copy = isinstance(table, _Opened) or _is_pickled(table)
+            is_open = isinstance(table, _Opened)
+            self._opened = table if is_open else _Opened(table, self.buffer, known)
+            rows = self._opened.rows
+            if not len(rows):
+                raise ValueError(f"{rows.name} has no rows.")
+            encoding = encoding_of(rows, known)
+            aside = Holdout(self.holdout, self.task_seed, self.pooled_holdout)
+            store = TableStore(rows, encoding, self.buffer, aside, self._learn_from)
+            if isinstance(encoding, Features) and not is_copy:
+                left_out = _left_out(rows.name, self.left_out, categorical)
+                for message in (*left_out, *encoding.doubts()):
+                    warn(message)
+            return store
 
-    def generate(self, rng: Random, index: tf.Tensor) -> Batch:
-        if not self._fits:
-            return tf.fill(index.shape, tf.bitcast(rng.key, tf.int64)), tf.identity(index)
-        rows = self._order.rows(rng, index)
-        fields = [tf.gather(field, rows) for field in self._fields]
-        if self.encoder is not None:
-            fields[0] = _expanded(self.encoder, fields[0])
-        if self.one_hot:
-            fields[-1] = tf.one_hot(fields[-1], len(self.class_names or ()))
-        return tf.nest.pack_sequence_as(self._structure, fields)
+        super().__init__(
+            open_store,
+            shuffle=shuffle,
+            holdout=holdout,
+            task_seed=task_seed,
+            pooled_holdout=pooled_holdout,
+            **options,
+        )
+        self.label = self.encoder.label if self.encoder else None
+        self.feature_names = self.encoder.feature_names if self.encoder else []
 
-    def fetch(self, block: Batch) -> Batch:
-        keys, index = block
-        if not len(index):
-            return tf.nest.map_structure(lambda field: field[:0].copy(), self.fetch_example)
-        return self._records(self._windows.records(int(keys[0]) % 2**64, index))
-
-    def close(self) -> None:
-        """End the fetching for good, as leaving a `with` block does.
-
-        Example:
-            >>> Sample({"x": [1, 2], "y": [0, 1]}, buffer=1).close()
-        """
-        if not self._fits:
-            self._windows.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def learned_from(self, rows: np.ndarray) -> "Sample":
+        return self.replace(learn_from=compact(rows, self.store.count))
 
     def own_arguments(self) -> dict[str, Any]:
-        given = super().own_arguments() | {"table": self._opened}
+        given = super().own_arguments() | {"table": self._opened, "learn_from": self._learn_from}
         # Lists may have come as a pandas index, or as an iterator that is now used up.
         columns = self.encoder.columns if self.encoder else ()
         if given["features"] is not None:
@@ -183,12 +156,12 @@ class Sample(Source):
         return given
 
     def recipe_arguments(self) -> dict[str, Any]:
-        given = self.own_arguments() | {"table": self._opened.recipe()}
-        if given["categorical"] is False:
-            del given["categorical"]
-        if (encoder := given.pop("encoder")) is not None:
-            given["encoder"] = encoders.to_json(encoder)
-        return given
+        given = super().recipe_arguments() | {"table": self._opened.recipe()}
+        if given["encoder"] is not None:
+            given["encoder"] = encoders.to_json(given["encoder"])
+        if self._learn_from is not None:
+            given["learn_from"] = listed_in_recipe(self._learn_from)
+        return {k: v for k, v in given.items() if k not in _DEFAULTS or v is not _DEFAULTS[k]}
 
     @classmethod
     def from_recipe(cls, /, **arguments: Any) -> Self:
@@ -198,35 +171,6 @@ class Sample(Source):
             arguments["table"] = _DESCRIPTIONS[kind](**options)
         return cls(**arguments)
 
-    def _held_out(self, total: int) -> np.ndarray:
-        if not self.holdout:
-            return np.arange(0)
-        order = self._split(total, "validation")
-        return np.sort(order.numpy_rows(None, np.arange(order.count)))
-
-    def _split(self, total: int, split: str) -> Order:
-        if not total:
-            raise ValueError(
-                f"{self._opened.rows.name} has no row without an empty cell. List the features "
-                "that are filled, or pass missing='mean'."
-            )
-        return Order.of_split(total, self.holdout, split, self.replacement, self.task_seed)
-
-    def _start_fetching(self, loader: Any, encoding: Any) -> None:
-        from tfsynth.tables.prefetch.windows import Windows
-
-        self.fetch_example = self._records(encoding.example())
-        self._windows = Windows(self, loader, self._order, encoding.record_bytes)
-
-    def _records(self, fields: list[np.ndarray]) -> Batch:
-        fields = [field.astype(object) if field.dtype.kind == "S" else field for field in fields]
-        if self.encoder is not None:
-            fields[0] = encoders.expand(self.encoder, fields[0])
-        if self.one_hot:
-            classes = np.arange(len(self.class_names or ()))
-            fields[-1] = (fields[-1][:, None] == classes).astype(np.float32)
-        return tf.nest.pack_sequence_as(self._structure, fields)
-
 
 sample = dataset_function(Sample, "sample")
 
@@ -235,10 +179,17 @@ class _Opened:
     """An open table, which a Sample's copies share so that they all draw from the same rows."""
 
     def __init__(self, table: Any, keep: int, encoder: TableEncoder | None) -> None:
+        if _is_pickled(table):
+            self.rows = reopened(table[_PICKLED], keep)
+            self._kind, self._given = table["kind"], table["given"]
+            return
         texts = encoders.text_columns(encoder) if encoder else []
         self.rows = open_table(table, keep=keep, text_columns=texts)
         self._kind = type(table).__name__
         self._given = table if isinstance(table, str | os.PathLike | CSV | SQL) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ({_PICKLED: self.rows.snapshot(), "kind": self._kind, "given": self._given},)
 
     def recipe(self) -> Any:
         if self._given is None:
@@ -256,24 +207,8 @@ class _Opened:
         return repr(self._given if isinstance(self._given, CSV | SQL) else self.recipe())
 
 
-def _as_tensor(field: np.ndarray) -> tf.Tensor:
-    """Numbers are shared and not copied, which would take the buffer twice."""
-    if field.dtype.kind in "fiu" and field.size:
-        return tf.experimental.dlpack.from_dlpack(field.__dlpack__())
-    return tf.constant(field)
-
-
-def _expanded(encoder: TableEncoder, matrix: tf.Tensor) -> tf.Tensor:
-    """``encoders.expand`` in TensorFlow. This traces and runs quicker than many one-hots."""
-    is_index, starts, width = encoders.one_hot_places(encoder)
-    if not is_index.any():
-        return matrix
-    rows = matrix.shape[0]
-    places = tf.cast(tf.nn.relu(matrix) * is_index.astype(np.float32), tf.int64) + starts
-    places += tf.range(0, rows * width, width, dtype=tf.int64)[:, None]
-    values = tf.where(is_index, tf.cast(matrix >= 0, tf.float32), matrix)
-    flat = tf.SparseTensor(tf.reshape(places, [-1, 1]), tf.reshape(values, [-1]), [rows * width])
-    return tf.reshape(tf.sparse.to_dense(flat, validate_indices=False), [rows, width])
+def _is_pickled(table: Any) -> bool:
+    return isinstance(table, dict) and _PICKLED in table
 
 
 def _check_one_way(chosen: bool, one_hot: bool, encoder: Any, transform: Any) -> None:

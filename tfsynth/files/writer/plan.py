@@ -54,10 +54,10 @@ class Plan:
 
 def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptions) -> Plan:
     """The plan to write ``data``. ``payload`` is the one that the user asked for, if any."""
-    if _is_records(data):
-        changed = payload or options.given()
-        data = source_blocks(data, () if changed else format.payloads)
     info = info_of(data)
+    if _is_records(data) or _is_stored(data):
+        changed = payload or options.given()
+        data, info = source_blocks(data, () if changed else format.payloads), _as_stored(info)
     naming = Naming(options, info.schema or {}, info.stored_names)
     blocks = data
     if not isinstance(data, Blocks):
@@ -74,11 +74,36 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
 
 def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
     """A source's records. Those of ``Records`` stay finished ``payloads`` of these kinds."""
+    if _is_stored(source):
+        from tfsynth.stored import copying
+
+        return copying.stored_blocks(source, payloads)
     if not _is_records(source):
         return adapt(source).blocks()
     from tfsynth.files.reader.records import stored_blocks
 
     return stored_blocks(source, payloads)
+
+
+def _is_stored(data: Any) -> bool:
+    if not getattr(type(data), "is_stored", False):  # The import below takes seconds.
+        return False
+    from tfsynth.stored.copying import shows_its_store
+
+    return shows_its_store(data)
+
+
+def _as_stored(info: Info) -> Info:
+    """The description of a store's own blocks, whose fields have their stored names."""
+    names = info.stored_names
+    return replace(
+        info,
+        schema=None,
+        stored_names={},
+        classes={names.get(name, name): own for name, own in info.classes.items()},
+        units={names.get(name, name): own for name, own in info.units.items()},
+        label=names.get(info.label or "", info.label),
+    )
 
 
 def _is_records(data: Any) -> bool:

@@ -5,9 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from tfsynth.tables.paths import File
 
 _CELLS_PER_PART, _BYTES_PER_PART = 1 << 18, 1 << 24
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|rownames|row\.names")
@@ -72,6 +75,18 @@ class Table(abc.ABC):
     def known_nulls(self) -> Mapping[str, bool]:
         """Whether a column has a null, for those columns of which that is known without a scan."""
         return {}
+
+    def file_rows(self) -> list[tuple[File, int]]:
+        """The user's files that hold the rows, if any, each with its number of rows."""
+        return []
+
+    def version(self) -> str:
+        """Text that differs for other rows, as far as that is known without a pass over them."""
+        return f"{len(self)} rows"
+
+    def snapshot(self) -> dict[str, Any]:
+        """Public values from which ``kinds.reopened`` gives the same rows, or an error."""
+        raise NotImplementedError
 
     def where(self, row: int) -> str:
         """The place of a row, as the start of a message."""

@@ -44,8 +44,10 @@ class Database:
         elif self.kind == "duckdb" and not re.match(r"$|:|\w\w+:", self._url.database or ""):
             self._use_file()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
+    @property
+    def absolute_url(self) -> str:
+        """The URL with its password, and with a file's whole path."""
+        return self._url.render_as_string(hide_password=False)
 
     @contextlib.contextmanager
     def connect(self) -> Iterator[sa.Connection]:

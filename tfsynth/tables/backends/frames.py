@@ -44,15 +44,25 @@ class FrameTable(Table):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_digests": {}}  # A copy's buffers may be cut differently.
+    def version(self) -> str:
+        return f"crc32 {zlib.crc32(repr(list(map(self._digest, self.schema.names))).encode()):08x}"
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "table": self._rows,
+            "state": {"problems": self.problems, "mixed": dict(self.mixed)},
+        }
+
+    def _digest(self, name: str) -> int:
+        digest = 0
+        for chunk in self._rows[name].chunks:
+            for buffer in filter(None, chunk.buffers()):
+                digest = zlib.crc32(buffer, digest)
+        return digest
 
     def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         for name in columns:
-            digest = 0
-            for chunk in self._rows[name].chunks:
-                for buffer in filter(None, chunk.buffers()):
-                    digest = zlib.crc32(buffer, digest)
+            digest = self._digest(name)
             if self._digests.setdefault(name, digest) != digest:
                 raise changed(self.name)
         chosen, step = self._rows.select(columns), rows_per_part(columns)

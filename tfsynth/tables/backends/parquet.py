@@ -6,6 +6,7 @@ import itertools
 import re
 import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ class ParquetTable(Table):
     """The rows of these files, one after another. Folders such as ``year=2024`` are columns."""
 
     _exact = False
+    _is_copy = False  # whether the files are ours, and only hold the rows of another table
 
     def __init__(self, name: str, files: Sequence[File], exact: bool = False) -> None:
         self._files, self._exact = files, exact
@@ -75,6 +77,13 @@ class ParquetTable(Table):
         groups = sum(map(len, self._groups))
         known = (name for name in flat if len(counts[name]) == groups and None not in counts[name])
         return {name: any(counts[name]) for name in known}
+
+    def file_rows(self) -> list[tuple[File, int]]:
+        return [] if self._is_copy else list(zip(self._files, map(sum, self._groups)))
+
+    def snapshot(self) -> dict[str, Any]:
+        files = [vars(file) for file in self._files]
+        return {"table": self.name, "files": files, "state": {"_is_copy": self._is_copy}}
 
     def where(self, row: int) -> str:
         number = bisect.bisect_right(self._starts, row) - 1

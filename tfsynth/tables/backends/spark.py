@@ -25,6 +25,8 @@ _NAME = "The Spark DataFrame"
 class SparkTable(ParquetTable):
     """The Parquet copy of a frame, which is removed when this table is no longer in use."""
 
+    _is_copy = True
+
     def __init__(self, spark: Spark, limit: int | None, exact: bool) -> None:
         frame = spark.frame
         require_distinct_names(_NAME, frame.columns, "Rename them.")

@@ -1,5 +1,6 @@
 """Row access for tables, views and queries in a database."""
 
+import dataclasses
 import functools
 import hashlib
 import json
@@ -80,6 +81,10 @@ class SqlTable(Table):
         with self._database.connect() as connection:
             found = connection.execute(self._ordered(names).limit(count)).all()
         return self._arrow(found, names, range(count)) if found else self.schema.empty_table()
+
+    def snapshot(self) -> dict[str, Any]:
+        sql = dataclasses.replace(self._sql, url=self._database.absolute_url)
+        return {"table": sql, "state": {"_count": len(self), "_digests": dict(self._digests)}}
 
     def where(self, row: int) -> str:
         if not self._key or self._hidden_key:

@@ -128,8 +128,12 @@ class CsvTable(Table):
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None}
+    def file_rows(self) -> list[tuple[File, int]]:
+        return list(zip(self._files, self._counts))
+
+    def snapshot(self) -> dict[str, Any]:
+        files = [vars(file) for file in self._files]
+        return {"table": self._options, "files": files, "text_columns": self.declared_text}
 
     def scan(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         kept, self._kept = self._kept, None
@@ -167,6 +171,7 @@ class CsvTable(Table):
         self._starts = [0]  # the first row of each chunk
         self._kept: list[dict[str, pa.Array]] | None = []
         self._tallies = {name: cells.Tally() for name in self._grids[0].names}
+        self._counts = [0] * len(self._files)
         first_rows: dict[int, int] = {}
         last_rows = {}
         for file, part, found in self._each(study, self._chunks()):
@@ -174,6 +179,7 @@ class CsvTable(Table):
                 self._tallies[name].add(tally, len(self))
             first_rows.setdefault(file, len(self))
             self._starts.append(len(self) + len(next(iter(part.values()))))
+            self._counts[file] = len(self) - first_rows[file]
             if self._starts[-1] > self._starts[-2]:
                 last = "".join([cell for each in part.values() if (cell := each[-1].as_py())][:1])
                 last_rows[file] = range(first_rows[file], len(self)), last.strip()

@@ -1,6 +1,5 @@
 import gc
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -14,7 +13,6 @@ from tests.tables.streams import joined, numbered
 from tfsynth import Sample
 from tfsynth.sources import sequence
 from tfsynth.tables.backends.frames import FrameTable
-from tfsynth.tables.prefetch import cache as prefetch_cache
 from tfsynth.testing import assert_same_records
 
 FRAME = numbered(100_000)
@@ -76,7 +74,7 @@ def test_the_next_window_is_fetched_before_it_is_asked_for(passes):
     source = Sample(FRAME, buffer=BUFFER)
     source[0]
     for thread in threading.enumerate():
-        if thread.name == "tfsynth-fetcher":
+        if thread.name == "tfsynth-read-ahead":
             thread.join(60)
     assert len(passes) == 2
 
@@ -140,15 +138,15 @@ def stall(frame):
     return frame
 
 def stalling():
-    return tfsynth.sample({"a": np.arange(1000)}, transform=stall, buffer=1)
+    return tfsynth.Sample({"a": np.arange(1000)}, transform=stall, buffer=1)
 
 try:
-    next(iter(stalling()))
-except (KeyboardInterrupt, RuntimeError) as error:  # TensorFlow may wrap it
-    print("interrupted" * ("KeyboardInterrupt" in repr(error)), flush=True)
+    stalling()[0]
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
 
 # One iterator is left waiting for rows, and another is fetching ahead, when the program ends.
-waiting = iter(stalling())
+waiting = iter(stalling().dataset())
 threading.Thread(target=next, args=[waiting], daemon=True).start()
 busy = iter(tfsynth.sample({"a": np.arange(10**6), "b": np.arange(10**6)}, buffer="1MB"))
 next(busy)
@@ -172,24 +170,3 @@ def test_neither_ctrl_c_nor_exit_waits_for_a_table_that_never_answers():
             assert child.stdout.readline() == "interrupted\n"
         finally:
             child.kill()
-
-
-def test_the_signal_channel_is_held_only_while_a_sample_fetches():
-    def channel():
-        found = signal.set_wakeup_fd(-1)
-        signal.set_wakeup_fd(found)
-        return found
-
-    gc.collect()
-    for cache in list(prefetch_cache._caches):  # of other tests
-        cache.close()
-    with Sample(FRAME, buffer=BUFFER):
-        Sample(FRAME, buffer=BUFFER).close()
-        assert channel() != -1
-    assert channel() == -1
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        theirs.setblocking(False)
-        signal.set_wakeup_fd(theirs.fileno())
-        Sample(FRAME, buffer=BUFFER).close()
-        assert signal.set_wakeup_fd(-1) == theirs.fileno()
