@@ -14,7 +14,7 @@ from tfsynth import arguments
 from tfsynth.adapters.blocks import StreamBlocks
 from tfsynth.adapters.image_folder import ImageFolder, is_image_folder
 from tfsynth.adapters.shuffle import random_order, shuffled
-from tfsynth.columns.block import Block, Column, objects
+from tfsynth.columns.block import Block, Column
 from tfsynth.extras import require
 from tfsynth.files.fileset import FileSet, describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
@@ -128,7 +128,7 @@ def _from_records(
     origin = _origin(layout)
     goes_back = origin in payloads and wanted in (None, origin) and not changed
     if payload in payloads and wanted in (None, payload) and not changed and not goes_back:
-        blocks = StreamBlocks(RAW_LAYOUT, _payloads(files))
+        blocks = StreamBlocks(RAW_LAYOUT, files.payload_blocks())
         blocks.payload, blocks.contents = payload, None if files.conflicts else layout
     elif files.conflicts:
         raise ValueError(
@@ -171,9 +171,9 @@ def _origin(layout: Layout) -> str | None:
 
 def _made_dense(files: FileReader) -> Iterator[str]:
     """The fields whose first records are sparse tensors, which reading fills up with zeros."""
-    for format, records, _ in itertools.islice(files.runs(quiet=True), 1):
+    for records in itertools.islice(files.runs(quiet=True), 1):
         with contextlib.suppress(BadRecords):  # The conversion itself will report them.
-            sparse = getattr(format.decode(records), "sparse", {})
+            sparse = getattr(records.lists(), "sparse", {})
             for name, field in files.layout.fields.items():
                 if field.key in sparse and field.shape and not field.varies:
                     values, _ = sparse[field.key]()
@@ -197,8 +197,3 @@ def _sparse_again(fields: Fields, blocks: Iterator[Block]) -> tuple[Fields, Iter
     return fields | sparse, (
         block | {name: without_zeros(block[name].values) for name in sparse} for block in blocks
     )
-
-
-def _payloads(files: FileReader) -> Iterator[Block]:
-    for records, _ in files.decoded(files.runs(), files.block):
-        yield {"payload": Column(objects(records.parts[0].to_list()))}

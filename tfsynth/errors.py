@@ -31,7 +31,8 @@ class CorruptRecordError(ValueError):
     def __init__(
         self, problem: str, path: str, record: int | None = None, offset: int | None = None
     ) -> None:
-        where = "" if record is None else f"record {record:,} at byte {offset or 0:,} "
+        where = "" if record is None else f"record {record:,} "
+        where += "" if record is None or offset is None else f"at byte {offset:,} "
         super().__init__(f"{path}: {where}{problem}")
         self.problem, self.path, self.record, self.offset = problem, path, record, offset
 

@@ -73,8 +73,9 @@ def test_a_schema_gives_types_and_shapes_back_to_a_file_without_a_manifest():
 )
 def test_validate_holds_each_record_to_a_schema(field, message):
     tfsynth.write({"n": [1, 300]}, "a.tfrecord", manifest=False)
-    with pytest.raises(tfsynth.CorruptRecordError, match=message):
+    with pytest.raises(ValueError, match=message) as refusal:
         tfsynth.validate("a.tfrecord", schema={"n": field})
+    assert not isinstance(refusal.value, tfsynth.CorruptRecordError)
 
 
 def test_a_record_that_defies_the_sample_is_an_error_with_a_way_out(monkeypatch):

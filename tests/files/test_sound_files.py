@@ -114,7 +114,7 @@ def test_a_record_that_differs_from_the_schema_is_an_error_and_is_not_skipped():
     schema = {"x": {"type": "int64", "shape": [2]}}
     message = error_of(path, schema, on_error="skip")
     assert "a.tfrecord: record 1 at byte 31 has 1 value in 'x', not 2." in message
-    with pytest.raises(CorruptRecordError, match="record 1 at byte 31"):
+    with pytest.raises(ValueError, match="record 1 at byte 31"):
         tfsynth.validate(path, schema=schema)
 
 
@@ -145,7 +145,7 @@ def test_a_mock_with_padding_or_boxes_keeps_to_its_schema(preset):
 def test_each_place_is_held_to_its_own_range():
     tfsynth.write({"x": np.array([[0, 5], [1, 6], [5, 5]])}, "a.tfrecord")
     schema = {"x": {"type": "int64", "shape": [2], "low": [0, 5], "high": [2, 7]}}
-    with pytest.raises(CorruptRecordError, match=r"record 2 .* not below \(2, 7\)"):
+    with pytest.raises(ValueError, match=r"record 2 .* not below \(2, 7\)"):
         tfsynth.validate("a.tfrecord", schema=schema)
 
 

@@ -12,9 +12,11 @@ import tfsynth
 from tests.files.records import ids_in, rows
 from tfsynth.columns.block import block_length
 from tfsynth.formats import registry
-from tfsynth.formats.base import Format, RawRecords
+from tfsynth.formats.base import Format
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.fields import Lists, flatten
+from tfsynth.formats.fields import Lists
+from tfsynth.formats.records import RawRecords
+from tfsynth.formats.storing import flatten
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Toy(Format):
 
     name = "toy"
     suffixes = (".toy",)
-    streams = True
 
     order: str = "<"
     keys: tuple = ()  # from the header of the file that is being read
@@ -62,9 +63,26 @@ class Toy(Format):
             if len(data) % size:
                 damage.report("is cut short.", done, 64 + done * size)
 
-    def decode(self, records):
-        values = np.frombuffer(b"".join(records.parts[0].to_list()), f"{self.order}i8")
-        columns = values.astype(np.int64).reshape(len(records), -1).T
+    @property
+    def codec(self):
+        return Rows(self.order, self.keys)
+
+
+@dataclass
+class Rows:
+    order: str
+    keys: tuple
+
+    @property
+    def declared(self):
+        return dict.fromkeys(self.keys, ("int64", ()))
+
+    def recognises(self, rows):
+        return True
+
+    def decode(self, rows):
+        values = np.frombuffer(b"".join(rows.to_list()), f"{self.order}i8")
+        columns = values.astype(np.int64).reshape(len(rows), -1).T
         return {key: Lists(column, 1) for key, column in zip(self.keys, columns)}
 
 

@@ -94,8 +94,8 @@ class _Report:
         statistics = {name: FieldStatistics() for name in fields}
         first: list[dict[str, Any]] = []
 
-        def decode(format: Any, records: Any) -> Any:
-            return reader.block(format, records), format.decode(records)
+        def decode(records: Any) -> Any:
+            return reader.block(records), records.lists()
 
         for records, (block, lists) in reader.decoded(reader.runs(), decode):
             for row in range(min(head - len(first), len(records))):

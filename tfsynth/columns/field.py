@@ -32,7 +32,6 @@ class StoredField:
     dense_shape: tuple[int, ...] | None = None
     index_keys: tuple[str, ...] | None = None  # if they are not KEY_index_0 and so on
     upright: bool = False  # it holds photos, which are turned by their EXIF when they are decoded
-    pad: Any = None  # from a schema: the value that pads a row, if that is not zero
     # What a table's column was, where the keys above do not tell:
     lists: tuple[int, ...] | None = None  # the size of each level of lists; -1 if it was not fixed
     logical_type: str | None = None  # of the values, in Arrow's words: "timestamp[s, tz=UTC]"
@@ -67,11 +66,16 @@ class StoredField:
             return [f"{name}/ragged_row_lengths_{level}" for level in range(self.ragged_rank - 1)]
         return [f"{self.key}_lengths_{level}" for level in range(1, self.ragged_rank)]
 
+    def step(self) -> "StoredField":
+        """One step of a feature list."""
+        return replace(self, shape=self.shape[1:], feature_list=False)
+
     def undecoded(self) -> "StoredField":
         """For images, the field of their files; a video has a list of them. Otherwise itself."""
         if self.encoding not in IMAGE_ENCODINGS:
             return self
-        return replace(self, type="bytes", shape=self.shape[:-3], encoding="bytes")
+        lists = max(len(self.shape) - 3, self.feature_list)
+        return replace(self, type="bytes", shape=self.shape[:lists], encoding="bytes")
 
     def unplanned(self, payload: str | None) -> "StoredField":
         """The field without the choices that its old format made. Raw bytes by choice stay raw."""

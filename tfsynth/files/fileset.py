@@ -8,12 +8,11 @@ from typing import Any
 from tfsynth.display import html_table
 from tfsynth.errors import warn
 from tfsynth.formats.base import Format
+from tfsynth.formats.encodings import encoding_of
 from tfsynth.formats.fields import ENCODINGS
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.example import Example
 from tfsynth.schema import Schema
-
-_TF_TYPES = {"float32": "float32", "int64": "int64"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class FileSet:
 
     Attributes:
         paths: The data files, in order.
-        format: `"tfrecord"`, `"recordio"` or `"mindrecord"`.
+        format: `"tfrecord"`, `"recordio"`, `"mindrecord"` or `"arrayrecord"`.
         records: The number of records in all files.
         bytes: The size of the data files, without their indexes.
         schema: The fields of a record.
@@ -87,7 +86,7 @@ class FileSet:
             >>> x.shape
             TensorShape([5, 4])
         """
-        from tfsynth.files.reader.native import parse_batch
+        from tfsynth.formats.parsing import parse_batch
 
         if self.payload not in ("example", "sequence_example", "raw"):
             raise ValueError(
@@ -112,10 +111,10 @@ class FileSet:
 
 
 def file_set(paths: list[str], format: Format, layout: Layout, records: int, size: int) -> FileSet:
-    payload = getattr(format, "payload", None)
+    payload = format.payload
     if payload == "example" and any(field.feature_list for field in layout.fields.values()):
         payload = "sequence_example"
-    compression = getattr(format, "compression", None)
+    compression = format.compression
     return FileSet(paths, format.name, records, size, layout.schema, payload, compression, layout)
 
 
@@ -153,11 +152,11 @@ def features(files: FileSet, feature_lists: bool) -> dict[str, tuple[tuple[int, 
         if files.payload not in ("example", "sequence_example") or not field.encoding:
             chosen = field.encoding if field.encoding in ENCODINGS else ""
             field = Example().plan({name: dataclasses.replace(field, encoding=chosen)}, None)[name]
-        is_blob = field.encoding.startswith(("raw", "zlib"))
-        shape = () if is_blob else field.undecoded().shape[feature_lists:]
+        encoding = encoding_of(field)
+        shape = encoding.list_shape(field.step() if feature_lists else field)
         may_lack = field.optional or field.default is not None
         varies = -1 in shape or (may_lack and not feature_lists)
-        found[field.key] = None if varies else shape, _TF_TYPES.get(field.encoding, "string")
+        found[field.key] = None if varies else shape, encoding.list_type
         found |= dict.fromkeys(field.extra_keys, (None, "int64"))
     return found
 

@@ -63,7 +63,7 @@ class Compressor:
 
 
 class Decompressor(io.RawIOBase):
-    """Reads gzip or zlib, also where several streams were joined.
+    """Reads gzip or zlib, also where several streams were joined, or zeros follow one.
 
     The file classes of ``gzip`` and ``isal`` read no zlib, and lose the data before a fault.
     """
@@ -79,6 +79,9 @@ class Decompressor(io.RawIOBase):
             ended = not self._pending
             if ended and self._member is None:
                 return 0
+            if self._member is None and not self._pending[0]:  # Tapes and disks pad with zeros.
+                self._pending = self._pending.lstrip(b"\0")
+                continue
             self._member = self._member or self._next_member()
             try:
                 data = self._member.decompress(self._pending, min(len(buffer), PIECE_BYTES))

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfsynth.display import counted
 from tfsynth.errors import CorruptRecordError, warn
 
+MAX_DENSE_BYTES = 2 << 30  # of what padding, sparse fields or images grow to, in one batch
 _FAULTS_SHOWN = 3
 
 
@@ -19,6 +21,10 @@ class BadRecords(Exception):
 
 class Mismatch(BadRecords):
     """These records are sound, but do not fit the schema. They are never skipped as damage."""
+
+
+class Unusable(BadRecords):
+    """These records are sound, but cannot be decoded as asked. ``on_error`` may leave them out."""
 
 
 class MixedTypes(Mismatch):
@@ -47,7 +53,7 @@ def mismatch(records: np.ndarray | None, bad: np.ndarray, problem: str) -> None:
 
 
 class Damage:
-    """Raises the faults of one file, or collects them for one warning.
+    """Raises the faults of a file, or collects them for one warning.
 
     Messages advise only options that the user's call has. So ``skip`` is None if it has no
     ``on_error``, and ``dialect_option`` is its name for the dialect of this file.
@@ -62,23 +68,28 @@ class Damage:
 
     def report(self, problem: str, record: int | None = None, offset: int | None = None) -> None:
         """Returns only if the reader should carry on after the fault."""
-        where = (None, None) if record is None else (int(record), int(offset or 0))
-        if not self.skip:
-            if record and self.skip is not None:
-                problem += ' Pass on_error="skip" to read the records that are intact.'
-            raise CorruptRecordError(problem, self.path, *where)
+        self.reject(BadRecords(np.empty(0), problem), self.path, record, offset)
+
+    def reject(self, bad: BadRecords, path: str, record: int | None, offset: int | None) -> None:
+        """The same for a record of any file. Only damage raises a ``CorruptRecordError``."""
+        record = None if record is None else int(record)
+        offset = None if offset is None or offset < 0 else int(offset)
+        problem = bad.problem
+        if isinstance(bad, Mismatch) or not self.skip:
+            if record and self.skip is False and not isinstance(bad, Mismatch):
+                problem += ' Pass on_error="skip" to read the other records.'
+            error = CorruptRecordError(problem, path, record, offset)
+            raise (
+                ValueError(str(error)) if isinstance(bad, Mismatch | Unusable) else error
+            ) from None
         self.count += 1
         if self.count <= _FAULTS_SHOWN:
-            self._first.append(str(CorruptRecordError(problem, self.path, *where)))
-
-    def differs(self, problem: str, record: int, offset: int) -> ValueError:
-        """The error for a sound record that does not fit the schema."""
-        return ValueError(str(CorruptRecordError(problem, self.path, int(record), int(offset))))
+            self._first.append(str(CorruptRecordError(problem, path, record, offset)))
 
     def warn(self) -> None:
         """Say what was skipped, if anything was."""
         if self.count:
-            heading = f"Skipped {self.count:,} damaged {'part' if self.count == 1 else 'parts'}:"
+            heading = f"Skipped {counted(self.count, 'damaged or unusable part')}:"
             more = ["..."] if self.count > _FAULTS_SHOWN else []
             warn("\n".join([heading, *self._first, *more]))
 

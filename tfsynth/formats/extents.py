@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfsynth.formats.buffers import common
+from tfsynth.formats.errors import Damage
+from tfsynth.storage.gather import read_at
 
 _SPOT_CHECKS = 16
 _LONG_ENTRY_BYTES = 8 << 10  # Shorter entries are faster to read in full than to jump over.
@@ -20,10 +22,14 @@ SizeAt = Callable[[int], int | None]
 class SeekableFile:
     """A file in which records are to be located."""
 
-    stream: Any  # at the start of the file, for ``Format.scan``
+    path: str
     size: int
-    read_at: Callable[[int, int], bytes]  # takes a position and a count
-    read_index: Callable[[], bytes | None]  # the content of its index file, if it has one
+    damage: Damage
+    stream: Any  # without a buffer
+
+    def read_at(self, position: int, count: int) -> bytes:
+        out = memoryview(bytearray(count))
+        return bytes(out[: read_at(self.stream, position, out)])
 
 
 @dataclass(frozen=True)

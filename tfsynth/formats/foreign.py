@@ -11,10 +11,6 @@ _TABLE = "tfsynth.convert makes records of a table, and tfsynth.sample draws fro
 _ARRAYS = "Load its arrays, and pass them to tfsynth.write."
 _IMAGE = "tfsynth.convert makes records of a folder of images."
 _SIGNATURES = {
-    bytes.fromhex("83af70d10d884a3f"): (
-        "an ArrayRecord (or other Riegeli) file, which tfsynth does not read. Read it with the "
-        "array_record package, and pass its payloads to tfsynth.write."
-    ),
     b"PAR1": f"a Parquet file. {_TABLE}",
     b"ARROW1": f"an Arrow file. {_TABLE}",
     b"SQLite format 3\0": "an SQLite database, such as the index beside a MindRecord file.",
@@ -24,7 +20,7 @@ _SIGNATURES = {
     b"PK\x03\x04": "a ZIP archive. Unpack it first.",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it first.",
     b"\xfd7zXZ\0": "compressed with xz. Decompress it first.",
-    b"BZh91AY&SY": "compressed with bzip2. Decompress it first.",
+    **{b"BZh%d1AY" % n: "compressed with bzip2. Decompress it first." for n in range(1, 10)},
     PNG_START: f"a PNG image. {_IMAGE}",
     JPEG_START: f"a JPEG image. {_IMAGE}",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",

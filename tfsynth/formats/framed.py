@@ -2,15 +2,17 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tfsynth import storage
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
-from tfsynth.columns.block import Block, block_length
-from tfsynth.formats.base import Destination, Format, Preview, RawRecords
+from tfsynth.columns.block import Block
+from tfsynth.columns.field import Fields
+from tfsynth.formats.base import Destination, Format, payloads_of
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.compression import (
     PIECE_BYTES,
@@ -20,24 +22,15 @@ from tfsynth.formats.compression import (
     ReadBuffer,
     compressed_share,
 )
-from tfsynth.formats.errors import BadRecords, Damage
+from tfsynth.formats.errors import Damage
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
-from tfsynth.formats.fields import Fields, Lists
-from tfsynth.formats.payloads.base import Payload, Raw
-from tfsynth.formats.payloads.example import Example
-from tfsynth.formats.payloads.mxnet import IRHeader
-from tfsynth.formats.payloads.sagemaker import Protobuf
-
-PAYLOADS: dict[str, Payload] = {
-    payload.name: payload for payload in (Protobuf(), Example(), IRHeader(), Raw())
-}
+from tfsynth.formats.offsets import OffsetIndex, Runs
+from tfsynth.formats.records import File, Index, NotSeekableError, RawRecords
 
 
 @dataclass(frozen=True)
 class Framed(Format):
-    streams = True
     index_offsets: ClassVar[int]  # which column of the index holds the offsets
-    payloads: ClassVar[tuple[str, ...]]
 
     payload: str = "example"
     compression: str | None = None
@@ -66,25 +59,19 @@ class Framed(Format):
         """The size of the whole record that begins with these 12 bytes, if they tell it."""
         raise NotImplementedError
 
+    def unpack(self, seen: np.ndarray, frames: Spans) -> tuple[Spans, ...]:
+        """The payloads in these frames, as ``OffsetIndex`` asks for them."""
+        raise NotImplementedError
+
     @property
     def indexed(self) -> bool:
         return self.index
 
-    def plan(self, fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
-        return PAYLOADS[self.payload].plan(fields, structure)
-
     def record_bytes(self, fields: Fields, block: Block) -> np.ndarray:
-        framed = self._framed(fields, block, 0)
+        framed = self.frame(payloads_of(self, fields, block, 0))
         if not self.compression:
             return framed.lengths
         return framed.lengths * compressed_share(framed.data)
-
-    def _framed(self, fields: Fields, block: Block, first: int) -> Spans:
-        numbers = np.arange(first, first + block_length(block))
-        rows = PAYLOADS[self.payload].encode(fields, block, numbers)
-        if (longest := np.max(rows.lengths)) > MAX_RECORD_BYTES:
-            raise ValueError(f"A record takes {longest:,} bytes, and the limit is 1 GiB. Split it.")
-        return self.frame(rows)
 
     def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
         file = destination.file
@@ -96,7 +83,7 @@ class Framed(Format):
                 open(destination.index_path, "wb")
             )
             for block in blocks:
-                framed = self._framed(fields, block, records)
+                framed = self.frame(payloads_of(self, fields, block, records))
                 file.write(framed.data)
                 if index:
                     numbers = records + np.arange(len(framed))
@@ -113,62 +100,41 @@ class Framed(Format):
         plain = Decompressor(stream, self.compression) if self.compression else stream
         return self.unframe(ReadBuffer(plain, getattr(stream, "piece_bytes", PIECE_BYTES)), damage)
 
-    @property
-    def seekable(self) -> bool:
-        return not self.compression
+    def open_index(self, files: Sequence[File], whole: bool) -> Index:
+        if self.compression:
+            raise NotSeekableError
+        return OffsetIndex(files, whole, self._locate, self.unpack)
 
-    def locate(
-        self, file: SeekableFile, damage: Damage, guess: bool
-    ) -> tuple[Format, list[tuple[Extent, ...]]]:
+    def _locate(self, file: SeekableFile, guess: bool) -> Runs:
         def size_at(position: int) -> int | None:
             return self.frame_size(file.read_at(position, 12))
 
         found = (equally_long(size_at, 0, file.size) or self._indexed(file)) if guess else None
         if not (found := found or from_headers(size_at, 0, file.size)):
-            offsets = [records.offsets for records in self.scan(file.stream, damage)]
+            file.stream.seek(0)
+            offsets = [records.offsets for records in self.scan(file.stream, file.damage)]
             found = Extent.of(0, np.diff(np.concatenate([*offsets, [file.size]])))
-        return self, [(found,)]
+        return [(found,)]
 
     def _indexed(self, file: SeekableFile) -> Extent | None:
-        """The records by the file's index, unless it has none or that is plainly another's."""
-        if not (text := (file.read_index() or b"").strip()):
+        """The records by the file's index, unless it has none, lacks a line or is another's."""
+        folder, name = storage.split(file.path)
+        text = storage.read_bytes(storage.join(folder, self.index_name(name))) or b""
+        if not text.strip():
             return None
         try:
-            offsets = np.loadtxt(io.BytesIO(text), np.int64, usecols=self.index_offsets, ndmin=1)
+            table = np.loadtxt(io.BytesIO(text), np.int64, usecols=(0, 1), ndmin=2)
         except ValueError:
             return None
-        offsets.sort()
+        offsets = np.sort(table[:, self.index_offsets])
         sizes = np.diff(offsets, append=file.size)
+        # Its other column, of sizes or of keys, shows a line that is missing.
+        _, *expected = self.index_columns(np.arange(len(table)), offsets, sizes)
+        if not np.array_equal(np.sort(expected), np.sort(table.T)):
+            return None
         if offsets[0] or sizes.min() < 8 or sizes.max() > MAX_RECORD_BYTES:
             return None
         spots = np.linspace(0, len(sizes) - 1, min(len(sizes), 16)).astype(np.int64)
         declared = (self.frame_size(file.read_at(int(offsets[spot]), 12)) for spot in spots)
         fits = all(size == sizes[spot] for size, spot in zip(declared, spots))
         return Extent.of(0, sizes, guessed=True) if fits else None
-
-    def decode(self, records: RawRecords) -> Mapping[str, Lists]:
-        return PAYLOADS[self.payload].decode(records.parts[0])
-
-    def is_foreign(self, records: RawRecords) -> bool:
-        return not _is_a(self.payload, records.parts[0])
-
-    def guess_payload(self, records: RawRecords, listed: bool) -> str:
-        if listed and self.payload != "raw":
-            return self.payload
-        payloads = records.parts[0][records.parts[0].lengths > 0][:9]
-        for name in ("protobuf", "example"):
-            if name in self.payloads:
-                votes = sum(_is_a(name, payloads[n : n + 1]) for n in range(len(payloads)))
-                if votes and 2 * votes >= len(payloads):
-                    return name
-        # Many things look like an IRHeader, so all must, and a sink's own bytes never do.
-        plausible = "mxnet" in self.payloads and not listed and _is_a("mxnet", records.parts[0])
-        return "mxnet" if plausible else "raw"
-
-
-def _is_a(name: str, payloads: Spans) -> bool:
-    try:
-        PAYLOADS[name].decode(payloads)
-        return PAYLOADS[name].recognises(payloads)
-    except BadRecords:
-        return False

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfsynth.formats.fields import Fields, StoredField
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import numpy_type, type_name
 

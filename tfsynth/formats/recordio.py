@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of, positive
-from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Rows, Spans, number_piece, piece_of, windows
 from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import BadRecords, Damage, cut_short
-from tfsynth.formats.extents import Extent, SeekableFile
 from tfsynth.formats.framed import Framed
+from tfsynth.formats.records import RawRecords
 
 DIALECTS = ("sagemaker", "dmlc")
 WHOLE, FIRST, MIDDLE, LAST = range(4)
@@ -63,17 +62,7 @@ class RecordIO(Framed):
         length = int.from_bytes(header[4:8], "little")
         return 8 + (length + 3 & ~3) if header[:4] == _MAGIC and length <= _MAX_PART else None
 
-    def locate(
-        self, file: SeekableFile, damage: Damage, guess: bool
-    ) -> tuple[Format, list[tuple[Extent, ...]]]:
-        runs = super().locate(file, damage, guess)[1]
-        if self.dialect or runs[0][0].guessed:
-            return self, runs
-        # A file that passed whole with no dialect is SageMaker's, or reads the same in both.
-        return replace(self, dialect="sagemaker"), runs
-
-    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
-        (frames,) = entries
+    def unpack(self, seen: np.ndarray, frames: Spans) -> tuple[Spans, ...]:
         headers = windows(frames.data, "V8")[frames.starts].view("<u4").reshape(-1, 2)
         lengths = headers[:, 1].astype(np.int64)
         whole = (headers[:, 0] == _MAGIC_WORD) & (lengths <= _MAX_PART)
@@ -83,8 +72,10 @@ class RecordIO(Framed):
             return (payloads,)
         each, others = payloads.to_list(), np.flatnonzero(~whole)
         for place, frame in zip(others, frames[others].to_list()):
+            # A file that passed whole with no dialect is SageMaker's, or reads the same in both.
+            format = replace(self, dialect=self.dialect or ("sagemaker" if seen[place] else None))
             try:
-                (records,) = self.scan(io.BytesIO(frame), Damage(""))
+                (records,) = format.scan(io.BytesIO(frame), Damage(""))
                 (each[place],) = records.parts[0].to_list()
             except ValueError:  # It is damaged, or not one record, or its dialect is unknown.
                 raise BadRecords(np.array([place]), "has a damaged header.") from None

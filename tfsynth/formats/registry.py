@@ -4,13 +4,16 @@ import contextlib
 import io
 import re
 
+from tfsynth.formats.arrayrecord import ArrayRecord
 from tfsynth.formats.base import Format
 from tfsynth.formats.compression import BrokenStream, Decompressor, compression_of
 from tfsynth.formats.mindrecord import MindRecord
 from tfsynth.formats.recordio import RecordIO
 from tfsynth.formats.tfrecord import TFRecord
 
-FORMATS: dict[str, type[Format]] = {each.name: each for each in (TFRecord, RecordIO, MindRecord)}
+FORMATS: dict[str, type[Format]] = {
+    each.name: each for each in (TFRecord, RecordIO, MindRecord, ArrayRecord)
+}
 HEAD_BYTES = 4096
 _COMPRESSED_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zz": "zlib", "zlib": "zlib"}
 
@@ -33,7 +36,7 @@ def _recognised(head: bytes) -> type[Format] | None:
 
 def by_name(name: str) -> type[Format] | None:
     """The format that a file name's suffix stands for."""
-    for suffix in reversed(re.findall(r"\.[a-z]+", name.lower())[-2:]):
+    for suffix in reversed(re.findall(r"\.[a-z]+(?:_record)?", name.lower())[-2:]):
         for each in FORMATS.values():
             if suffix in each.suffixes:
                 return each

@@ -10,11 +10,11 @@ import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.formats.base import RawRecords
 from tfsynth.formats.buffers import Rows, Spans, common, follow_lengths, number_piece, windows
 from tfsynth.formats.compression import ReadBuffer
 from tfsynth.formats.errors import Damage, cut_short, refuse
 from tfsynth.formats.framed import Framed
+from tfsynth.formats.records import RawRecords
 
 _HEADER, _FRAME = 12, 16
 _MASK_DELTA = np.uint32(0xA282EAD8)
@@ -44,8 +44,7 @@ class TFRecord(Framed):
         sound = header[8:] == masked.to_bytes(4, "little") and length <= MAX_RECORD_BYTES
         return length + _FRAME if sound else None
 
-    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
-        (frames,) = entries
+    def unpack(self, seen: np.ndarray, frames: Spans) -> tuple[Spans, ...]:
         refuse(None, frames.lengths < _FRAME, "has a damaged length.")
         payloads = Spans(frames.data, frames.starts + _HEADER, frames.lengths - _FRAME)
         headers = windows(frames.data, "V12")[frames.starts].view([("size", "<i8"), ("crc", "<u4")])

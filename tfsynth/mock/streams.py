@@ -13,7 +13,6 @@ from tfsynth.adapters.structure import batch_length
 from tfsynth.columns.block import Column
 from tfsynth.columns.sparse import is_lists
 from tfsynth.columns.values import values_of
-from tfsynth.files.reader.decoder import densified
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.records import describe_records
 from tfsynth.schema.kinds.distributions import widened
@@ -21,6 +20,7 @@ from tfsynth.schema.kinds.observed import Observed
 from tfsynth.schema.kinds.text import is_text
 from tfsynth.schema.structure import name_parts
 from tfsynth.sources.info import info_of
+from tfsynth.stored.batches import densified
 
 SAMPLE_RECORDS = 1000
 _SAMPLE_BYTES = 32 << 20

@@ -41,23 +41,19 @@ _spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
 
 
 class Gatherer:
-    """Files, at URLs or absolute paths, that must stay as they are. None is kept open."""
+    """Files at URLs or absolute paths. None is kept open.
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.paths = paths
-        self._stamps = [_stamp(path) for path in paths]
-        self.sizes = [storage.size(path) for path in paths]
+    ``whole`` says that all of their bytes will be wanted, so that the disk may read ahead.
+    """
+
+    def __init__(self, paths: Sequence[str], sizes: Sequence[int], whole: bool) -> None:
+        self.paths, self.sizes, self._whole = paths, sizes, whole
         self._maps = _CAN_MAP and len(paths) <= _MOST_MAPS and all(map(storage.is_local, paths))
         self._addresses = np.zeros(len(paths), np.int64)
         self._lock = threading.Lock()
 
-    def read(
-        self, files: np.ndarray, starts: np.ndarray, lengths: np.ndarray, whole: bool
-    ) -> np.ndarray:
-        """The bytes of these pieces, end to end. ``files`` holds positions in ``paths``.
-
-        ``whole`` says that the rest of the files will be wanted too, so the disk may read ahead.
-        """
+    def read(self, files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The bytes of these pieces, end to end. ``files`` holds positions in ``paths``."""
         out = _buffer(int(lengths.sum()))
         places = np.cumsum(lengths) - lengths
         first = np.ones(len(files), bool)  # whether a piece does not follow on from the last
@@ -65,18 +61,14 @@ class Gatherer:
         if not first.all():
             files, starts, places = files[first], starts[first], places[first]
             lengths = np.diff(places, append=len(out))
-        used = np.flatnonzero(np.bincount(files)).tolist()
-        try:
-            short = len(out) < _LONG_PIECE_BYTES * len(files)
-            mapped = short and self._maps and all(self._map(file, whole) for file in used)
-            if not (mapped and _copy(self._addresses[files] + starts, lengths, places, out)):
-                self._read_each(files, starts, lengths, places, out)
-        finally:
-            for file in used:
-                self._check_unchanged(file)
+        unmapped = np.unique(files[self._addresses[files] == 0]).tolist()
+        short = len(out) < _LONG_PIECE_BYTES * len(files)
+        mapped = short and self._maps and all(map(self._map, unmapped))
+        if not (mapped and _copy(self._addresses[files] + starts, lengths, places, out)):
+            self._read_each(files, starts, lengths, places, out)
         return out
 
-    def _map(self, file: int, whole: bool) -> bool:
+    def _map(self, file: int) -> bool:
         with self._lock:
             if not self._addresses[file]:
                 size = self.sizes[file]
@@ -87,7 +79,7 @@ class Gatherer:
                     return False
                 weakref.finalize(self, _libc.munmap, address, size).atexit = False
                 memory = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
-                if not whole or 2 * sum(self.sizes) > memory:
+                if not self._whole or 2 * sum(self.sizes) > memory:
                     _libc.madvise(address, size, mmap.MADV_RANDOM)
                 self._addresses[file] = address
         return True
@@ -105,18 +97,7 @@ class Gatherer:
             with storage.open_read(self.paths[file]) as stream:
                 for _, start, length, place in own:
                     if read_at(stream, start, out.data[place : place + length]) < length:
-                        raise self._changed(file)
-
-    def _check_unchanged(self, file: int) -> None:
-        try:
-            if _stamp(self.paths[file]) != self._stamps[file]:
-                raise self._changed(file)
-        except FileNotFoundError:
-            raise self._changed(file) from None
-
-    def _changed(self, file: int) -> CorruptRecordError:
-        problem = "has been changed or removed since it was opened. Open the files again."
-        return CorruptRecordError(problem, self.paths[file])
+                        raise CorruptRecordError("has been cut short.", self.paths[file])
 
 
 def _buffer(size: int) -> np.ndarray:
@@ -131,14 +112,6 @@ def _buffer(size: int) -> np.ndarray:
     out = np.frombuffer(memory.data, np.uint8, size)
     weakref.finalize(out, _spare.append, memory).atexit = False
     return out
-
-
-def _stamp(path: str) -> Any:
-    # This runs for each file in each read, so a local file takes the shortest way.
-    if not os.path.isabs(path):
-        return storage.stamp(path)
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def read_at(stream: Any, start: int, out: memoryview) -> int:

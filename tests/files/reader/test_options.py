@@ -51,13 +51,15 @@ def test_shuffled_shards_divide_each_epoch_anew(written):
 def test_only_a_whole_pass_ends_an_epoch(written):
     read = partial(written(numbered(25), manifest=False), shuffle=True, batch_size=10)
     dataset = read()
-    next(iter(dataset))
-    assert len(ids(dataset.take(2))) == 20
+    if not written.native:  # where TensorFlow counts the iterators
+        next(iter(dataset))
+        assert len(ids(dataset.take(2))) == 20
     first, second = ids(dataset.take(3)), ids(dataset)
     tf.random.set_seed(9)
-    assert first == ids(read())
+    again = read()
+    assert first == ids(again) != second == ids(again)
     tf.random.set_seed(None)
-    assert second == (first if written.native else ids(read(epoch=1)))
+    assert written.native or second == ids(read(epoch=1))
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -71,18 +73,17 @@ def test_drop_remainder_gives_every_worker_equally_many_full_batches(written, sh
     assert shuffle or first == [*range(10), *range(20, 30)]
 
 
-def test_a_worker_that_gets_no_batch_is_warned(written):
+def test_a_worker_that_would_get_no_batch_is_refused(written):
     read = written(numbered(20))
-    with pytest.warns(UserWarning, match=r"20 records, which leaves no batch for shard=\(3, 4\)"):
-        dataset = read(shard=(3, 4), batch_size=10, shuffle=True)
-    assert ids(dataset) == []
+    with pytest.raises(ValueError, match=r"20 records, which leaves no batch for shard=\(3, 4\)"):
+        read(shard=(3, 4), batch_size=10, shuffle=True)
 
 
-def test_a_stream_of_unknown_length_warns_at_its_end():
-    tfsynth.write(numbered(20), "a.rec", manifest=False)
-    dataset = tfsynth.read("a.rec", schema={"id": "int64"}, shard=(3, 4))
-    with pytest.warns(UserWarning, match="leaves no batch"):
-        assert ids(dataset) == []
+def test_a_stream_of_unknown_length_is_refused_at_its_end():
+    tfsynth.write(numbered(20), "a.tfrecord.gz", manifest=False)
+    dataset = tfsynth.read("a.tfrecord.gz", schema={"id": "int64"}, shard=(3, 4))
+    with pytest.raises(tf.errors.OpError, match="leaves no batch"):
+        ids(dataset)
 
 
 def test_pad_fills_with_zeros_and_refuses_a_longer_row(written):
@@ -163,7 +164,7 @@ def test_a_broken_image_is_named_or_skipped_and_another_size_is_explained(monkey
     monkeypatch.setattr("tfsynth.files.reader.decoder._SAMPLE_RECORDS", 1)
     with pytest.raises(ValueError, match=r"record 1 .* \[9, 6, 3\] .* decode_images=\(height"):
         tfsynth.Records("a.rec", decode_images=True).records(0, 3)
-    with pytest.raises(ValueError, match="no field of JPEG or PNG"):
+    with pytest.raises(ValueError, match="no field of image files"):
         read(schema={"id": "int64"})
 
 
@@ -182,7 +183,7 @@ def test_a_stream_mixes_sorted_classes_as_well_as_interleave_and_shuffle(shards,
 
 
 def test_many_iterators_at_once_each_read_the_files_about_once(monkeypatch):
-    tfsynth.write(numbered(40), "a.rec", shards=20)
+    tfsynth.write(numbered(40) | {"x": np.zeros((40, 40_000), "float32")}, "a.rec", shards=20)
     dataset, scans, real = tfsynth.read("a.rec", batch_size=2), [], scan.scan
     monkeypatch.setattr(scan, "scan", lambda *given: scans.append(1) or real(*given))
     with warnings.catch_warnings(action="error"):

@@ -14,7 +14,7 @@ import tfsynth
 from tests.files.records import TARGETS, numbered, rows
 from tests.files.test_damage import flipped
 from tfsynth import CorruptRecordError, Records
-from tfsynth.files.reader import random_access
+from tfsynth.formats import offsets
 from tfsynth.storage import gather
 from tfsynth.testing import assert_same_records, check_source
 
@@ -191,7 +191,7 @@ def test_a_file_that_changes_underneath_is_an_error(change):
 
 
 def test_lengths_that_only_seem_equal_are_read_right_or_refused(monkeypatch):
-    monkeypatch.setattr(random_access, "_QUICK_SCAN_BYTES", 0)
+    monkeypatch.setattr(offsets, "_QUICK_SCAN_BYTES", 0)
     payloads = write_payloads("a.tfrecord", [20, 19, 21] + [20] * 197)
     assert Records("a.tfrecord").records(0, 200)["payload"].tolist() == payloads
     write_payloads("b.tfrecord", [20, 56] + [20] * 197)

@@ -1,121 +1,155 @@
-"""Blocks as tensors, and passes over blocks as a Dataset of batches.
+"""Passes over blocks, as a Dataset of batches.
 
 ``Dataset.from_generator`` cannot serve: it changes the allocator's settings for the whole process,
 which makes every large array slower, and a read-ahead behind it can hang Python's exit.
 """
 
-import atexit
-import contextlib
 import itertools
-import math
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import rebatch
-from tfsynth.columns.block import Block
-from tfsynth.files.reader import parsing
-from tfsynth.files.reader.decoder import INDICES, Decoder, too_long
+from tfsynth.columns.block import Block, Column, block_length, join_blocks
+from tfsynth.columns.field import Fields, StoredField
+from tfsynth.files.reader.decoder import Decoder
 from tfsynth.files.reader.passes import Passes
-from tfsynth.formats.layout import Layout
+from tfsynth.formats import graph
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
 from tfsynth.sources.dataset import counting_epochs
+from tfsynth.stored.calls import called_by_tensorflow
 from tfsynth.threads import prefetch
 
+Dataset: TypeAlias = tf.data.Dataset
 
-def as_batch(layout: Layout, block: Block) -> Any:
-    """NumPy arrays, and ragged tensors, in the layout's structure."""
-    values = {name: _joined(column.values, column.splits) for name, column in block.items()}
-    return arrange(layout.structure, values)
-
-
-def _joined(values: Any, splits: Any) -> Any:
-    if not splits:
-        return values
-    if isinstance(values, np.ndarray) and values.dtype == object:
-        values = tf.constant(values, tf.string)
-    return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+_INDICES = "\0indices"  # after its name, the field that holds a sparse field's indices
+_plain = tf.autograph.experimental.do_not_convert
 
 
-def dataset_of(passes: Passes, first_epoch: int) -> tf.data.Dataset:
+def dataset_of(passes: Passes) -> Dataset:
     """The batches of a pass. With a shuffle, each complete pass is the next epoch."""
-    layout, batching = passes.decoder.layout, passes.batching
-    specs = []
-    for field in layout.fields.values():
-        dtype = tf.string if field.type in TEXT else tf.as_dtype(field.type)
-        specs.append(tf.TensorSpec([None, *field.shape[field.ragged_rank :]], dtype))
-        specs += [tf.TensorSpec([None], tf.int64)] * field.ragged_rank
-    bridge, nothing = Bridge(passes.blocks), passes.decoder.nothing()
-
-    def parts(epoch: np.ndarray, position: np.ndarray) -> list[Any]:
-        with called_by_tensorflow():
-            block, is_last = bridge.take(int(epoch), int(position)) or (None, False)
-        columns = ((block or nothing)[name] for name in layout.fields)
-        flat = (part for column in columns for part in (column.values, *column.splits))
-        return [block is not None, np.int64(epoch + 1 if is_last else 0), *flat]
-
-    def fetch(epoch: Any, position: Any) -> Any:
-        types = [tf.bool, tf.int64, *(spec.dtype for spec in specs)]
-        going, next_epoch, *flat = tf.numpy_function(parts, [epoch, position], types)
-        each = (tf.ensure_shape(part, spec.shape) for part, spec in zip(flat, specs))
-        values = {
-            name: _joined(next(each), [next(each) for _ in range(field.ragged_rank)])
-            for name, field in layout.fields.items()
-        }
-        marks = tf.ensure_shape(going, []), tf.ensure_shape(next_epoch, [])
-        return *marks, arrange(layout.structure, values)
-
-    plain, Dataset = tf.autograph.experimental.do_not_convert, tf.data.Dataset
-
-    def one_pass(epochs: tf.data.Dataset, keep: slice | int) -> tf.data.Dataset:
-        found = Dataset.zip((epochs, Dataset.range(1 << 62))).map(plain(fetch))
-        found = found.take_while(plain(lambda going, *_: going))
-        return found.map(plain(lambda *parts: parts[keep]))
-
+    decoder, batching = passes.decoder, passes.batching
+    structure, fields = decoder.layout.structure, dict(decoder.layout.fields)
+    longest = [name for name, padding in decoder.paddings.items() if not padding.is_fixed]
+    is_assembled = bool(longest) or any(field.dense_shape for field in fields.values())
+    if is_assembled:
+        for name in [name for name, field in fields.items() if field.has_indices]:
+            fields[name + _INDICES] = StoredField("int64", (-1, len(fields[name].extra_keys)))
+        structure = {name: name for name in fields}
+    fields = {name: fields[name] for name in tf.nest.flatten(structure)}
+    length = batching.batch_size if batching.drop_remainder else None
+    specs = arrange(structure, {name: _spec(field, length) for name, field in fields.items()})
     with tf.device("/CPU:0"):
-        if passes.seed is None:
-            blocks = one_pass(Dataset.from_tensors(np.int64(0)).repeat(), 2)
+        batches = _with_specs(_flat_batches(passes, fields), specs)
+        return batches.map(_plain(lambda b: _assembled(decoder, b))) if is_assembled else batches
+
+
+def _flat_batches(passes: Passes, fields: Fields) -> Dataset:
+    """Batches as flat tuples, with a ragged field as the variant in which any Dataset holds it.
+
+    Tracing ragged tensors through each step would take seconds for a wide table. And ``rebatch``
+    knows none, so with them NumPy cuts the batches, and a block comes as a stack of them.
+    """
+    batch_size = passes.batching.batch_size
+    is_stacked = any(field.ragged_rank for field in fields.values())
+
+    def items(done: int) -> Iterator[list[Any]]:
+        for blocks, mark in passes.batches(done):
+            blocks = [join_blocks(blocks)] if is_stacked or mark else blocks
+            for block in blocks:
+                length = min(batch_size, block_length(block)) if is_stacked else None
+                yield [True, np.int64(mark), *_arrays(fields, block, length)]
+
+    bridge, nothing = Bridge(items), {name: Column.empty(field) for name, field in fields.items()}
+    end = [False, np.int64(0), *_arrays(fields, nothing, 1 if is_stacked else None)]
+    types = [tf.bool, tf.int64, tf.int64]
+    for field in fields.values():
+        types += [_spec(field, None).dtype, *[tf.int64] * field.ragged_rank]
+
+    def arrays(done: np.ndarray, position: np.ndarray) -> list[Any]:
+        with called_by_tensorflow():
+            return bridge.take(int(done), int(position)) or end
+
+    def fetch(done: tf.Tensor, position: tf.Tensor) -> Any:
+        going, mark, edges, *flat = tf.numpy_function(arrays, [done, position], types)
+        each, found = iter(flat), []
+        for field in fields.values():
+            values, splits = next(each), list(itertools.islice(each, field.ragged_rank))
+            if splits:
+                values = tf.raw_ops.RaggedTensorToVariant(
+                    rt_nested_splits=[edges, *splits], rt_dense_values=values, batched_input=True
+                )
+            found.append(values)
+        return tf.ensure_shape(going, []), tf.ensure_shape(mark, []), tuple(found)
+
+    def one_pass(done: Dataset, keep: slice | int) -> Dataset:
+        found = Dataset.zip((done, Dataset.range(1 << 62))).map(_plain(fetch))
+        found = found.take_while(_plain(lambda going, *_: going))
+        return found.map(_plain(lambda *parts: parts[keep]))
+
+    if passes.has_state:
+        blocks = counting_epochs(0, lambda done: one_pass(done, slice(1, 3)))
+    else:
+        blocks = one_pass(Dataset.from_tensors(np.int64(0)).repeat(), 2)
+    if not is_stacked:
+        specs = tuple(_spec(field, None) for field in fields.values())
+        return _with_specs(blocks, specs).rebatch(batch_size)
+    return blocks.unbatch()
+
+
+def _arrays(fields: Fields, block: Block, length: int | None) -> Iterator[np.ndarray]:
+    """The edges of its batches, and its values and splits. ``length`` stacks the dense fields."""
+    records = block_length(block)
+    yield np.arange(0, records + 1, length or max(records, 1))
+    for name in fields:
+        if name not in block:
+            sparse = block[name.removesuffix(_INDICES)]
+            yield from (sparse.indices, *sparse.splits)  # type: ignore[misc]
+        elif (column := block[name]).splits or not length:
+            yield from (column.values, *column.splits)
         else:
-            blocks = counting_epochs(first_epoch, lambda epochs: one_pass(epochs, slice(1, 3)))
-        return rebatch.batches(blocks, batching.batch_size, batching.drop_remainder)
+            yield column.values.reshape(records // length, length, *column.values.shape[1:])
 
 
-def assembled(batches: tf.data.Dataset, decoder: Decoder) -> tf.data.Dataset:
+def _spec(field: StoredField, length: int | None) -> Any:
+    dtype = tf.string if field.type in TEXT else tf.as_dtype(field.type)
+    rank = field.ragged_rank
+    shape = [length, *[None] * rank, *field.shape[rank:]]
+    return tf.RaggedTensorSpec(shape, dtype, rank) if rank else tf.TensorSpec(shape, dtype)
+
+
+def _with_specs(dataset: Dataset, specs: Any) -> Dataset:
+    """The same elements, described anew at no cost."""
+    described = tf.data.experimental.from_variant(tf.data.experimental.to_variant(dataset), specs)
+    # A tensor does not keep its Dataset's Python side alive, and the reader lives there.
+    described.tfsynth_inner = dataset
+    return described
+
+
+def _assembled(decoder: Decoder, batch: dict[str, Any]) -> Any:
     """The steps that need a whole batch: padding to its longest row, and sparse tensors."""
-    longest = {name: shape for name, shape in decoder.padded.items() if -1 in shape}
-
-    def assemble(*batch: Any) -> Any:
-        values = dict(zip(tf.nest.flatten(decoder.layout.structure), tf.nest.flatten(batch)))
-        for name in longest.keys() & values.keys():
-            values[name] = parsing.pad(values[name], longest[name], too_long(name, longest[name]))
-        for name in decoder.sparse.keys() & values.keys():
-            indices = values[name + INDICES].values if name + INDICES in values else None
-            values[name] = parsing.sparse(values[name], indices, decoder.sparse[name])
-        return arrange(decoder.files.layout.structure, values)
-
-    if not longest and not decoder.sparse:
-        return batches
-    return batches.map(tf.autograph.experimental.do_not_convert(assemble))
-
-
-_SETTLING_SECONDS = 0.2
-_PATIENCE_SECONDS = 1.0
+    done = dict(batch)
+    for name, field in decoder.layout.fields.items():
+        if field.dense_shape:
+            indices = batch[name + _INDICES].values if field.has_indices else None
+            done[name] = graph.sparse(batch[name], indices, field.dense_shape)
+        elif field.ragged_rank and name in decoder.paddings:
+            done[name] = decoder.paddings[name].in_graph(batch[name])
+    return arrange(decoder.layout.structure, done)
 
 
 @dataclass(eq=False)
 class _Cursor:
     items: Iterator[Any]
-    place: tuple[int, int]  # the epoch, and the position of the next item
+    place: tuple[int, int]  # the pass, and the position of the next item
 
 
 class Bridge:
-    """Gives item ``position`` of the pass ``epoch``, or None after the last.
+    """Gives item ``position`` of the pass with this ``number``, or None after the last.
 
     TensorFlow does not say when it drops an iterator, so only the latest passes are kept open. One
     that is asked for again after that is read anew up to its position, and one more is kept.
@@ -127,53 +161,20 @@ class Bridge:
         self._kept = 2
         self._lock = threading.Lock()
 
-    def take(self, epoch: int, position: int) -> Any:
+    def take(self, number: int, position: int) -> Any:
         with self._lock:
-            cursor = next((each for each in self._cursors if each.place == (epoch, position)), None)
+            cursor = next(
+                (each for each in self._cursors if each.place == (number, position)), None
+            )
             if cursor:
                 self._cursors.remove(cursor)
             elif position:
                 self._kept += 1
         if not cursor:
-            rest = itertools.islice(self._generate(epoch), position, None)
-            cursor = _Cursor(prefetch(rest), (epoch, position))
+            rest = itertools.islice(self._generate(number), position, None)
+            cursor = _Cursor(prefetch(rest), (number, position))
         if item := next(cursor.items, None):
-            cursor.place = epoch, position + 1
+            cursor.place = number, position + 1
             with self._lock:
                 self._cursors = [*self._cursors, cursor][-self._kept :]
         return item
-
-
-class _Calls:
-    """The calls from TensorFlow's threads into Python."""
-
-    running = 0
-    last_ended = 0.0
-    deadline = math.inf
-    lock = threading.Lock()
-
-
-@contextlib.contextmanager
-def called_by_tensorflow() -> Iterator[None]:
-    """Marks work that a Dataset may do in the background, so that Python's exit waits for it."""
-    if time.monotonic() > _Calls.deadline:
-        raise RuntimeError("Python is exiting, so reading ahead stops here.")
-    with _Calls.lock:
-        _Calls.running += 1
-    try:
-        yield
-    finally:
-        with _Calls.lock:
-            _Calls.running, _Calls.last_ended = _Calls.running - 1, time.monotonic()
-
-
-@atexit.register
-def _settle() -> None:
-    """Let TensorFlow's threads leave Python, which they cannot do once it is shutting down.
-
-    Reading ahead stops by itself when its buffer is full, and is made to if that takes long.
-    """
-    _Calls.deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _Calls.running or time.monotonic() - _Calls.last_ended < _SETTLING_SECONDS:
-        time.sleep(0.01)
-    _Calls.deadline = math.inf  # for the exit handlers that run after this one

@@ -3,31 +3,43 @@
 import contextlib
 import copy
 import functools
+import math
 import os
-import reprlib
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from tfsynth import arguments, storage
-from tfsynth.columns.block import Block
+from tfsynth.columns.block import (
+    Block,
+    Column,
+    block_bytes,
+    block_length,
+    cut_block,
+    join_blocks,
+    objects,
+)
+from tfsynth.display import progress_bar
 from tfsynth.files.fileset import FileSet, describe_conflicts, file_set
-from tfsynth.files.reader import scan
+from tfsynth.files.reader import layouts, scan
 from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.infer import Survey
 from tfsynth.files.reader.scan import Shard
 from tfsynth.files.tfds.folder import Split
-from tfsynth.formats.base import Format, RawRecords
+from tfsynth.formats.base import Format
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, mismatch
-from tfsynth.formats.fields import Lists, StoredField
-from tfsynth.formats.layout import RAW_LAYOUT, Layout, sparse_fields, stored_field
+from tfsynth.formats.fields import Lists
+from tfsynth.formats.layout import RAW_LAYOUT, Layout
+from tfsynth.formats.payloads.kinds import PAYLOADS, guessed
 from tfsynth.formats.recordio import DIALECTS
+from tfsynth.formats.records import Codec, RawRecords, joined
 from tfsynth.formats.restoring import restore
-from tfsynth.schema import Schema
-from tfsynth.schema.types import TEXT
-from tfsynth.storage.pipes import is_stream, local_file
+from tfsynth.schema import Field
+from tfsynth.storage.pipes import is_stream, local_file, open_named
 
 T = TypeVar("T")
 
@@ -62,14 +74,13 @@ class FileReader:
             self.skip = arguments.one_of(("raise", "skip"), on_error=on_error) == "skip"
         self.damage = functools.partial(Damage, skip=self.skip, dialect_option=dialect_option)
         self.conflicts: dict[str, tuple[str, ...]] = {}  # the keys of several types, left out
-        self._by_schema = False  # whether the layout is the user's
+        self.schema: Mapping[str, Field] = {}  # the user's, if the layout is by one
         self._layout: Layout | None = None
         self.records: int | None = None
         self.guessed = False  # whether the layout rests on only some of the records
         self._differences: dict[str, str] = {}  # between the sets in a list, by field
         self._listed = False  # whether manifests say what the payloads hold
         self._payload: str | None = None
-        self._home = os.getcwd()
         self._original: FileReader | None = None
         self.split = Split.at(path, split, default_split)  # None unless it is a TFDS dataset
         if self.split:
@@ -83,13 +94,15 @@ class FileReader:
         self.paths = finder.paths(path)
         found = list(map(finder.shard_info, self.paths))
         self.shards = [
-            Shard(path, *((each[0].format, each[1]) if each else ()))
-            for path, each in zip(self.paths, found)
+            Shard(path, number, *((each[0].format, each[1]) if each else ()))
+            for number, (path, each) in enumerate(zip(self.paths, found))
         ]
         if all(found):
-            manifests = list({id(each[0]): each[0] for each in found if each}.values())
+            listed = {id(each[0]): each[0].layout for each in found if each}.values()
             self.records = sum(each[1].records for each in found if each)
-            self._adopt([manifest.layout for manifest in manifests])
+            if all(listed):
+                self._layout, self._differences = layouts.merged(list(filter(None, listed)))
+                self._listed = True
 
     @property
     def has_layout(self) -> bool:
@@ -108,27 +121,25 @@ class FileReader:
         other._original = self  # A pipe and its copy last as long as the first reader.
         return other
 
+    def only(self, name: str) -> Self:
+        """A reader of one of the fields."""
+        other = self.with_layout(Layout.flat({name: self.layout.fields[name]}))
+        other.schema = other.layout.schema
+        return other
+
     def _open_tfds(self, split: Split) -> None:
         """Its own metadata describes the records. A manifest of ours adds only its checksums."""
         parts, finder, self.shards = split.parts(), Finder(), []
-        for part in parts:
-            path, count = part.path, part.count
-            if part.stop - part.start < count:
-                raise ValueError("A part of a split can only be read in whole shards.")
-            folder, name = storage.split(path)
-            listed = finder.shard_info(path)
+        for number, part in enumerate(parts):
+            folder, name = storage.split(part.path)
+            listed = finder.shard_info(part.path)
             if not finder.folder(folder).has(name):
-                raise MissingShardError(f"is missing from the split {split.name!r}.", path)
-            self.shards.append(
-                Shard(path, split.format, listed[1] if listed else None, count=count)
-            )
-        self.paths, self.records = [p.path for p in parts], sum(p.count for p in parts)
+                raise MissingShardError(f"is missing from the split {split.name!r}.", part.path)
+            shard = Shard(part.path, number, split.format, listed[1] if listed else None)
+            self.shards.append(replace(shard, count=part.count, rows=range(part.start, part.stop)))
+        self.paths = [part.path for part in parts]
+        self.records = sum(part.stop - part.start for part in parts)
         self._layout, self._listed = split.layout(), True
-
-    def _adopt(self, layouts: list[Layout | None]) -> None:
-        if all(layouts):
-            self._layout, self._differences = _merged(list(filter(None, layouts)))
-            self._listed = True
 
     def _refuse_differences(self, names: Iterable[str]) -> None:
         if differing := [name for name in names if name in self._differences]:
@@ -141,7 +152,7 @@ class FileReader:
     def _piped(self, path: Any, once: bool) -> Shard:
         named = isinstance(path, str | os.PathLike)
         name = os.fspath(path) if named else str(getattr(path, "name", "the stream"))
-        file = sys.stdin.buffer if name == "-" else open(path, "rb") if named else path  # noqa: SIM115
+        file = sys.stdin.buffer if name == "-" else open_named(path, "rb") if named else path
         if named and name != "-":
             weakref.finalize(self, file.close)
         if once:
@@ -150,71 +161,110 @@ class FileReader:
         weakref.finalize(self, cleanup.close)
         return Shard(cleanup.enter_context(local_file(file)))
 
-    def placed(self, shard: Shard) -> Shard:
-        """The same file, even if the working directory has changed since it was opened."""
-        if shard.pipe or not storage.is_local(shard.path) or os.getcwd() == self._home:
-            return shard
-        return replace(shard, path=os.path.join(self._home, shard.path))
-
     @functools.cached_property
     def format(self) -> Format:
         """That of the first file that is not empty, with its kind of payload."""
-        with contextlib.closing(self.runs(quiet=True)) as found:
-            for format, _, _ in found:
+        with contextlib.closing(self._scanned(self.shards, quiet=True)) as found:
+            for format, _ in found:
                 return format
-        with scan.opened(self.placed(self.shards[0]), self.dialect) as (format, _):
-            return format if self.has_layout else format.with_payload("raw")
+        format = scan.format_of(self.shards[0], self.dialect)
+        return format if self.has_layout else format.with_payload("raw")
 
     @property
     def payload(self) -> str | None:
         """The kind of payload in the records, or None if those of some file are no byte strings."""
-        for shard in map(self.placed, self.shards):
-            if not scan.format_of(shard, self.dialect).payloads:
-                return None
-        return getattr(self.format, "payload", None)
+        if all(scan.format_of(shard, self.dialect).payloads for shard in self.shards):
+            return self.format.payload
+        return None
 
-    def decoding(self, format: Format) -> Format:
-        """A file's format, with the kind of payload that the set holds."""
-        if self._listed:
-            return format
-        return format.with_payload(self._payload or getattr(self.format, "payload", ""))
+    def codec_of(self, format: Format) -> Codec:
+        """What decodes the records of a file of this format."""
+        if format.payloads and not self._listed:
+            format = format.with_payload(self._payload or self.format.payload)
+        return format.codec
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
         local = storage.is_local(self.paths[0])
         for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
-            if shard.info and storage.size(shard.path) != shard.info.bytes:
-                for _ in scan.scan(shard, self.dialect, self.damage(shard.path), thorough=True):
-                    pass
+            if shard.info and shard.size() != shard.info.bytes:
+                self.explain(shard)
+
+    def verify(self, shards: Iterable[Shard] | None = None) -> None:
+        """Hold the files whose records have no checksums against those in their manifest."""
+        if self.skip or not (unverified := list(filter(scan.is_unverified, shards or self.shards))):
+            return
+        total = sum(shard.info.bytes for shard in unverified if shard.info)
+        with progress_bar(None, total, "Verifying (verify=False skips this)", "B") as bar:
+            for shard in unverified:
+                if not scan.verified(shard, bar.update):
+                    self.explain(shard)
+
+    def explain(self, shard: Shard) -> None:
+        """Raise the error that says where a file differs from what is listed for it."""
+        for _ in scan.scan(replace(shard, rows=None), self.dialect, self.damage(shard.path), True):
+            pass
 
     def runs(
-        self, chosen: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
-    ) -> Generator[tuple[Format, RawRecords, Damage], None, None]:
-        """The intact records of some or all shards, each run with the format that decodes it."""
-        for shard in map(self.placed, self.shards if chosen is None else chosen):
+        self, shards: Iterable[Shard] | None = None, quiet: bool = False, thorough: bool = False
+    ) -> Iterator[RawRecords]:
+        """The intact records of some or all shards. Those of small files come together."""
+        return joined(run for _, run in self._scanned(shards or self.shards, quiet, thorough))
+
+    def _scanned(
+        self, shards: Iterable[Shard], quiet: bool, thorough: bool = False
+    ) -> Generator[tuple[Format, RawRecords], None, None]:
+        for shard in shards:
             damage = self.damage(shard.path)
             try:
-                for format, records in scan.scan(shard, self.dialect, damage, thorough):
+                for format, run in scan.scan(shard, self.dialect, damage, thorough):
                     if format.payloads and not self._listed:
-                        listed = shard.format is not None
-                        self._payload = self._payload or format.guess_payload(records, listed)
+                        listed = shard.format and format.payload
+                        self._payload = self._payload or guessed(
+                            run.parts[0], format.payloads, listed
+                        )
                         format = format.with_payload(self._payload)
-                    yield format, records, damage
+                    files = np.full(len(run), shard.number)
+                    yield (
+                        format,
+                        RawRecords(run.parts, run.numbers, run.offsets, files, format.codec),
+                    )
             finally:
                 if not quiet:
                     damage.warn()
 
     def decoded(
-        self,
-        runs: Iterable[tuple[Format, RawRecords, Damage]],
-        decode: Callable[[Format, RawRecords], T],
+        self, runs: Iterable[RawRecords], decode: Callable[[RawRecords], T], quiet: bool = False
     ) -> Iterator[tuple[RawRecords, T]]:
-        for format, records, damage in runs:
-            yield from scan.decoded(records, functools.partial(decode, format), damage)
+        """The records that ``decode`` takes, with its results. The others are reported."""
+        damage = self.damage("")
+        try:
+            for records in runs:
+                yield from scan.decoded(records, decode, damage, self.paths)
+        finally:
+            if not quiet:
+                damage.warn()
 
-    def blocks(self) -> Iterator[Block]:
-        """All the records, decoded."""
-        return (block for _, block in self.decoded(self.runs(), self.block))
+    def blocks(self, runs: Iterable[RawRecords] | None = None) -> Iterator[Block]:
+        """These records or all, decoded."""
+        found = self.decoded(self.runs(thorough=True) if runs is None else runs, self.block)
+        return (block for _, block in found)
+
+    def payload_blocks(self, runs: Iterable[RawRecords] | None = None) -> Iterator[Block]:
+        """The bytes of these records or of all, once they are known to fit the fields."""
+        for records, _ in self.decoded(self.runs() if runs is None else runs, self.block):
+            yield {"payload": Column(objects(records.parts[0].to_list()))}
+
+    def first(self, count: int, most_bytes: float = math.inf) -> Block:
+        """Up to ``count`` records as one block, or fewer if they take more than ``most_bytes``."""
+        blocks = [restore(self.layout.fields, {}, 0)]
+        for _, block in self.decoded(self.runs(quiet=True), self.block, quiet=True):
+            blocks.append(cut_block(block, 0, count))
+            count -= block_length(blocks[-1])
+            most_bytes -= block_bytes(blocks[-1])
+            if count <= 0 or most_bytes <= 0:
+                break
+        return join_blocks(blocks)
 
     def surveyed(
         self,
@@ -227,93 +277,62 @@ class FileReader:
 
         A key that has several types is an error, unless ``omit_conflicts`` leaves it out.
         """
-        self._refuse_differences(self._differences)
-        if self.has_layout:
-            return self
-        survey, complete = Survey(), True
+        if not (whole or records or self.has_layout) and len(self.shards) <= _FEW_SHARDS:
+            local = all(storage.is_local(shard.path) and not shard.pipe for shard in self.shards)
+            whole = local and sum(shard.size() for shard in self.shards) <= _SURVEY_BYTES
         spread = self.shards[:: -(-len(self.shards) // _SURVEY_SHARDS)]
-        small = len(self.shards) <= _FEW_SHARDS and all(
-            storage.is_local(shard.path) and not shard.pipe for shard in self.shards
-        )
-        if small and not whole and records is None:
-            whole = (
-                sum(storage.size(self.placed(shard).path) for shard in self.shards) <= _SURVEY_BYTES
-            )
-        for group in [self.shards] if whole or records else [[shard] for shard in spread]:
-            budget = _SURVEY_BYTES // len(spread)
-            for run, lists in self.decoded(self.runs(group, True, thorough), survey.decode):
-                survey.add(lists, len(run))
-                budget -= sum(int(part.lengths.sum()) + 16 * len(part) for part in run.parts)
-                if not whole and (survey.records >= records if records else budget <= 0):
-                    complete = False
-                    break
-        other = self.with_layout(survey.layout())
-        other.conflicts = survey.conflicts
-        if other.layout is RAW_LAYOUT and (survey.opaque or survey.conflicts):
-            other._payload = "raw"
-            vars(other).pop("format", None)
+        groups = [self.shards] if whole or records else [[shard] for shard in spread]
+        complete = sum(map(len, groups)) == len(self.shards)
+
+        def sample() -> Iterator[RawRecords]:
+            nonlocal complete
+            for group in groups:
+                left = math.inf if whole else records or _SURVEY_BYTES // len(spread)
+                for run in self.runs(group, True, thorough):
+                    yield run
+                    left -= len(run) if records else run.nbytes + 16 * len(run) * len(run.parts)
+                    if left <= 0:
+                        complete = False
+                        break
+
+        other = self.surveyed_from(sample())
         if other.conflicts and not omit_conflicts:
             raise ValueError(
                 f"{self.paths[0]}: {describe_conflicts(other.conflicts)} Pass a schema of the "
                 "other fields, such as the one that tfsynth.inspect gives."
             )
-        if complete and (whole or records or len(spread) == len(self.shards)):
-            other.records = survey.records
-        else:
-            other.guessed = True
+        if not complete and other is not self:
+            other.records, other.guessed = self.records, True
+        return other
+
+    def surveyed_from(self, runs: Iterable[RawRecords]) -> Self:
+        """Unless it has a layout, a reader with that of these records, as if they were all."""
+        self._refuse_differences(self._differences)
+        if self.has_layout:
+            return self
+        survey = Survey()
+        for run, lists in self.decoded(runs, survey.decode, quiet=True):
+            survey.add(lists, len(run))
+        other = self.with_layout(survey.layout())
+        other.conflicts, other.records = survey.conflicts, survey.records
+        if other.layout is RAW_LAYOUT and (survey.opaque or survey.conflicts):
+            other._payload = "raw"
+            vars(other).pop("format", None)
         return other
 
     def with_schema(self, schema: Any) -> Self:
         """A reader of these fields, with these types and shapes, whatever else the files hold."""
-        wanted = Schema(schema)
-        self._refuse_differences(wanted)
+        self._refuse_differences(wanted := layouts.with_padding(schema))
         stored = self._layout.fields if self._layout else {}
-        fields, sparse = {}, sparse_fields(schema)
-        sparse_keys = {key for field in sparse.values() for key in (field.key, *field.extra_keys)}
-        for name, field in wanted.items():
-            if name in sparse or name in sparse_keys:
-                continue
-            fields[name] = stored_field(name, field)
-            if (known := stored.get(name)) and known.dense_shape and known.type == field.type:
-                fields[name] = known
-            elif known:
-                same = known.type == field.type or {known.type, field.type} <= {"string", "bytes"}
-                # Bytes may hold raw numbers, or a serialized tensor.
-                if not same and known.type not in TEXT:
-                    raise ValueError(
-                        f"{self.paths[0]} holds {name!r} as {known.type}, but the schema says "
-                        f"{field.type}."
-                    )
-                reshaped = known.type in TEXT and not known.shape and field.shape
-                encoding = known.encoding if same and not reshaped else fields[name].encoding
-                fields[name] = replace(
-                    fields[name],
-                    key=known.key,
-                    encoding=encoding,
-                    optional=known.optional,
-                    filled=known.filled,
-                    class_names=known.class_names,
-                )
-                if known.extra_keys and field.steps:  # Nested lists need not be a feature list.
-                    fields[name] = replace(fields[name], feature_list=False)
-            elif stored:
-                raise ValueError(
-                    f"{self.paths[0]} has no field {name!r}.{arguments.suggestion(name, stored)}"
-                )
-        written = {field.key: field for field in stored.values()}
-        for name, asked in sparse.items():
-            fields[name] = known = stored.get(name) or written.get(asked.key) or asked
-            if (known.type, known.dense_shape) != (asked.type, asked.dense_shape):
-                fields[name] = asked
-        other = self.with_layout(Layout.flat(fields))
-        other._by_schema = True
+        other = self.with_layout(layouts.declared(schema, stored, self.paths[0]))
+        other.schema = wanted
         return other
 
-    def block(self, format: Format, records: RawRecords) -> Block:
+    def block(self, records: RawRecords) -> Block:
         """Decode records by the layout."""
         try:
-            lists = self._lists(format, records)
-            if not (self._listed or self._by_schema):
+            lists = self._lists(records)
+            if not (self._listed or self.schema):
                 # Every key is decoded, so that the damage is found that the survey found.
                 lists = {key: lists[key] for key in lists if key not in self.conflicts}
                 for key in sorted(lists.keys() - self.layout.fields.keys()):
@@ -321,7 +340,7 @@ class FileReader:
                     mismatch(None, present, f"has the further feature {key!r}.")
             return restore(self.layout.fields, lists, len(records))
         except Mismatch as bad:
-            if self._listed and not self._by_schema:  # They are not what was written.
+            if self._listed and not self.schema:  # They are not what was written.
                 raise BadRecords(bad.which, bad.problem) from None
             if self.guessed:
                 bad.problem += (
@@ -330,58 +349,24 @@ class FileReader:
                 )
             raise
 
-    def _lists(self, format: Format, records: RawRecords) -> Mapping[str, Lists]:
-        lists = format.decode(records)
-        if not self._by_schema or getattr(format, "payload", None) != "raw":
+    def _lists(self, records: RawRecords) -> Mapping[str, Lists]:
+        lists = records.lists()
+        if not self.schema or records.codec is not PAYLOADS["raw"]:
             return lists
         if any(field.key in lists for field in self.layout.fields.values()):
             return lists
         # TensorFlow's parser also takes Examples that have further parts, and so does a schema.
         try:
-            return format.with_payload("example").decode(records)
+            return PAYLOADS["example"].decode(*records.parts)
         except BadRecords as bad:
             raise Mismatch(
                 bad.which, "is not an Example, so its only field is 'payload'."
             ) from None
 
     def described(self, records: int) -> FileSet:
-        size = sum(
-            s.info.bytes if s.info else storage.size(self.placed(s).path) for s in self.shards
-        )
+        size = sum(shard.info.bytes if shard.info else shard.size() for shard in self.shards)
         format = self.shards[0].format if self._listed else self.format
         assert format
         split = (self.split.absolute_folder, self.split.name) if self.split else None
         files = file_set(self.paths, format, self.layout, records, size)
         return replace(files, conflicts=self.conflicts, _split=split)
-
-
-def _merged(layouts: list[Layout]) -> tuple[Layout, dict[str, str]]:
-    """The fields that several sets share, and how they differ in the others."""
-    fields = dict(layouts[0].fields)
-    differences: dict[str, str] = {}
-    for other in layouts[1:]:
-        for name in sorted((fields.keys() | other.fields.keys()) - differences.keys()):
-            try:
-                fields[name] = _shared_field(fields.get(name), other.fields.get(name))
-            except ValueError as difference:
-                differences[name] = f"the field {name!r} {difference}"
-                fields.pop(name, None)
-    if not differences and any(each.structure != layouts[0].structure for each in layouts):
-        differences[""] = "their fields are arranged in different tuples or dicts"
-    return Layout(layouts[0].structure, fields), differences
-
-
-def _shared_field(one: StoredField | None, other: StoredField | None) -> StoredField:
-    """Sets may differ in the length of a field, and in whether some records lack it."""
-    if not (one and other):
-        raise ValueError("is not in all of them")
-    ours, theirs, optional = one, other, one.optional or other.optional
-    is_list = optional or (one.shape and other.shape)
-    if one.shape[:1] != other.shape[:1] and is_list and not one.extra_keys:
-        ours, theirs = (replace(each, shape=(-1, *each.shape[1:])) for each in (one, other))
-    ours, theirs = (replace(each, optional=optional) for each in (ours, theirs))
-    for key, value in vars(ours).items():
-        if value != getattr(theirs, key):
-            first, second = (reprlib.repr(getattr(each, key)) for each in (one, other))
-            raise ValueError(f"has the {key} {first} in one, and {second} in another")
-    return ours

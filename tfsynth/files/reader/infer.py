@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfsynth.columns.block import Column, objects
+from tfsynth.columns.field import StoredField
 from tfsynth.formats import tensors
-from tfsynth.formats.base import Format, RawRecords
 from tfsynth.formats.buffers import Spans
-from tfsynth.formats.errors import MixedTypes
-from tfsynth.formats.fields import Lists, StoredField
+from tfsynth.formats.errors import BadRecords, MixedTypes
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.mindrecord.entries import is_text
+from tfsynth.formats.records import RawRecords
 
 _GROUP = 1 << 16
 
@@ -37,21 +38,21 @@ class Survey:
         self._seen: dict[str, _Seen] = {}
         self._declared: dict[str, tuple[str, Sequence[int]]] = {}
 
-    def decode(self, format: Format, records: RawRecords) -> dict[str, Lists]:
+    def decode(self, records: RawRecords) -> dict[str, Lists]:
         """The lists by key, without the keys whose types differ within these records."""
         if self.opaque:
             return {}
-        lists, found, conflicts = format.decode(records), {}, {}
+        lists, found, conflicts = records.lists(), {}, {}
         for key in lists:
             try:
                 found[key] = lists[key]
             except MixedTypes as mixed:
                 conflicts[key] = mixed.kinds
-        if lists.keys() - self._seen.keys() and format.is_foreign(records):
+        if lists.keys() - self._seen.keys() and not _are_recognised(records):
             self.opaque = True
         for key, kinds in conflicts.items():
             self._seen.setdefault(key, _Seen()).kinds.update(kinds)
-        self._declared |= format.declared_types
+        self._declared |= records.codec.declared
         return found
 
     def add(self, lists: dict[str, Lists], records: int) -> None:
@@ -98,6 +99,14 @@ class Survey:
         if seen.feature_list:
             return StoredField(type, (-1, -1), kind, key, feature_list=True)
         return StoredField(type, () if count == 1 else (count,), kind, key)
+
+
+def _are_recognised(records: RawRecords) -> bool:
+    """False if some of them decode only by chance, and are other messages."""
+    try:
+        return records.codec.recognises(*records.parts)
+    except BadRecords:
+        return False
 
 
 def _is_text(strings: Spans) -> bool:

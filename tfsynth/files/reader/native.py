@@ -10,18 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import storage
-from tfsynth.files.reader import parsing, scan
-from tfsynth.files.reader.decoder import too_long
+from tfsynth.files.reader import scan
 from tfsynth.files.reader.file_reader import FileReader
-from tfsynth.files.reader.images import split_images
 from tfsynth.files.reader.passes import Passes
 from tfsynth.files.reader.shuffle import epoch_random
-from tfsynth.formats import tensors
+from tfsynth.formats import graph
+from tfsynth.formats.encodings import detected
 from tfsynth.formats.errors import BadRecords
-from tfsynth.formats.fields import Fields, Lists, StoredField
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.layout import Layout
-from tfsynth.schema.structure import arrange
-from tfsynth.schema.types import TEXT
+from tfsynth.formats.parsing import parse_batch
 from tfsynth.threads import usable_cores
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -35,20 +33,16 @@ _MOST_THREADS = 8
 _plain = tf.autograph.experimental.do_not_convert
 
 
-def native_dataset(passes: Passes, epoch: int) -> Dataset:
-    """The batches of one epoch, on every pass."""
+def native_dataset(passes: Passes) -> Dataset:
+    """The batches. With a shuffle, TensorFlow draws a new order for each iterator."""
     decoder, batching = passes.decoder, passes.batching
     table = _file_table(decoder.files)
-    fields, record_bytes = _first_look(decoder.files)
-    is_raw = all(field.key == "payload" for field in fields.values())
-    payload = getattr(decoder.files.format, "payload", "") if is_raw else "example"
+    layout, record_bytes = _first_look(decoder.files)
+    is_raw = all(field.key == "payload" for field in layout.fields.values())
+    payload = decoder.files.format.payload if is_raw else "example"
 
     def parse(serialized: tf.Tensor) -> Any:
-        values = parsing.parse(fields, payload, serialized)
-        values |= {name: image.in_graph(values[name]) for name, image in decoder.images.items()}
-        for name, shape in decoder.padded.items():
-            values[name] = parsing.pad(values[name], shape, too_long(name, shape))
-        return arrange(decoder.files.layout.structure, values)
+        return decoder.in_graph(parse_batch(layout, payload, serialized))
 
     # AUTOTUNE would begin each pass with one thread.
     length, threads = batching.batch_size, min(usable_cores(), _MOST_THREADS)
@@ -56,9 +50,9 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
     together = max(1, fitting // length) * length
     with tf.device("/CPU:0"):
         if passes.seed is None:
-            blocks = Dataset.from_tensor_slices(table).flat_map(_file_reader(together))
+            blocks = Dataset.from_tensor_slices(table).flat_map(_file_reader(table, together))
         else:
-            random = epoch_random(passes.seed, epoch)
+            random = epoch_random(passes.seed, passes.epoch)
             blocks = _shuffled(table, record_bytes, passes.buffer, random).batch(together)
         if batching.shards > 1:
             own = slice(batching.shard * length, (batching.shard + 1) * length)
@@ -72,32 +66,12 @@ def native_dataset(passes: Passes, epoch: int) -> Dataset:
         return batches.map(_plain(parse), threads, deterministic=True)
 
 
-@_plain
-def parse_batch(layout: Layout, payload: str, serialized: Any) -> Any:
-    """A vector of records, or a single one, in the layout's structure."""
-    serialized = tf.convert_to_tensor(serialized, tf.string)
-    if (serialized.shape.rank or 0) > 1:
-        raise ValueError(f"serialized must be one string or a vector; got {serialized.shape}.")
-    stored, images = split_images(layout.fields, ())
-    values = parsing.parse(stored, payload, tf.reshape(serialized, [-1]))
-    values |= {name: image.in_graph(values[name]) for name, image in images.items()}
-    if serialized.shape.rank == 0:
-        values = {name: _only_record(batch) for name, batch in values.items()}
-    return arrange(layout.structure, values)
-
-
-def _only_record(batch: Any) -> Any:
-    if isinstance(batch, tf.SparseTensor):
-        return tf.SparseTensor(batch.indices[:, 1:], batch.values, batch.dense_shape[1:])
-    return batch[0]
-
-
 def _file_table(files: FileReader) -> tuple[np.ndarray, ...]:
-    """Each file's path, its compression, and its number of records or -1."""
+    """Each file's path, its compression, the records to skip, to read and to expect, or -1."""
     if files.skip:
         raise ValueError('native=True cannot skip damaged records; leave out on_error="skip".')
     rows = []
-    for shard in map(files.placed, files.shards):
+    for shard in files.shards:
         format = scan.format_of(shard, files.dialect)
         if not format.tensorflow_reads:
             raise ValueError(
@@ -109,55 +83,50 @@ def _file_table(files: FileReader) -> tuple[np.ndarray, ...]:
             raise ValueError(
                 f"TensorFlow cannot open {scheme}://. Leave out native=True, or download the files."
             )
-        compression = (getattr(format, "compression", None) or "").upper()
-        records = -1 if shard.records is None else shard.records
-        rows.append((storage.absolute(shard.path), compression, records))
-    return tuple(np.array(column, type) for column, type in zip(zip(*rows), (object, object, int)))
+        skipped, read, expected = 0, -1, -1 if shard.records is None else shard.records
+        if shard.rows is not None and len(shard.rows) < expected:
+            skipped, read, expected = shard.rows.start, len(shard.rows), len(shard.rows)
+        compression = (format.compression or "").upper()
+        rows.append((storage.revealed(shard.location), compression, skipped, read, expected))
+    types = object, object, int, int, int
+    return tuple(np.array(column, type) for column, type in zip(zip(*rows), types))
 
 
-def _first_look(files: FileReader) -> tuple[Fields, int]:
+def _first_look(files: FileReader) -> tuple[Layout, int]:
     """The fields with the encodings that a schema leaves open, and the bytes of a record."""
     fields, record_bytes = files.layout.fields, 1
     found: Mapping[str, Lists] = {}
-    for format, records, _ in itertools.islice(files.runs(quiet=True), 1):
-        record_bytes += int(records.parts[0].lengths.mean())
+    for records in itertools.islice(files.runs(quiet=True), 1):
+        record_bytes += records.nbytes // len(records)
         if not all(field.encoding for field in fields.values()):
             with contextlib.suppress(BadRecords):  # TensorFlow will say what is wrong.
-                lists = format.decode(records)
+                lists = records.lists()
                 found = {f.key: lists[f.key] for f in fields.values() if f.key in lists}
-    return {
-        name: replace(field, encoding=field.encoding or _encoding(field, found.get(field.key)))
+    settled = {
+        name: replace(field, encoding=field.encoding or detected(field, found.get(field.key)))
         for name, field in fields.items()
-    }, record_bytes
+    }
+    return Layout.flat(settled), record_bytes
 
 
-def _encoding(field: StoredField, stored: Lists | None) -> str:
-    is_text = field.type in TEXT
-    if stored and stored.kind == "bytes":
-        is_one_text = is_text and field.shape in ((), (1,))
-        found = None if is_one_text else tensors.parse(stored.values)
-        if found and (found.type == "string" or not is_text):
-            return parsing.TENSOR
-        return "bytes" if is_text else "raw"
-    return "bytes" if is_text else "float32" if "float" in field.type else "int64"
-
-
-def _file_reader(block_records: int) -> Any:
+def _file_reader(table: tuple[np.ndarray, ...], block_records: int) -> Any:
     """A function from a row of the table to that file's records, in blocks."""
 
-    def blocks_of(path: tf.Tensor, compression: tf.Tensor, listed: tf.Tensor) -> Dataset:
+    def blocks_of(path: Any, compression: Any, skipped: Any, read: Any, listed: Any) -> Dataset:
         # TensorFlow takes a file that is cut at a header, or in a gzip stream, for a shorter one.
         def count(seen: tf.Tensor, block: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             size = tf.size(block, tf.int64)
             right = (size > 0) | (listed < 0) | (seen == listed)
             message = path, "ends after", seen, "records, but its manifest lists", listed
-            return seen + size, parsing.require(block, right, *message)
+            return seen + size, graph.require(block, right, *message)
 
         # The class TFRecordDataset wraps this in a flat_map, which slows down every record.
         reader = tf.raw_ops.TFRecordDataset(
             filenames=path, compression_type=compression, buffer_size=_READ_BYTES
         )
         records = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string))
+        if (table[3] >= 0).any():
+            records = records.skip(skipped).take(read)
         blocks = records.batch(block_records)
         end = Dataset.from_tensors(tf.zeros([0], tf.string))
         return blocks.concatenate(end).scan(np.int64(0), _plain(count))
@@ -169,21 +138,27 @@ def _shuffled(
     table: tuple[np.ndarray, ...], record_bytes: int, buffer: int, random: np.random.RandomState
 ) -> Dataset:
     """Single records, from several files in turn and through a buffer."""
-    order = random.permutation(len(table[0]))
-    at_once = min(max(buffer // _OPEN_FILE_BYTES, _FEWEST_FILES), _MOST_FILES, len(order))
+    count = len(table[0])
+    at_once = min(max(buffer // _OPEN_FILE_BYTES, _FEWEST_FILES), _MOST_FILES, count)
     capacity = max(buffer // record_bytes, 2)
-    files = Dataset.from_tensor_slices(tuple(column[order] for column in table))
-    reader = _file_reader(min(max(capacity // at_once // 4, 1), 256))
-    records = files.interleave(reader, at_once).unbatch()
-    # `Dataset.shuffle` mixes the global seed in, and workers whose seeds differ would overlap.
+    files = _shuffle(Dataset.from_tensor_slices(table), count, random)
+    reader = _file_reader(table, min(max(capacity // at_once // 4, 1), 256))
+    return _shuffle(files.interleave(reader, at_once).unbatch(), capacity, random)
+
+
+def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> Dataset:
+    """``Dataset.shuffle`` mixes the global seed in, so workers whose seeds differ would overlap."""
+    specs = tf.nest.flatten(dataset.element_spec)
     seed, seed2 = random.randint(1, 2**62, 2, np.int64)
-    shuffled = tf.raw_ops.ShuffleDataset(
-        input_dataset=tf.data.experimental.to_variant(records),
+    shuffled = tf.raw_ops.ShuffleDatasetV3(
+        input_dataset=tf.data.experimental.to_variant(dataset),
         buffer_size=capacity,
         seed=seed,
         seed2=seed2,
-        reshuffle_each_iteration=False,
-        output_types=[tf.string],
-        output_shapes=[[]],
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
     )
-    return tf.data.experimental.from_variant(shuffled, records.element_spec)
+    described = tf.data.experimental.from_variant(shuffled, dataset.element_spec)
+    described.tfsynth_inner = dataset  # whose functions must stay alive
+    return described

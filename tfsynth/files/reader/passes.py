@@ -1,99 +1,162 @@
-"""A pass over files from start to end, and the part of it that one reader gets."""
+"""The batches that one reader gets of a pass over files: by an index, or from one stream."""
 
 import collections
-import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfsynth.columns.block import Block, block_length, cut_block, join_blocks, take_block
-from tfsynth.errors import warn
+from tfsynth.columns.block import Block, block_length, cut_block, take_block
 from tfsynth.files.reader.decoder import Decoder
+from tfsynth.files.reader.scan import Shard
 from tfsynth.files.reader.shuffle import shuffled
+from tfsynth.files.reader.store import RecordStore
+from tfsynth.formats.records import RawRecords
+from tfsynth.random import records_key
 from tfsynth.sources.batching import Batching
+from tfsynth.stored import permutation
+from tfsynth.threads import prefetch
+
+_TAKING_THREADS = 2
 
 
 @dataclass(frozen=True)
 class Passes:
-    """``batching.size`` is not used, since a pass learns the number of records as it goes."""
+    """Without a ``store``, a pass learns the number of records as it goes."""
 
     decoder: Decoder
-    batching: Batching
+    store: RecordStore | None
+    batching: Batching  # of the first pass
     seed: int | None  # None for the order of the files
+    epoch: int
     buffer: int
+    verify: bool
 
-    def blocks(self, epoch: int) -> Iterator[tuple[Block, bool]]:
-        """Finished blocks, each with whether it is the last batch of a shuffled epoch."""
-        share = _Share(self.batching)
-        blocks = self._own_blocks(share, epoch)
-        if self.seed is not None or self.batching.drop_remainder:
-            blocks = share.whole_batches(blocks)
-        for block in blocks:
-            if share.last is block:
-                yield join_blocks([self.decoder.nothing(), *self.decoder.finished(block)]), True
-            else:
-                yield from ((part, False) for part in self.decoder.finished(block))
-        if self.decoder.files.records is None or self.decoder.files.skip:
-            warn_if_no_batch(share.so_far)
+    @property
+    def has_state(self) -> bool:
+        """Whether passes differ."""
+        return self.seed is not None or self.batching.skip > 0
 
-    def _own_blocks(self, share: "_Share", epoch: int) -> Iterator[Block]:
-        decoder, runs = self.decoder, self.decoder.files.runs()
-        if self.seed is not None:
-            blocks = shuffled(decoder, self.buffer, self.seed, epoch)
-        elif decoder.files.skip:  # What does not decode is left out, and shifts the batches.
-            blocks = decoder.blocks(runs)
-        else:
-            return decoder.blocks((f, run[share.among(len(run))], d) for f, run, d in runs)
-        own = ((block, share.among(block_length(block))) for block in blocks)
-        return (block if isinstance(at, slice) else take_block(block, at) for block, at in own)
+    def batches(self, done: int) -> Iterator[tuple[list[Block], int]]:
+        """The pass after ``done`` others, as groups of blocks that make whole batches.
+
+        The last batch is a group of its own. With it comes the number of passes that are then done,
+        and 0 with the others.
+        """
+        batching = replace(self.batching, skip=0) if done else self.batching
+        share, is_empty = _Share(batching if self.store else replace(batching, size=0)), True
+        read = self._taken if self.store else self._streamed
+        for blocks, is_last in _in_batches(read(share, self.epoch + done), lambda: share.so_far):
+            is_empty = False
+            yield blocks, done + 1 if is_last and self.has_state else 0
+        if is_empty:
+            check_share(share.so_far)
+            yield from self.batches(1) if batching.skip else ()
+
+    def _taken(self, share: "_Share", epoch: int) -> Iterator[Block]:
+        store, batching, dataset = self.store, share.so_far, self.decoder.files.split
+        assert store
+        step = max(1, store.block_records // batching.batch_size)
+
+        def take(first: int) -> Block:
+            firsts = batching.first_record(np.arange(first, min(first + step, batching.count)))
+            rows = (firsts[:, None] + np.arange(min(batching.batch_size, store.count))).ravel()
+            rows = rows[rows < store.count]
+            if self.seed is not None:  # the order of `Records`
+                key = records_key(self.seed, dataset.name if dataset else "train", epoch)
+                rows = permutation.shuffled(key, rows, store.count)
+            return store.finished(store.take(rows))
+
+        firsts = range(0, batching.count, step)
+        lanes = [prefetch(map(take, firsts[n::_TAKING_THREADS])) for n in range(_TAKING_THREADS)]
+        return (next(lane) for _, lane in zip(firsts, itertools.cycle(lanes)))
+
+    def _streamed(self, share: "_Share", epoch: int) -> Iterator[Block]:
+        decoder = self.decoder
+        if self.seed is None and not decoder.files.skip:
+            own = (run[share.among(len(run))] for run in self._runs(decoder.files.shards))
+            blocks = decoder.blocks(own)
+        else:  # What does not decode is left out, and shifts the batches.
+            whole = decoder.blocks(self._runs(decoder.files.shards))
+            if self.seed is not None:
+                whole = shuffled(decoder.files, self._blocks_of, self.buffer, self.seed, epoch)
+            picked = ((block, share.among(block_length(block))) for block in whole)
+            blocks = (b if isinstance(at, slice) else take_block(b, at) for b, at in picked)
+        return itertools.chain.from_iterable(map(decoder.finished, blocks))
+
+    def _blocks_of(self, shard: Shard) -> Iterator[Block]:
+        return self.decoder.blocks(self._runs([shard]))
+
+    def _runs(self, shards: list[Shard]) -> Iterator[RawRecords]:
+        def verified() -> Iterator[Shard]:
+            for shard in shards:
+                self.decoder.files.verify([shard])
+                yield shard
+
+        return self.decoder.files.runs(verified() if self.verify else shards)
 
 
 class _Share:
     """Picks a reader's batches out of records that pass by."""
 
     def __init__(self, batching: Batching) -> None:
-        self.so_far = dataclasses.replace(batching, size=0)
-        self.last: Block | None = None
+        self.so_far = batching
 
     def among(self, count: int) -> np.ndarray | slice:
         """Which of the next ``count`` records are this reader's."""
         first = self.so_far.records
-        self.so_far = dataclasses.replace(self.so_far, size=first + count)
-        if self.so_far.shards == 1:
+        self.so_far = batching = replace(self.so_far, size=first + count)
+        if batching.shards == 1 and first >= batching.skip:
             return slice(None)
-        return np.flatnonzero(self.so_far.owns(np.arange(first, first + count)))
+        numbers = np.arange(first, first + count)
+        return np.flatnonzero(batching.owns(numbers) & (numbers >= batching.skip))
 
-    def whole_batches(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """The records without a dropped remainder, with the last batch in a block of its own."""
-        held: collections.deque[Block] = collections.deque()
-        given, length = 0, self.so_far.batch_size
 
-        def release(batches: int) -> Iterator[Block]:
-            nonlocal given
-            while held and (room := batches * length - given) > 0:
-                block = held.popleft()
-                if block_length(block) > room:
-                    held.appendleft(cut_block(block, room, block_length(block)))
-                    block = cut_block(block, 0, room)
-                given += block_length(block)
-                yield block
+def _in_batches(
+    blocks: Iterator[Block], so_far: Callable[[], Batching]
+) -> Iterator[tuple[list[Block], bool]]:
+    """Groups of whole batches without a dropped remainder, each with whether it is the last."""
+    held: collections.deque[Block] = collections.deque()
+    size, taken, given = so_far().batch_size, 0, 0
 
-        for block in blocks:
+    def up_to(stop: int) -> list[Block]:
+        nonlocal given
+        group = []
+        while given < stop:
+            block = held.popleft()
+            if block_length(block) > stop - given:
+                held.appendleft(cut_block(block, stop - given, block_length(block)))
+                block = cut_block(block, 0, stop - given)
+            given += block_length(block)
+            group.append(block)
+        return group
+
+    def usable() -> int:
+        whole = taken - taken % size if so_far().drop_remainder else taken
+        return min(whole, so_far().count * size)
+
+    for block in itertools.chain(blocks, [None]):
+        if block:
             held.append(block)
-            yield from release(self.so_far.count - 1)
-        yield from release(self.so_far.count - 1)
-        if rest := list(release(self.so_far.count)):
-            self.last = join_blocks(rest)
-            yield self.last
+            taken += block_length(block)
+        if group := up_to((usable() - 1) // size * size):
+            yield group, False
+    if group := up_to(usable()):
+        yield group, True
 
 
-def warn_if_no_batch(batching: Batching) -> None:
-    """Say so if there are records, but this reader gets none of them."""
-    if batching.size and not batching.count:
+def check_share(batching: Batching) -> None:
+    """Refuse a ``skip`` beyond the records, and a reader that would never get any of them."""
+    if batching.skip > batching.records:
+        raise ValueError(
+            f"skip={batching.skip:,} is more than the {batching.size:,} records of an epoch; "
+            "count whole epochs with epoch=."
+        )
+    if batching.size and not replace(batching, skip=0).count:
         shard = (batching.shard, batching.shards)
         who = f"shard={shard}" if batching.shards > 1 else "drop_remainder=True"
-        warn(
+        raise ValueError(
             f"The files hold {batching.size:,} records, which leaves no batch for {who} at "
             f"batch_size={batching.batch_size:,}. Use a smaller batch_size, or fewer workers."
         )

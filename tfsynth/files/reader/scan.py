@@ -1,7 +1,8 @@
 """Reads the records of one file, and holds them against its manifest."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,9 +13,10 @@ from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.formats import foreign, registry
-from tfsynth.formats.base import Format, RawRecords
+from tfsynth.formats.base import Format
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import BadRecords, Damage, Mismatch, TooManyRecords
+from tfsynth.formats.records import RawRecords
 from tfsynth.storage.checksums import measure
 from tfsynth.storage.pipes import is_seekable
 
@@ -22,27 +24,57 @@ T = TypeVar("T")
 
 _STALE = "If it was replaced on purpose, remove the manifest."
 
+# The files that this process has held against their checksums, each with its stamp.
+_verified: set[tuple[str, str, ShardInfo | None]] = set()
+
 
 @dataclass(frozen=True)
 class Shard:
-    path: str
+    path: str  # as it was given, for messages
+    number: int = 0  # its position in the set
     format: Format | None = None  # with `info`, from a manifest
     info: ShardInfo | None = None
     pipe: Any = None  # an open stream, to be read in place of the path
     piece_bytes: int = PIECE_BYTES  # how much of it to read at a time
     count: int | None = None  # its records, by the metadata of a TFDS dataset
+    rows: range | None = None  # those of them that are read
+    location: str = ""  # the same file, whatever the working directory becomes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "location", self.location or storage.absolute(self.path))
 
     @property
     def records(self) -> int | None:
         """How many records it should have, if anything says so."""
         return self.info.records if self.info and self.count is None else self.count
 
+    @property
+    def version(self) -> str:
+        """Text that changes when the file is written again."""
+        return f"crc32c {self.info.crc32c:08x}" if self.info else str(self.stamp())
+
+    def size(self) -> int:
+        return storage.size(self.location)
+
+    def stamp(self) -> Any:
+        """What the file system says of its version, or None if it is gone."""
+        try:
+            # This runs for each file in each random access, so a local one takes the shortest way.
+            if not os.path.isabs(self.location):
+                return storage.stamp(self.location)
+            status = os.stat(self.location)
+            return status.st_size, status.st_mtime_ns, status.st_ino
+        except FileNotFoundError:
+            return None
+
 
 class _Checked:
     """A stream that sums up what is read from its start, and retries a read that fails."""
 
-    def __init__(self, file: Any, wanted: bool, piece_bytes: int) -> None:
-        self._file, self._wanted, self.piece_bytes = file, wanted, piece_bytes
+    def __init__(self, file: Any, shard: Shard) -> None:
+        self._file, self._wanted, self.piece_bytes = file, shard.info is not None, shard.piece_bytes
+        #: For a format whose library opens files itself.
+        self.local_path = None if shard.pipe or not storage.is_local(shard.path) else shard.location
         self._position = self._summed = self._crc = 0
         self._ahead = b""
 
@@ -101,10 +133,11 @@ class _Checked:
 @contextlib.contextmanager
 def opened(shard: Shard, dialect: str | None) -> Iterator[tuple[Format, _Checked]]:
     """The file's format and its stream. Pass both to ``Format.opened`` before scanning."""
-    with (
-        contextlib.nullcontext(shard.pipe) if shard.pipe else storage.open_read(shard.path) as file
-    ):
-        stream = _Checked(file, shard.info is not None, shard.piece_bytes)
+    opening = (
+        contextlib.nullcontext(shard.pipe) if shard.pipe else storage.open_read(shard.location)
+    )
+    with opening as file:
+        stream = _Checked(file, shard)
         format = shard.format or _detected(shard.path, stream.peek(registry.HEAD_BYTES))
         if dialect and "dialect" in (options := format.options()):
             if shard.format and dialect != options["dialect"]:
@@ -122,6 +155,12 @@ def format_of(shard: Shard, dialect: str | None) -> Format:
         return shard.format
     with opened(shard, dialect) as (format, _):
         return format
+
+
+def opened_format(shard: Shard, dialect: str | None) -> Format:
+    """The same, with what the file's header says."""
+    with opened(shard, dialect) as (format, stream):
+        return format.opened(stream, shard.path)
 
 
 def _detected(path: str, head: bytes) -> Format:
@@ -147,7 +186,7 @@ def scan(
     shard: Shard, dialect: str | None, damage: Damage, thorough: bool = False
 ) -> Iterator[tuple[Format, RawRecords]]:
     """The intact records. ``thorough`` checks a checksum even if that means a second download."""
-    info, count, end = shard.info, 0, 0
+    info, rows, count, end = shard.info, shard.rows, 0, 0
     with opened(shard, dialect) as (format, stream):
         try:
             format = format.opened(stream, shard.path)
@@ -167,11 +206,17 @@ def scan(
             if unchecked and count == unchecked.records:
                 _check_total(unchecked, stream, damage)
                 unchecked = None
-            yield format, records
+            if rows is None or (rows.start <= records.numbers[0] and count <= rows.stop):
+                yield format, records
+            elif (own := (rows.start <= records.numbers) & (records.numbers < rows.stop)).any():
+                yield format, records[own]
+            if rows is not None and rows.stop <= count and rows.stop != shard.count:
+                return
         if info and count < info.records and not damage.count:
-            compressed = getattr(format, "compression", None)
             problem = f"is missing: the file ends, but its manifest lists {info.records:,}."
-            damage.report(f"{problem} {_STALE}", count, end if compressed else stream.total()[0])
+            damage.report(
+                f"{problem} {_STALE}", count, end if format.compression else stream.total()[0]
+            )
         elif unchecked:
             _check_total(unchecked, stream, damage)
         if shard.count not in (None, count) and not damage.count:
@@ -192,29 +237,45 @@ def _check_total(info: ShardInfo, stream: _Checked, damage: Damage) -> None:
         )
 
 
+def is_unverified(shard: Shard) -> bool:
+    """Whether only its manifest's checksum can show damage, and has not been compared yet."""
+    if not (shard.info and shard.format) or shard.format.checks_records:
+        return False
+    return (shard.location, str(shard.stamp()), shard.info) not in _verified
+
+
+def verified(shard: Shard, advance: Callable[[int], object]) -> bool:
+    """Whether the file matches that checksum. ``advance`` is told of the bytes that are read."""
+    stamp, crc = str(shard.stamp()), 0
+    with storage.open_read(shard.location) as file:
+        while piece := file.read(1 << 20):
+            crc = crc32c(piece, crc)
+            advance(len(piece))
+    if matches := bool(shard.info and shard.info.crc32c == crc):
+        _verified.add((shard.location, stamp, shard.info))
+    return matches
+
+
 def decoded(
-    records: RawRecords, decode: Callable[[RawRecords], T], damage: Damage
+    records: RawRecords, decode: Callable[[RawRecords], T], damage: Damage, paths: Sequence[str]
 ) -> Iterator[tuple[RawRecords, T]]:
     """Runs of the records that ``decode`` takes, with their results. The others are reported."""
-    runs: list[RawRecords | tuple[str, int, int] | ValueError] = [records]
+    runs: list[RawRecords | tuple[BadRecords, str, int, int]] = [records]
     while runs:
         run = runs.pop()
-        if isinstance(run, ValueError):
-            raise run
         if isinstance(run, tuple):
-            damage.report(*run)
+            damage.reject(*run)
         elif len(run):
             try:
                 result = decode(run)
             except TooManyRecords:
                 runs += [run[len(run) // 2 :], run[: len(run) // 2]]
-            except Mismatch as bad:
-                first = bad.which[0]
-                error = damage.differs(bad.problem, run.numbers[first], run.offsets[first])
-                runs += [error, run[:first]]
             except BadRecords as bad:
-                faults = [(bad.problem, run.numbers[n], run.offsets[n]) for n in bad.which]
-                if damage.skip:
+                own = run[bad.which]
+                faults = [
+                    (bad, paths[f], *at) for f, *at in zip(own.files, own.numbers, own.offsets)
+                ]
+                if damage.skip and not isinstance(bad, Mismatch):
                     runs += [run[np.delete(np.arange(len(run)), bad.which)], *reversed(faults)]
                 else:  # The records before it come first, and may hold an earlier fault.
                     runs += [faults[0], run[: bad.which[0]]]

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TypeVar
 
 from tfsynth import storage
@@ -16,6 +17,7 @@ from tfsynth.files.reader.infer import Survey
 from tfsynth.formats import registry
 from tfsynth.formats.base import numbered, stem_and_suffix
 from tfsynth.formats.errors import BadRecords, Damage
+from tfsynth.formats.payloads.kinds import guessed
 from tfsynth.storage.pipes import is_stream
 
 T = TypeVar("T")
@@ -75,8 +77,10 @@ def _first_fields(path: str) -> frozenset[tuple[str, str]] | None:
     runs = scan.scan(scan.Shard(path, piece_bytes=_FIRST_BYTES), None, Damage(path))
     with contextlib.suppress(ValueError, BadRecords), contextlib.closing(runs):
         for format, records in runs:
-            survey, format = Survey(), format.with_payload(format.guess_payload(records, False))
-            survey.add(survey.decode(format, records), len(records))
+            if format.payloads:
+                format = format.with_payload(guessed(records.parts[0], format.payloads, None))
+            survey = Survey()
+            survey.add(survey.decode(replace(records, codec=format.codec)), len(records))
             return frozenset((key, field.encoding) for key, field in survey.layout().fields.items())
     return None
 

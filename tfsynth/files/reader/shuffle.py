@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tfsynth import storage
 from tfsynth.columns.block import Block, block_bytes, block_length, join_blocks, take_block
-from tfsynth.files.reader.decoder import Decoder
+from tfsynth.files.reader.file_reader import FileReader
+from tfsynth.files.reader.scan import Shard
 from tfsynth.formats.compression import PIECE_BYTES
 
 _FEWEST_FILES, _MOST_FILES = 8, 192  # A process may often have only 1,024 open.
@@ -20,16 +20,19 @@ _TURNS, _LONGEST_WAIT = 8, 56
 _WAITING = [2**31 * (_TURNS - 1) ** n // _TURNS**n for n in range(_LONGEST_WAIT - 1, 0, -1)]
 
 
-def shuffled(decoder: Decoder, buffer: int, seed: int, epoch: int) -> Iterator[Block]:
+def shuffled(
+    files: FileReader,
+    blocks_of: Callable[[Shard], Iterator[Block]],
+    buffer: int,
+    seed: int,
+    epoch: int,
+) -> Iterator[Block]:
     """All the records, in an order that depends only on the files and on these arguments."""
     random = epoch_random(seed, epoch)
-    at_once, piece_bytes = _files_at_once(decoder, buffer)
-    shards = decoder.files.shards
+    at_once, piece_bytes = _files_at_once(files, buffer)
     readers = (
-        decoder.blocks(
-            decoder.files.runs([dataclasses.replace(shards[n], piece_bytes=piece_bytes)])
-        )
-        for n in random.permutation(len(shards))
+        blocks_of(dataclasses.replace(files.shards[n], piece_bytes=piece_bytes))
+        for n in random.permutation(len(files.shards))
     )
     capacity = max(buffer - at_once * (piece_bytes + _OPEN_FILE_BYTES), buffer // 2)
     return _delayed(_in_turn(readers, at_once), capacity, random)
@@ -40,15 +43,13 @@ def epoch_random(seed: int, epoch: int) -> np.random.RandomState:
     return np.random.RandomState([*divmod(seed, 1 << 32), *divmod(epoch, 1 << 32)])
 
 
-def _files_at_once(decoder: Decoder, buffer: int) -> tuple[int, int]:
+def _files_at_once(files: FileReader, buffer: int) -> tuple[int, int]:
     """How many files fit in half the buffer, and how much of each to read at a time."""
-    files = decoder.files
-    format, records, _ = next(files.runs(quiet=True), (None, None, None))
     least = _LEAST_PIECE_BYTES
-    if format and records:
+    if records := next(files.runs(quiet=True), None):
         least = max(least, sum(int(part.lengths.max()) for part in records.parts))
-        if not format.streams:  # Such a file is read in whole pages.
-            least = min(storage.size(files.placed(files.shards[0]).path), 2 * PIECE_BYTES)
+        if not files.format.streams:  # Such a file is read in whole pages.
+            least = min(files.shards[0].size(), 2 * PIECE_BYTES)
     fitting = buffer // 2 // (least + _OPEN_FILE_BYTES)
     at_once = min(max(fitting, _FEWEST_FILES), _MOST_FILES, len(files.shards))
     return at_once, min(max(buffer // 8 // at_once, _LEAST_PIECE_BYTES), PIECE_BYTES)

@@ -14,8 +14,8 @@ from tfsynth.files.reader.discovery import Finder, MissingShardError
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.scan import Shard, opened
 from tfsynth.files.tfds.folder import ALL, Split, split_names
-from tfsynth.formats.base import Format, RawRecords
-from tfsynth.formats.errors import BadRecords, Mismatch, refuse
+from tfsynth.formats.errors import Mismatch, mismatch
+from tfsynth.formats.records import RawRecords
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.types import TEXT
 from tfsynth.storage.checksums import measure
@@ -79,7 +79,8 @@ def validate(
         The files, as `inspect` describes them.
 
     Raises:
-        CorruptRecordError: At the first record that is damaged, or that does not keep to `schema`.
+        CorruptRecordError: At the first record that is damaged.
+        ValueError: At the first record that does not keep to `schema`.
         FileNotFoundError: If there are no such files, or a shard is missing.
 
     Example:
@@ -103,11 +104,8 @@ def validate(
     return files.described(records)
 
 
-def _check(files: FileReader, schema: Schema, format: Format, records: RawRecords) -> None:
-    try:
-        block = files.block(format, records)
-    except Mismatch as bad:  # Holding records to a schema is what the user asked for.
-        raise BadRecords(bad.which, bad.problem) from None
+def _check(files: FileReader, schema: Schema, records: RawRecords) -> None:
+    block = files.block(records)
     for name, field in schema.items():
         _check_values(name, field, block[name])
 
@@ -118,7 +116,7 @@ def _check_values(name: str, field: Field, column: Column) -> None:
         if field.length and field.length[1] >= 0 and not field.steps and field.pad is None:
             least, most = field.length
             wrong = (lengths < least) | (lengths > most)
-            refuse(
+            mismatch(
                 None,
                 wrong & ((lengths > 0) | (field.present == 1)),
                 f"has a length outside {list(field.length)} in {name!r}.",
@@ -140,7 +138,7 @@ def _check_values(name: str, field: Field, column: Column) -> None:
             record = (
                 np.searchsorted(np.cumsum(column.counts()), row, "right") if column.splits else row
             )
-            raise BadRecords(np.array([record]), f"has a value {fault} in {name!r}.")
+            raise Mismatch(np.array([record]), f"has a value {fault} in {name!r}.")
 
 
 def _below(values: np.ndarray, limit: Any, rounded: bool = False) -> np.ndarray:

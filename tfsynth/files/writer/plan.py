@@ -80,7 +80,7 @@ def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
         return copying.stored_blocks(source, payloads)
     if not _is_records(source):
         return adapt(source).blocks()
-    from tfsynth.files.reader.records import stored_blocks
+    from tfsynth.stored.copying import stored_blocks
 
     return stored_blocks(source, payloads)
 

@@ -34,6 +34,13 @@ class Entries:
     def raw_keys(self) -> list[str]:
         return [key for key in self.schema if key not in self.blob_keys]
 
+    @property
+    def declared(self) -> dict[str, tuple[str, list[int]]]:
+        return {key: (entry["type"], entry.get("shape", [])) for key, entry in self.schema.items()}
+
+    def recognises(self, blobs: Spans, raws: Spans) -> bool:
+        return True
+
     def _packs(self, key: str) -> bool:
         return self.version == "3.0" and self.schema[key]["type"].startswith("int")
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,15 +10,17 @@ import numpy as np
 
 from tfsynth.arguments import integer, one_of
 from tfsynth.columns.block import Block, block_length
+from tfsynth.columns.field import Fields
 from tfsynth.errors import CorruptRecordError
-from tfsynth.formats.base import Destination, Format, Preview, RawRecords
-from tfsynth.formats.buffers import Spans
+from tfsynth.formats.base import Destination, Format, Preview
 from tfsynth.formats.errors import Damage
-from tfsynth.formats.extents import Extent, SeekableFile
-from tfsynth.formats.fields import Fields, Lists, flatten
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.mindrecord import index, pages, plan
 from tfsynth.formats.mindrecord.entries import Entries, is_text
 from tfsynth.formats.mindrecord.header import MAX_HEADER_BYTES, MAX_PAGE_BYTES, VERSIONS, Header
+from tfsynth.formats.offsets import OffsetIndex
+from tfsynth.formats.records import File, Index, RawRecords
+from tfsynth.formats.storing import flatten
 
 _MIN_HEADER, _MIN_PAGE, _USUAL_PAGE, _CAUTIOUS_PAGE = 16 << 10, 32 << 10, 4 << 20, 32 << 20
 _HEADER_BYTES_PER_PAGE = 256
@@ -30,6 +32,7 @@ class MindRecord(Format):
     name = "mindrecord"
     suffixes = (".mindrecord", ".mr")
     streams = False
+    indexed = True
 
     index_fields: Sequence[str] = ()
     version: str = "3.0"
@@ -63,10 +66,6 @@ class MindRecord(Format):
     @staticmethod
     def recognises_index(head: bytes) -> bool:
         return head.startswith(b"SQLite format")
-
-    @property
-    def indexed(self) -> bool:
-        return True
 
     def plan(self, fields: Fields, structure: Any, preview: Callable[[], Preview]) -> Fields:
         planned = plan.plan_fields(fields, structure, preview)
@@ -126,9 +125,8 @@ class MindRecord(Format):
         return self.header.shard_names if self.header else ()
 
     @property
-    def declared_types(self) -> Mapping[str, tuple[str, Sequence[int]]]:
-        schema = self.header.entries.schema if self.header else {}
-        return {key: (entry["type"], entry.get("shape", ())) for key, entry in schema.items()}
+    def codec(self) -> Entries | None:
+        return self.header.entries if self.header else None
 
     def check_index(self, path: str, download: Callable[[str], str]) -> None:
         assert self.header
@@ -141,26 +139,8 @@ class MindRecord(Format):
         assert self.header
         return pages.scan(stream, self.header, damage)
 
-    def decode(self, records: RawRecords) -> dict[str, Lists]:
-        assert self.header
-        return self.header.entries.decode(*records.parts)
-
-    @property
-    def seekable(self) -> bool:
-        return True
-
-    def locate(
-        self, file: SeekableFile, damage: Damage, guess: bool
-    ) -> tuple[Format, list[tuple[Extent, ...]]]:
-        assert self.header
-        return self, pages.locate(file, self.header, damage, guess)
-
-    def unpack(self, *entries: Spans) -> tuple[Spans, ...]:
-        return tuple(map(pages.unpack, entries))
-
-    def decodes_like(self, other: Format) -> bool:
-        theirs = other.header if isinstance(other, MindRecord) else None
-        return bool(self.header and theirs and self.header.entries == theirs.entries)
+    def open_index(self, files: Sequence[File], whole: bool) -> Index:
+        return OffsetIndex(files, whole, pages.locate, pages.unpack)
 
 
 def _power_of_two(least: int) -> int:

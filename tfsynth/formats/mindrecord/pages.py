@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tfsynth.columns.block import bounds
-from tfsynth.formats.base import RawRecords
 from tfsynth.formats.buffers import Spans, follow_lengths, windows
 from tfsynth.formats.compression import PIECE_BYTES
 from tfsynth.formats.errors import Damage, refuse
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
 from tfsynth.formats.mindrecord.header import Group, Header
+from tfsynth.formats.records import RawRecords
 
 _FIRST_PIECES = (1 << 16, 1 << 19, 1 << 22)
 
@@ -107,10 +107,9 @@ def scan(stream: Any, header: Header, damage: Damage) -> Iterator[RawRecords]:
             damage.report(problem, group.rows.start + done, offsets[done])
 
 
-def locate(
-    file: SeekableFile, header: Header, damage: Damage, guess: bool
-) -> list[tuple[Extent, ...]]:
+def locate(file: SeekableFile, guess: bool) -> list[tuple[Extent, ...]]:
     """For each row group, the extents of its blob entries and of its raw entries."""
+    header, damage = Header.read(file.stream, file.damage.path), file.damage
 
     def size_at(position: int) -> int:
         return 8 + int.from_bytes(file.read_at(position, 8), "little")
@@ -134,8 +133,12 @@ def locate(
     ]
 
 
-def unpack(entries: Spans) -> Spans:
+def unpack(seen: np.ndarray, blobs: Spans, raws: Spans) -> tuple[Spans, ...]:
     """Entries without their lengths."""
+    return _unpacked(blobs), _unpacked(raws)
+
+
+def _unpacked(entries: Spans) -> Spans:
     declared = windows(entries.data, "<i8")[entries.starts]
     refuse(None, declared != entries.lengths - 8, "has a damaged length.")
     return Spans(entries.data, entries.starts + 8, declared)

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from tfsynth.arguments import suggestion
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.formats.base import Preview
-from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
+from tfsynth.formats.fields import ENCODINGS
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.mindrecord.entries import is_text
 from tfsynth.schema.structure import name_parts

@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfsynth.columns.block import Block
+from tfsynth.columns.field import Fields
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.fields import Fields, Lists, flatten
+from tfsynth.formats.fields import Lists
+from tfsynth.formats.storing import flatten
 from tfsynth.schema.types import TEXT
 
 
@@ -16,6 +18,7 @@ class Payload:
     """One way to turn the lists of a record into bytes."""
 
     name: ClassVar[str]
+    declared: ClassVar[Mapping[str, Any]] = {}  # No payload states its types and shapes.
 
     def plan(self, fields: Fields, structure: Any) -> Fields:
         """The fields with their keys and encodings. Refuses, by name, what cannot be stored."""

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from tfsynth.columns.block import Block
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.formats.buffers import Rows, Spans
-from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.payloads.base import LazyLists, Payload, presence
 from tfsynth.formats.protobuf import packed, singles
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.singles import Single
 from tfsynth.formats.protobuf.templates import Located, Templates
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
+from tfsynth.formats.storing import flatten
 from tfsynth.schema.types import TEXT
 
 _KINDS = {1: "bytes", 2: "float32", 3: "int64"}  # the fields of a Feature

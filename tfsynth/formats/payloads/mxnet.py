@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from tfsynth.columns.block import Block, bounds
+from tfsynth.columns.field import Fields
 from tfsynth.formats.buffers import Rows, Spans, array_piece, number_piece, windows
 from tfsynth.formats.errors import refuse
-from tfsynth.formats.fields import Fields, Lists, flatten
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.payloads.base import Payload, is_one_string, label_names
+from tfsynth.formats.storing import flatten
 from tfsynth.schema.types import FLOATS, INTEGERS, TEXT
 
 _HEADER = np.dtype([("flag", "<u4"), ("label", "<f4"), ("id", "<u8"), ("id2", "<u8")])

@@ -9,13 +9,15 @@ import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
 from tfsynth.columns.block import Block, bounds
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.errors import TooManyRecords, mismatch, refuse
-from tfsynth.formats.fields import Fields, Lists, StoredField, flatten
+from tfsynth.formats.fields import Lists
 from tfsynth.formats.payloads.base import LazyLists, Payload, label_names, presence
 from tfsynth.formats.protobuf import packed, varints
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.wire import Nodes, delimited, map_entry
+from tfsynth.formats.storing import flatten
 from tfsynth.schema.types import TEXT
 
 _MAPS = {"features": 1, "label": 2}

@@ -1,0 +1,203 @@
+"""Image files as pixels."""
+
+import functools
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfsynth.columns.block import Column
+from tfsynth.columns.field import StoredField
+from tfsynth.formats import graph
+from tfsynth.formats.errors import MAX_DENSE_BYTES, BadRecords, Mismatch, Unusable
+from tfsynth.formats.images import channels_for
+from tfsynth.image_headers import MAX_PIXELS, ImageHeader, as_png, image_format, image_header
+from tfsynth.threads import usable_cores
+
+_IN_THIS_THREAD = "SINGLE_THREADED_EXECUTOR"
+_LIMIT = f"the limit is {MAX_PIXELS:,} pixels"
+# EXIF's entry for the orientation, in either byte order. \C is any byte.
+_ORIENTATION = (
+    r"\C*?(?:II\*\x00\C*?\x12\x01\x03\x00\x01\x00{3}|MM\x00\*\C*?\x01\x12\x00\x03\x00{3}\x01\x00)"
+    r"([\x01-\x08])\x00\C*|\C*"
+)
+
+
+@dataclass(frozen=True)
+class ImageDecoder:
+    """Turns the image files of one field into pixels."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]  # of one image, with -1 where images differ
+    channels: int = 0  # what images are converted to, or 0 to take them as they are
+    resizes: bool = False
+    upright: bool = False  # whether photos are turned as their EXIF says
+
+    @classmethod
+    def for_field(cls, name: str, field: StoredField, size: tuple[int, ...] = ()) -> "ImageDecoder":
+        """For a field that a sink stored as images. ``size`` overrules its first dimensions."""
+        shape = (*size, *field.shape[len(field.undecoded().shape) + len(size) :])
+        return cls(name, field.type, shape, channels_for(shape), bool(size))
+
+    @classmethod
+    def for_sample(
+        cls, name: str, field: StoredField, files: list[bytes], size: tuple[int, ...]
+    ) -> "ImageDecoder | None":
+        """For a field of bytes that begins with these values; None unless most are images."""
+        headers = [header for header in map(_header, files) if header]
+        if 2 * len(headers) <= sum(map(bool, files)):
+            return None
+        shapes = {_shape_of(header, field.upright) for header in headers}
+        sizes, counts = {each[:2] for each in shapes}, {each[2] for each in shapes}
+        channels = counts.pop() if len(counts) == 1 else 3
+        sides = sizes.pop() if len(sizes) == 1 else (-1, -1)
+        shape = (*size, *(*sides, channels)[len(size) :])
+        # Grey becomes colour without loss, but colour becomes grey only if that was asked for.
+        converted = shape[2] if size[2:] or channels == 3 else 0
+        type = "uint16" if all(each.bits == 16 for each in headers) else "uint8"
+        return cls(name, type, shape, converted, bool(size), field.upright)
+
+    def column(self, files: Column, owners: np.ndarray) -> Column:
+        """The pixels, decoded on all cores. Raises ``BadRecords`` for the rows' ``owners``."""
+        per_row = math.prod(files.values.shape[1:])
+        owners = owners.repeat(files.counts() * per_row if files.splits else per_row)
+        strings, orientations = self._prepared(files.values.ravel().tolist(), owners)
+        parts = np.array_split(np.arange(len(strings)), max(min(usable_cores(), len(strings)), 1))
+        decode = functools.partial(self._decoded, strings, orientations, owners)
+        with ThreadPoolExecutor(len(parts), "tfsynth-images") as threads:
+            flat = Column.concatenate(list(threads.map(decode, parts)))
+        if not flat.splits:
+            return Column(flat.values.reshape(*files.values.shape, *self.shape), files.splits)
+        outer = Column.from_array(files.values, files.values.ndim - 1).splits
+        return Column(flat.values, (*files.splits, *outer, *flat.splits))
+
+    def _prepared(self, files: list[bytes], owners: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        """Files that TensorFlow can safely decode, and their orientations."""
+        if lacking := [owner for owner, file in zip(owners, files) if not image_format(file)]:
+            problem = f"has no image in {self.name!r}. Leave such records out with Records.select."
+            raise Unusable(np.unique(lacking), problem)
+        orientations, total = np.ones(len(files), np.int32), 0
+        for place, file in enumerate(files):
+            owner = owners[place : place + 1]
+            try:
+                header = image_header(file, whole=False)
+                total += self._checked_values(header, owner)
+                # For the other formats, TensorFlow's results depend on its version, or are wrong.
+                files[place] = file if header.format in ("jpeg", "png") else as_png(file)
+            except ValueError:
+                raise self._broken(owner) from None
+            if total > MAX_DENSE_BYTES:
+                raise Mismatch(
+                    owner,
+                    f"and its neighbours have images in {self.name!r} that together are over the "
+                    "limit of 2 GiB. Pass decode_images=(height, width).",
+                )
+            orientations[place] = header.orientation if self.upright else 1
+        return files, orientations
+
+    def _checked_values(self, header: ImageHeader, owner: np.ndarray) -> int:
+        """The number of values that an image will have, if it fits ``shape``."""
+        height, width, channels = _shape_of(header, self.upright)
+        if height * width > MAX_PIXELS:
+            problem = f"has an image of {height:,} by {width:,} in {self.name!r}; {_LIMIT}."
+            raise Unusable(owner, problem)
+        sides = self.shape[:2] if self.resizes else (height, width)
+        shape = (*sides, self.channels or channels)
+        if any(size not in (-1, real) for size, real in zip((*self.shape, 1), shape)):
+            raise Mismatch(
+                owner,
+                f"has an image of shape {list(shape)} in {self.name!r}, not {list(self.shape)}. "
+                "Pass decode_images=(height, width, channels) to give all images one shape.",
+            )
+        return math.prod(shape)
+
+    def _decoded(
+        self, files: list[bytes], orientations: np.ndarray, owners: np.ndarray, places: np.ndarray
+    ) -> Column:
+        try:
+            # This thread does the work, since TensorFlow's own may all be waiting for it.
+            with tf.device("/CPU:0"), tf.experimental.function_executor_type(_IN_THIS_THREAD):
+                strings = tf.constant([files[place] for place in places], tf.string)
+                values, *splits = _traced(self)(strings, tf.constant(orientations[places]))
+            return Column(np.asarray(values), tuple(map(np.asarray, splits)))
+        except tf.errors.InvalidArgumentError:
+            for half in np.array_split(places, 2) if len(places) > 1 else ():
+                self._decoded(files, orientations, owners, half)  # One of them raises.
+            raise self._broken(owners[places[:1]]) from None
+
+    def _broken(self, owner: np.ndarray) -> BadRecords:
+        return BadRecords(owner, f"has an image in {self.name!r} that does not decode.")
+
+    def in_graph(self, files: Any) -> Any:
+        """The pixels of a dense or ragged tensor of files, in TensorFlow operations."""
+        if graph.is_ragged(files):
+            return files.with_flat_values(self.in_graph(files.flat_values))
+        strings = tf.reshape(files, [-1])
+        # Only a PNG can be tiny and yet so large. Its width and its height begin at byte 16.
+        heads = tf.io.decode_raw(strings, tf.int32, little_endian=False, fixed_length=24)
+        pixels = tf.reduce_prod(tf.cast(heads[:, 4:], tf.int64), 1)
+        small = (heads[:, 3] != int.from_bytes(b"IHDR")) | (pixels <= MAX_PIXELS)
+        problem = f"A record has too large an image in {self.name!r}; {_LIMIT}."
+        strings = graph.require(strings, tf.reduce_all(small), problem)
+        orientations = tf.ones_like(strings, tf.int32)
+        if self.upright:
+            found = tf.strings.regex_replace(strings, _ORIENTATION, r"\1", replace_global=False)
+            orientations = tf.cast(tf.io.decode_raw(found, tf.uint8, fixed_length=1), tf.int32)[
+                :, 0
+            ]
+        images = self.each(strings, orientations)
+        if not graph.is_ragged(images):
+            return tf.reshape(images, [-1, *files.shape[1:], *self.shape])
+        for size in reversed(files.shape[1:]):
+            images = tf.RaggedTensor.from_uniform_row_length(images, size, validate=False)
+        return images
+
+    def each(self, files: tf.Tensor, orientations: tf.Tensor) -> Any:
+        """The pixels of a vector of files."""
+        return graph.map_arrays(self._pixels, (files, orientations), self.type, self.shape)
+
+    def _pixels(self, file_and_orientation: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        file, orientation = file_and_orientation
+        image = tf.io.decode_image(file, self.channels, self.type, expand_animations=False)
+        if self.upright:
+            image = tf.cond(orientation > 1, lambda: _turned(image, orientation), lambda: image)
+        if self.resizes:
+            resized = tf.raw_ops.ResizeBilinear(
+                images=tf.expand_dims(image, 0), size=self.shape[:2], half_pixel_centers=True
+            )
+            image = tf.cast(tf.math.rint(tf.squeeze(resized, 0)), self.type)
+        return image if self.shape[2:] else tf.squeeze(image, 2)
+
+
+@functools.lru_cache(maxsize=32)
+def _traced(decoder: ImageDecoder) -> Any:
+    def parts(files: tf.Tensor, orientations: tf.Tensor) -> list[tf.Tensor]:
+        images = decoder.each(files, orientations)
+        return [images.flat_values, *images.nested_row_splits] if -1 in decoder.shape else [images]
+
+    specs = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int32)
+    return tf.function(parts, autograph=False).get_concrete_function(*specs)
+
+
+def _turned(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """EXIF's orientations 1 to 4 mirror no axis, the columns, both, the rows; 5 to 8 transpose."""
+    mirrored = tf.constant([[False, False], [False, True], [True, True], [True, False]])
+    image = tf.cond(orientation > 4, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    return tf.reverse(image, tf.where(mirrored[(orientation - 1) % 4])[:, 0])
+
+
+def _shape_of(header: ImageHeader, upright: bool) -> tuple[int, int, int]:
+    sides = header.upright_size if upright else (header.height, header.width)
+    # A JPEG of four channels is CMYK.
+    return *sides, min(header.channels, 3 if header.format == "jpeg" else 4)
+
+
+def _header(file: bytes) -> ImageHeader | None:
+    try:
+        return image_header(file, whole=False)
+    except ValueError:
+        return None
