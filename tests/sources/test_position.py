@@ -113,9 +113,11 @@ def test_an_impossible_skip_is_refused(options, message):
         Counted(**options)
 
 
-def test_a_default_dataset_can_be_zipped_cached_and_checkpointed():
-    dataset = Counted(size=7, batch_size=3).dataset()
-    expected = [[0, 1, 2], [3, 4, 5], [6]]
+@pytest.mark.parametrize("size", [7, 2**20 + 7], ids=["kept", "computed"])
+def test_a_default_dataset_can_be_zipped_cached_and_checkpointed(size):
+    dataset = Counted(size=size, batch_size=size // 2).dataset()
+    expected = [part.tolist() for part in np.split(np.arange(size), [size // 2, size - 1])]
+    assert len(dataset) == 3
     for same in (dataset.cache(), tf.data.Dataset.zip((dataset, dataset)).map(tf.maximum)):
         assert one_pass(same) == one_pass(same) == expected
     iterator, restored = iter(dataset), iter(dataset)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tfsynth.sources.options import MAX_RECORDS
 
 
@@ -72,6 +74,12 @@ class Batching:
     def owns(self, record: Any) -> Any:
         """Whether the records with these indices lie in this shard's steps."""
         return (record - self.skip) // (self.batch_size * self.replicas) % self.shards == self.shard
+
+    def indices(self, batches: range) -> np.ndarray:
+        """The indices of the records in these batches."""
+        starts = self.first_record(np.arange(batches.start, batches.stop))
+        index = (starts[:, None] + np.arange(min(self.batch_size, self.records))).ravel()
+        return index[index < self.records]
 
     def first_record(self, batch: Any) -> Any:
         """The index at which a batch begins, for integers, arrays and tensors alike."""

@@ -11,12 +11,13 @@ import tensorflow as tf
 from tfsynth import rebatch
 from tfsynth.sources import tracing
 from tfsynth.sources.batching import Batching
-from tfsynth.sources.kernel import Kernel
+from tfsynth.sources.kernel import Kernel, field_bytes, is_dense
 from tfsynth.sources.position import Position
 from tfsynth.threads import usable_cores
 
 Dataset: TypeAlias = tf.data.Dataset
 
+_KEPT_BYTES = 4 << 20
 _MOST_WASTE = 1 / 8
 _MOST_THREADS = 8
 
@@ -29,6 +30,8 @@ def batches_dataset(
     is_endless = batching.size is None
     whole = rest if is_endless else dataclasses.replace(batching, skip=0)
     has_state = not is_endless and (counts_epochs or rest != whole)
+    if not is_endless and not has_state and _is_worth_keeping(kernel, whole):
+        return _kept(kernel, whole, position.epoch)
     fetches = kernel.source.fetches
     threads = 2 if fetches else min(usable_cores() + 1, _MOST_THREADS)
     kernel.function()
@@ -56,6 +59,32 @@ def batches_dataset(
         if not is_endless and rest == whole and not is_counted:
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(whole.count))
     return dataset
+
+
+def _is_worth_keeping(kernel: Kernel, batching: Batching) -> bool:
+    """Whether the epoch is so small that computing it takes less than starting a pipeline."""
+    specs = tf.nest.flatten(kernel.record_spec)
+    if kernel.source.fetches or not is_dense(specs) or not tf.executing_eagerly():
+        return False
+    records = min(batching.count * batching.batch_size, batching.records)
+    captured = (tensor for step in kernel.traced_steps() for tensor in step.captured_inputs)
+    reads_variables = any(tensor.dtype == tf.resource for tensor in captured)
+    return records * sum(map(field_bytes, specs)) <= _KEPT_BYTES and not reads_variables
+
+
+def _kept(kernel: Kernel, batching: Batching, epoch: int) -> Dataset:
+    """An epoch that is computed now, so that a pass has no function to set up."""
+    records = kernel.as_numpy(epoch, batching.indices(range(batching.count)))
+    length = batching.static_length or batching.batch_size
+    full = batching.count - (batching.last_length < length)
+    with tf.device("/CPU:0"):
+        dataset = Dataset.from_tensor_slices(
+            rebatch.stack(rebatch.head(records, full * length), full, length)
+        )
+        if full == batching.count:
+            return dataset
+        last = tf.nest.map_structure(lambda field: field[full * length :], records)
+        return dataset.concatenate(Dataset.from_tensors(last))
 
 
 def distributed_dataset(

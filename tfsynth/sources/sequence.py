@@ -59,9 +59,7 @@ class BatchCache:
         batching, length = self._batching, self._batching.batch_size
         first = batch - batch % self._together
         batches = range(first, min(first + self._together, batching.count))
-        starts = batching.first_record(np.arange(batches.start, batches.stop))
-        index = (starts[:, None] + np.arange(min(length, batching.records))).ravel()
-        records = self._kernel.as_numpy(epoch, index[index < batching.records], to_keep=False)
+        records = self._kernel.as_numpy(epoch, batching.indices(batches), to_keep=False)
         fields = tf.nest.flatten(records)
         self._structure = tf.nest.map_structure(lambda _: None, records)
         self._is_flat_tuple = type(records) is tuple and self._structure == (None,) * len(fields)

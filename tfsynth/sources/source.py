@@ -398,7 +398,7 @@ class Source(keras.utils.Sequence):
         self._position = position
         # A finite source shows its whole epoch, and an endless one what lies ahead.
         if self.size is None and position.skip != self.batching.skip:
-            self.batching = dataclasses.replace(self.batching, skip=position.skip)
+            vars(self)["batching"] = dataclasses.replace(self.batching, skip=position.skip)
             vars(self).pop("_cache", None)
         self._count = self.batching.count
 

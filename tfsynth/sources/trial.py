@@ -61,7 +61,9 @@ def check_rows(
             )
     for half in (slice(0, rows // 2), slice(rows // 2, rows)) if rows > 1 else ():
         alone = attempt(compute, half)
-        if alone is not None and not are_close(alone, [field[half] for field in whole]):
+        with tf.init_scope():
+            among_others = [field[half] for field in whole]
+        if alone is not None and not are_close(alone, among_others):
             raise ValueError(
                 f"{subject} gives a row another result when it comes with other rows. It is called "
                 "on blocks of any size, so it must give one row for each record and treat each by "
