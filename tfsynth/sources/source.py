@@ -274,6 +274,10 @@ class Source(keras.utils.Sequence):
             raise ValueError(f"{stop - start:,} records would take over 8 GiB; ask for fewer.")
         return self.record_kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
 
+    def records_at(self, epoch: int, index: np.ndarray) -> Batch:
+        """Return the records that have these indices in an epoch, as `records` does."""
+        return self.record_kernel.as_numpy(epoch, index)
+
     def __getitem__(self, index: int) -> Batch:
         try:
             batch = operator.index(index)

@@ -10,10 +10,11 @@ from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources.info import info_of
 from tfsynth.sources.options import Options
-from tfsynth.stored.copying import shows_its_store, stored_blocks
+from tfsynth.stored.copying import stored_blocks
 from tfsynth.stored.holdout import StoredFile
 from tfsynth.stored.layouts import labelled, layout_info
 from tfsynth.stored.memory import MemoryStore, memory_input
+from tfsynth.stored.reader import shows_its_store
 from tfsynth.stored.rows import shareable
 from tfsynth.stored.source import StoredSource
 

@@ -15,8 +15,8 @@ from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.schema.types import TEXT
 from tfsynth.sources.info import Info
 from tfsynth.sources.options import Options
-from tfsynth.stored.copying import shows_its_store
 from tfsynth.stored.holdout import Holdout, StoredFile
+from tfsynth.stored.reader import shows_its_store
 from tfsynth.stored.rows import Rows
 from tfsynth.stored.source import StoredSource
 from tfsynth.stored.store import Store

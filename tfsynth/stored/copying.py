@@ -1,15 +1,12 @@
 """A source's records on their way to a sink."""
 
 from collections.abc import Container
-from typing import Any
 
 import numpy as np
 
 from tfsynth.adapters.blocks import Blocks, IndexedBlocks, block_records
 from tfsynth.columns.block import Block
 from tfsynth.stored.reader import StoreReader
-
-_HOOKS = ("generate", "finish", "fetch")
 
 
 def stored_blocks(source: StoreReader, payloads: Container[str | None] = ()) -> Blocks:
@@ -32,10 +29,3 @@ def stored_blocks(source: StoreReader, payloads: Container[str | None] = ()) -> 
     blocks.payload, blocks.contents = store.payload, store.contents
     blocks.incidental_floats = store.incidental_floats
     return blocks
-
-
-def shows_its_store(source: Any) -> bool:
-    """Whether it is a stored source, and not of a subclass that gives other records."""
-    return isinstance(source, StoreReader) and all(
-        getattr(type(source), hook) is getattr(StoreReader, hook) for hook in _HOOKS
-    )

@@ -69,6 +69,12 @@ class StoreReader(Source):
             taken = self._read_ahead.take(int(key), epoch, index)
             return self.store.batch(self.store.finished(taken))
 
+    def records_at(self, epoch: int, index: np.ndarray) -> Batch:
+        """Return the records that have these indices in an epoch, straight from the store."""
+        if not shows_its_store(self):
+            return super().records_at(epoch, index)
+        return self.store.batch(self.block_at(epoch, index))
+
     def rows_at(self, epoch: int, index: np.ndarray) -> np.ndarray:
         """Return the store's row for each of these records of an epoch."""
         key = records_key(self.seed, self.split, epoch)
@@ -120,6 +126,14 @@ class StoreReader(Source):
 
     def _taken(self, rows: np.ndarray) -> Block:
         return self.store.finished(self.store.take(rows))
+
+
+def shows_its_store(source: Any) -> bool:
+    """Whether it is a stored source, and not of a subclass that gives other records."""
+    return isinstance(source, StoreReader) and all(
+        getattr(type(source), hook) is getattr(StoreReader, hook)
+        for hook in ("generate", "finish", "fetch")
+    )
 
 
 def _rows_at(

@@ -10,11 +10,10 @@ from tfsynth import arguments
 from tfsynth.sources.construction import check_keywords
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
 from tfsynth.stored import dealing
-from tfsynth.stored.copying import shows_its_store
 from tfsynth.stored.holdout import Holdout
 from tfsynth.stored.keys import Keys
 from tfsynth.stored.order import Balanced, Drawn, InOrder, Shuffled
-from tfsynth.stored.reader import StoreReader
+from tfsynth.stored.reader import StoreReader, shows_its_store
 from tfsynth.stored.rows import Rows, RowsWithin, compact, listed_in_recipe, some_rows
 from tfsynth.stored.selection import kept, selected
 from tfsynth.stored.store import Store

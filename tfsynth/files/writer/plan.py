@@ -88,7 +88,7 @@ def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
 def _is_stored(data: Any) -> bool:
     if not getattr(type(data), "is_stored", False):  # The import below takes seconds.
         return False
-    from tfsynth.stored.copying import shows_its_store
+    from tfsynth.stored.reader import shows_its_store
 
     return shows_its_store(data)
 
