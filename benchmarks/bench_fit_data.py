@@ -131,7 +131,7 @@ def short_job() -> Iterator[Row]:
 
     data = table(200)
     turns = [[seconds(fit) for fit in (tfsynth.fit, keras.Model.fit)] for _ in range(3)]
-    ours, theirs = np.median(turns, axis=0)
+    ours, theirs = np.median(turns, axis=0).tolist()
     work, note = (
         "`tfsynth.fit`, the time of a whole job of 200 steps",
         f"{ours:.1f} s against {theirs:.1f}",

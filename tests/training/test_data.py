@@ -44,6 +44,10 @@ def sentences():
     return Dataset.range(1, 20).map(lambda n: (tf.range(n), n))
 
 
+def uneven():
+    return Dataset.range(9).map(lambda n: (tf.zeros([1 + n // 4, 2]), tf.range(1 + n // 3) > 0))
+
+
 DATA = {
     "arrays": (lambda: [X, Y], {"batch_size": 8, "sample_weight": Y[:, 0] ** 2}),
     "arrays in as many steps": (lambda: [X, Y], {"steps_per_epoch": 4}),
@@ -60,6 +64,7 @@ DATA = {
         {"epochs": 3},
     ),
     "a Dataset of unknown length": (lambda: sliced().batch(8).filter(lambda x, y: True), {}),
+    "a Dataset whose fields have lengths of their own": (uneven, {}),
     "an endless Dataset": (lambda: sliced().repeat().batch(2), {"steps_per_epoch": 70}),
     "a Dataset in rounds": (lambda: sliced().batch(8), {"steps_per_epoch": 4, "epochs": 4}),
     "padded batches": (lambda: sentences().padded_batch(2), {}),

@@ -46,9 +46,9 @@ class Backup:
         if not self._read(_METADATA):
             start = {"epoch": epoch, "position": dataclasses.asdict(feed.position)}
             storage.save(self._path(_START), json.dumps(start).encode())
-        elif start := self._read(_START):
-            feed.position = Position(**start["position"])
-            feed.skip_rounds(epoch - start["epoch"], steps)
+        elif saved := self._read(_START):
+            feed.position = Position(**saved["position"])
+            feed.skip_rounds(epoch - saved["epoch"], steps)
 
     def announce(self, epoch: int) -> None:
         """Tell the callback the first epoch, which it would save as epoch 0."""

@@ -1,5 +1,7 @@
 """The epochs of ``fit``. They follow the ``fit`` of Keras' TensorFlow trainer line by line."""
 
+from typing import Any
+
 import keras
 
 from tfsynth.errors import warn
@@ -103,7 +105,7 @@ class _Validation:
 
     def run(self) -> Logs:
         """Validate once, and give the logs under their names in the history."""
-        logs = self._run(self._feed) if self._feed else self._evaluate()
+        logs = self._run(self._feed) if self._feed else self._evaluate(self._job.validation)
         return {f"val_{name}": value for name, value in logs.items()}
 
     def _run(self, feed: Feed) -> Logs:
@@ -120,8 +122,8 @@ class _Validation:
         self._hooks.on_test_end(logs)
         return logs
 
-    def _evaluate(self) -> Logs:
-        x, y, sample_weight = self._job.validation or ()
+    def _evaluate(self, data: Any) -> Logs:
+        x, y, sample_weight = data
         return self._model.evaluate(
             x=fallback.as_keras_validates(x),
             y=y,

@@ -48,7 +48,7 @@ class Steps:
         self._traces: Any = None
         self._prepared: tuple[Stack, JitCompile, Loop, list[Any]] | None = None
         self._any_batch: Any = None  # specs that hold every batch so far
-        self._single: Any = None
+        self._singles: dict[Hashable, Any] = {}  # the trace for each shape so far
 
     def run(
         self, batches: Stack | Single, first: int, stop: int, stops_at_nan: bool
@@ -73,20 +73,21 @@ class Steps:
         if key not in known:
             known[key] = _Traces(_step(weakref.proxy(model), self._mode, self._class_weight))
         if known[key] is not self._traces:
-            self._traces, self._prepared, self._single = known[key], None, None
+            self._traces, self._prepared, self._singles = known[key], None, {}
 
     def _run_single(self, batch: Any) -> Logs:
-        if self._widen(tf.nest.map_structure(_spec, batch)) or self._single is None:
-            self._single = self._traces.single.get_concrete_function(self._any_batch)
-        return self._single(batch)
+        fields = (field for field in tf.nest.flatten(batch) if field is not None)
+        shapes = tuple((field.dtype, *field.shape) for field in fields)
+        if shapes not in self._singles:
+            self._widen(tf.nest.map_structure(_spec, batch))
+            self._singles[shapes] = self._traces.single.get_concrete_function(self._any_batch)
+        return self._singles[shapes](batch)
 
-    def _widen(self, specs: Any) -> bool:
-        """Leave open the axes in which a batch differs from earlier ones. Say if any were new."""
-        before = self._any_batch
-        if before is not None:
-            specs = tf.nest.map_structure(_common_spec, before, specs)
+    def _widen(self, specs: Any) -> None:
+        """Leave open the axes in which a batch differs from earlier ones."""
+        if self._any_batch is not None:
+            specs = tf.nest.map_structure(_common_spec, self._any_batch, specs)
         self._any_batch = specs
-        return specs != before
 
     def _run_stack(
         self, stack: Stack, first: int, stop: int, stops_at_nan: bool
@@ -116,7 +117,6 @@ class Steps:
             loop = self._loop(stack, choice)
             if not self._prepared:
                 self._widen(loop.batch_spec)
-                self._single = None
             self._prepared = stack, choice, loop, loop.arguments(stack)
         return self._prepared[2:]
 

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.sources import Source
 from tfsynth.training import fallback, job, validation
 from tfsynth.training.epochs import train
 from tfsynth.training.feeds.kinds import feed_for
@@ -114,5 +115,9 @@ def fit(
         data, checked.batch_size, steps, most and most * checked.epochs, checked.shuffle
     )
     if feed is None or fallback.is_needed(model):
-        return fallback.keras_fit(model, checked, feed)
-    return train(model, checked, feed)
+        history = fallback.keras_fit(model, checked, feed)
+    else:
+        history = train(model, checked, feed)
+    if isinstance(data.x, Source) and history is not None:
+        history.source = data.x  # `plot` draws its baseline.
+    return history

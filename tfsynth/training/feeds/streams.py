@@ -74,11 +74,13 @@ class _Pass:
 class StreamFeed(Feed):
     """Stacks the batches that have the shape of the first, and gives the others singly."""
 
+    _reads_ahead = True
+
     def __init__(self) -> None:
         self._pass: _Pass | None = None
         self._skipped = 0
         self._usual: tuple[Any, ...] | None = None
-        self._capacity, self._has_stacked = 1, False
+        self._capacity, self._has_stacked, self._varies = 1, False, False
 
     @abstractmethod
     def _open(self, first: int, steps: int | None, stepwise: bool) -> Iterator[Run | Single]:
@@ -89,7 +91,7 @@ class StreamFeed(Feed):
             first, self._skipped = self._skipped, 0
             self._pass = _Pass(self._open(first, steps, stepwise), first, self.count)
         stacks = self._stacks(self._pass.take(steps), stepwise)
-        return stacks if stepwise else prefetch(stacks)
+        return prefetch(stacks) if self._reads_ahead and not stepwise else stacks
 
     def skip(self, steps: int) -> None:
         self._skipped = steps
@@ -112,7 +114,7 @@ class StreamFeed(Feed):
                     continue
                 if count == 1 and not self._has_stacked:
                     # The shapes vary from the start, so none is worth a loop of its own.
-                    self._usual = ()
+                    self._varies = True
                     yield from held.pop().singles()
                 yield from self._joined(held)
                 count = 0
@@ -127,7 +129,7 @@ class StreamFeed(Feed):
             self._usual = run.kind
             batch_bytes = sum(array[0].nbytes for array in run.arrays)
             self._capacity = 1 if stepwise else capacity_for(batch_bytes)
-        return run.kind == self._usual
+        return not self._varies and run.kind == self._usual
 
     def _joined(self, held: list[Run]) -> Iterator[Stack]:
         """Empty the list into stacks."""
