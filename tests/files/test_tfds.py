@@ -209,6 +209,28 @@ def test_a_datasets_folder_stands_for_its_only_version():
         tfsynth.inspect("ids")
 
 
+def test_a_slice_may_begin_inside_a_shard_and_a_split_may_come_twice(data):
+    assert rows(tfsynth.read("data", split="train[2:-1]+test+test"))["id"] == [
+        2,
+        3,
+        4,
+        6,
+        7,
+        6,
+        7,
+    ]
+    assert tfsynth.Records("data", split="train[1shard]")[0]["id"].tolist() == [3, 4, 5]
+
+
+def test_array_record_files_replace_tfrecord_files(data):
+    options = {"name": "ids", "format": "arrayrecord", "overwrite": True, "manifest": False}
+    tfsynth.write_tfds({"train": tfsynth.Records("data", split="all")}, "data", **options)
+    assert [name for name in os.listdir("data") if "json" not in name] == [
+        "ids-train.array_record-00000-of-00001"
+    ]
+    assert ids_in("data") == [*range(8)]
+
+
 def test_a_dataset_may_be_at_a_url():
     tfsynth.write_tfds({"train": numbered(3)}, "memory://tfds-test/ids", name="ids")
     assert ids_in("memory://tfds-test/ids") == [0, 1, 2]

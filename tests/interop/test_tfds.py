@@ -229,14 +229,16 @@ def test_the_older_forms_of_features_json_mean_the_same(tfds, folder):
     assert tfsynth.Schema("old") == tfsynth.Schema(folder)
 
 
-def test_array_record_is_named(tfds):
+def test_we_read_array_record_files_as_tfds_reads_tfrecord(tfds, expected):
+    kinds = tfds.features
     folder = prepare(
-        tfds, "data", {"id": np.int64}, lambda n: {"id": n}, file_format="array_record"
+        tfds, "data", features(kinds), lambda n: record(kinds, n), file_format="array_record"
     )
-    with pytest.raises(ValueError, match="stored as array_record"):
-        tfsynth.read(folder, split="train")
-    with pytest.raises(ValueError, match="It is an ArrayRecord"):
-        tfsynth.inspect(next(Path(folder).glob("*array_record-00000*")))
+    assert flat(rows(tfsynth.read("data/zoo", split="test"))) == flat(expected["test"])
+    assert rows(tfsynth.Records(folder, split="train[25%:]").dataset())["id"] == [
+        *expected["train"]["id"][3:]
+    ]
+    assert tfsynth.validate(folder).records == 15
 
 
 def columns(count):
@@ -258,10 +260,12 @@ def columns(count):
     }
 
 
-def test_tfds_reads_what_we_write(tfds):
+@pytest.mark.parametrize("format", ["tfrecord", "arrayrecord"])
+def test_tfds_reads_what_we_write(tfds, format):
+    theirs = by_tfds if format == "tfrecord" else by_data_source
     splits = {"train": columns(7), "held-out": columns(4)}
     options = {"encoding": {"image": "png"}, "floats": "exact"}
-    tfsynth.write_tfds(splits, "out", name="all_types", shards=5, **options)
+    tfsynth.write_tfds(splits, "out", name="all_types", format=format, shards=5, **options)
     builder = tfds.builder_from_directory("out")
     assert {name: s.num_examples for name, s in builder.info.splits.items()} == {
         "train": 7,
@@ -274,7 +278,7 @@ def test_tfds_reads_what_we_write(tfds):
             for name, values in flat(data).items()
         }
         given["text"] = [text.encode() for text in given["text"]]
-        assert flat(by_tfds(tfds, "out", split)) == given
+        assert flat(theirs(tfds, "out", split)) == given
         assert flat(rows(tfsynth.read("out", split=split))) == given
 
 
@@ -313,7 +317,7 @@ def test_a_tables_classes_keep_their_names(tfds):
     assert tfds.builder_from_directory("out").info.features["y"].names == ["cat", "owl"]
 
 
-def drawn_field(random):
+def drawn_field(random, depths):
     """A function from a count to a column and its plain values, and the field's encoding."""
     kind = random.choice(["tensor", "ragged", "nested", "nullable", "text", "image"])
     type = numpy_type(random.choice([name for name in TYPES if name not in TEXT]))
@@ -348,7 +352,7 @@ def drawn_field(random):
         return listed([numbers(*sizes[:axis], n % 3, *sizes[axis:]) for n in range(count)])
 
     arrow_type = random.choice(["bool", "int8", "int64", "uint64", "float32", "float64"])
-    depth, varies = random.choice(["uint8", "uint16"]), random.integers(2)
+    depth, varies = random.choice(depths), random.integers(2)
     channels, axis = [(), (1,), (2,), (3,), (4,)][random.integers(5)], random.integers(3)
     makers = {"ragged": ragged, "nested": nested, "nullable": nullable, "text": text}
     if kind == "image":
@@ -357,22 +361,36 @@ def drawn_field(random):
     return makers.get(kind, lambda count: listed(numbers(count, *sizes))), encoding
 
 
+def by_data_source(tfds, folder, split):
+    def plain(value):
+        return list(map(plain, value)) if isinstance(value, list) else np.asarray(value).tolist()
+
+    source = tfds.builder_from_directory(folder).as_data_source(split)
+    records = [flat(source[n]) for n in range(len(source))]
+    return {name: [plain(each[name]) for each in records] for name in records[0]}
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_tfds_reads_whatever_we_accept_with_equal_values(tfds, seed):
-    make, encoding = drawn_field(np.random.default_rng(seed))
+@pytest.mark.parametrize("format", ["tfrecord", "arrayrecord"])
+def test_tfds_reads_whatever_we_accept_with_equal_values(tfds, format, seed):
+    theirs = by_tfds if format == "tfrecord" else by_data_source
+    depths = ["uint8", "uint16" if format == "tfrecord" else "uint8"]  # which would need OpenCV
+    make, encoding = drawn_field(np.random.default_rng(seed), depths)
     made = {"train": make(5), "test": make(3)}
     splits = {
         split: pa.table({"v": column}) if isinstance(column, pa.Array) else {"v": column}
         for split, (column, _) in made.items()
     }
     try:
-        tfsynth.write_tfds(splits, "out", name="drawn", encoding=encoding, floats="exact")
+        tfsynth.write_tfds(
+            splits, "out", name="drawn", format=format, encoding=encoding, floats="exact"
+        )
     except ValueError as refusal:
         assert re.match("Field 'v' (varies in several axes|has two channels)", str(refusal))
         assert not os.path.exists("out")
         return
     for split, (_, values) in made.items():
-        assert by_tfds(tfds, "out", split)["v"] == values
+        assert theirs(tfds, "out", split)["v"] == values
         assert rows(tfsynth.read("out", split=split))["v"] == values
 
 

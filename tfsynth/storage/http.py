@@ -77,6 +77,9 @@ class Http(Fsspec):
     def list_folder(self, path: str) -> set[str]:
         return super().list_folder(_sent(path))
 
+    def make_folder(self, path: str) -> None:
+        raise OSError(errno.EROFS, "A web server can only be read from", path)
+
     def size(self, path: str) -> int:
         if (size := self.info(path).size) is not None:
             return size

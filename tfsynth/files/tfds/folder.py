@@ -23,7 +23,7 @@ from tfsynth.formats.layout import Layout
 from tfsynth.schema import tfds
 from tfsynth.schema.types import FLOATS, TEXT
 
-FILE_FORMATS = {"tfrecord": "tfrecord"}  # TFDS's names for ours
+FILE_FORMATS = {"tfrecord": "tfrecord", "arrayrecord": "array_record"}  # TFDS's names for ours
 ALL = "all"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 

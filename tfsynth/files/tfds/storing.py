@@ -7,6 +7,7 @@ from typing import Any
 from tfsynth.columns.block import Block
 from tfsynth.columns.field import FLAT_VALUES, Fields, StoredField
 from tfsynth.formats import images
+from tfsynth.formats.arrayrecord import ArrayRecord
 from tfsynth.formats.base import Destination, Format
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.tfrecord import TFRecord
@@ -52,7 +53,12 @@ class _TFRecord(_ForTfds, TFRecord):
     pass
 
 
-FORMATS: dict[str, type[Format]] = {each.name: each for each in (_TFRecord,)}
+@dataclass(frozen=True)
+class _ArrayRecord(_ForTfds, ArrayRecord):
+    pass
+
+
+FORMATS: dict[str, type[Format]] = {each.name: each for each in (_TFRecord, _ArrayRecord)}
 
 
 def shared_layout(layouts: dict[str, Layout]) -> Layout:

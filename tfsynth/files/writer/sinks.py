@@ -173,7 +173,10 @@ def write_mindrecord(
         ['bits.mindrecord0', 'bits.mindrecord1']
     """
     if _implied(path):
-        raise ValueError(f"MindRecord cannot be compressed, so {path} should not have that suffix.")
+        raise ValueError(
+            f"MindRecord cannot be compressed, so {storage.as_text(path)} should not have that "
+            "suffix."
+        )
     indexed = [index_fields] if isinstance(index_fields, str) else list(index_fields)
     page = None if page_size is None else arguments.byte_count(page_size=page_size)
     return _write(data, path, MindRecord(indexed, version, page), None, options)
@@ -225,10 +228,11 @@ def format_for(path: Any, format: str | None) -> str:
     if format is not None:
         return arguments.one_of(registry.FORMATS, format=format)
     name = path if isinstance(path, str | os.PathLike) else getattr(path, "name", "")
-    if found := registry.by_name(storage.split(str(name))[1]):
+    name = storage.protected(str(name))
+    if found := registry.by_name(storage.split(name)[1]):
         return found.name
     raise ValueError(
-        f"The format of {str(name)!r} is not clear from its suffix. End it with .tfrecord, .rec "
+        f"The format of {name!r} is not clear from its suffix. End it with .tfrecord, .rec "
         f"or .mindrecord, or pass format={' or '.join(map(repr, SINKS))}."
     )
 
