@@ -112,6 +112,16 @@ class Info:
         )
 
 
+class FromInfo:
+    """Shows a part of ``info``. Unlike a property, it lets a subclass assign its own value."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, source: Any, owner: type) -> Any:
+        return None if source is None else getattr(source.info, self._name, None)
+
+
 def info_of(data: Any) -> Info:
     """The description of any data, which is empty if nothing is known."""
     return data.info if is_described(data) else Info().with_attributes_of(data)

@@ -6,7 +6,6 @@ process reads only every n-th. So the call stack is the one place that says what
 """
 
 import inspect
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -14,9 +13,6 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-
-from tfsynth.sources.batching import Batching
-from tfsynth.sources.position import Position
 
 _STEPS_ARGUMENT = {"fit": "steps_per_epoch", "evaluate": "steps", "predict": "steps"}
 
@@ -66,43 +62,11 @@ def for_caller(batch: Any) -> Any:
     return batch if isinstance(batch, tuple | dict) else (batch,)
 
 
-class Progress:
-    """Counts the steps that one call of ``model.fit`` has taken in its current pass."""
-
-    def __init__(self, call: Call) -> None:
-        self._adapter = weakref.ref(call.adapter)
-        self._steps = 0
-
-    def is_of(self, call: Call) -> bool:
-        """Whether it is the same call of ``model.fit`` still."""
-        return self._adapter() is call.adapter
-
-    def ends_pass(self, call: Call) -> bool:
-        """Count a Keras epoch, and say whether Keras will read from the first batch again."""
-        batches = call.adapter.num_batches
-        if call.steps is None:
-            ends = batches is not None
-        elif call.ran_out:
-            # Keras 3.5 runs out once more after a pass that ended with one of its epochs.
-            ends = self._steps > 0 or call.steps > (batches or 0)
-        else:
-            self._steps += call.steps
-            ends = batches is not None and self._steps >= batches
-        if ends:
-            self._steps = 0
-        return ends
-
-    def beyond(self, position: Position, batching: Batching) -> Position:
-        """Where the next call must begin, so that it does not repeat this one's last records."""
-        steps, self._steps = self._steps, 0
-        if not steps:
-            return position
-        if batching.size is not None:  # Keras shuffles batches, so no skip says which are done.
-            return Position(position.epoch + 1)
-        distribution = keras.distribution.distribution()
-        if getattr(distribution, "auto_shard_dataset", False):
-            steps *= getattr(distribution, "num_data_shards", 1)
-        return position.after(steps, batching, fresh=True)
+def processes() -> int:
+    """Among how many processes Keras deals out the batches of a Sequence."""
+    distribution = keras.distribution.distribution()
+    is_sharded = getattr(distribution, "auto_shard_dataset", False)
+    return getattr(distribution, "num_data_shards", 1) if is_sharded else 1
 
 
 def _keras_frames() -> Iterator[FrameType]:

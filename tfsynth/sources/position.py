@@ -1,4 +1,4 @@
-"""How far training has got in a source. A source has no other state."""
+"""How far training has got in a source."""
 
 from dataclasses import dataclass, replace
 

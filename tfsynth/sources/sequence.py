@@ -23,7 +23,7 @@ class BatchCache:
     """
 
     def __init__(self, kernel: Kernel, batching: Batching) -> None:
-        self._kernel, self._batching = kernel, batching
+        self._kernel, self.batching = kernel, batching
         self._together = max(
             1, max(kernel.source.fetch_records, kernel.block) // batching.batch_size
         )
@@ -56,7 +56,7 @@ class BatchCache:
         return tf.nest.pack_sequence_as(self._structure, fields)
 
     def _compute(self, epoch: int, batch: int, taken: int) -> list[Any]:
-        batching, length = self._batching, self._batching.batch_size
+        batching, length = self.batching, self.batching.batch_size
         first = batch - batch % self._together
         batches = range(first, min(first + self._together, batching.count))
         records = self._kernel.as_numpy(epoch, batching.indices(batches), to_keep=False)

@@ -3,9 +3,8 @@
 import dataclasses
 import inspect
 import operator
-import reprlib
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self, Unpack
 
 import keras
@@ -13,39 +12,21 @@ import numpy as np
 import tensorflow as tf
 
 import tfsynth
-from tfsynth import arguments, migrations, rebatch, storage
-from tfsynth.display import html_table
+from tfsynth import arguments, migrations, rebatch
 from tfsynth.random import STREAM_VERSION, Random
-from tfsynth.sources import construction, docstrings, keras_calls, subclasses, trial
+from tfsynth.sources import construction, display, docstrings, keras_calls, subclasses, trial
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.composition import Composite, with_options
+from tfsynth.sources.cursor import Cursor
 from tfsynth.sources.dataset import batches_dataset, distributed_dataset
 from tfsynth.sources.definition import Batch
-from tfsynth.sources.info import Info, described, info_of
+from tfsynth.sources.info import FromInfo, Info, described, info_of
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.map_function import MapFunction
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
 from tfsynth.sources.position import Position
 from tfsynth.sources.sequence import BatchCache
-
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = _SHORT.maxother = 120
-
-
-def _shown(value: Any) -> str:
-    value = storage.redacted(value) if isinstance(value, str) else value
-    return _SHORT.repr(value).replace("\n", " ")
-
-
-class _FromInfo:
-    """Shows a part of ``info``. Unlike a property, it lets a subclass assign its own value."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, source: Any, owner: type) -> Any:
-        return None if source is None else getattr(source.info, self._name, None)
 
 
 class Source(keras.utils.Sequence):
@@ -66,7 +47,6 @@ class Source(keras.utils.Sequence):
             those is the next epoch.
         info: An `Info`: the schema, class names and whatever else is known of the records.
             `schema`, `class_names` and `encoder` are short for its parts.
-        batching: Which records make up which batch.
         record_kernel: Computes any records, in a graph or as NumPy.
 
     Example:
@@ -94,12 +74,12 @@ class Source(keras.utils.Sequence):
     is_stored = False
     self_contained = False
     _is_repeatable = False
-    _progress: keras_calls.Progress | None = None
+    _cache: BatchCache | None = None
 
     info = Info()
-    schema: Any = _FromInfo()
-    class_names: Any = _FromInfo()
-    encoder: Any = _FromInfo()
+    schema: Any = FromInfo()
+    class_names: Any = FromInfo()
+    encoder: Any = FromInfo()
 
     def __init_subclass__(cls, self_contained: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -123,9 +103,9 @@ class Source(keras.utils.Sequence):
         if self.fresh is None:
             self.fresh = self.split.partition("[")[0] == "train"  # TFDS has "train[:80%]".
         shard, shards = self.shard or (0, 1)
-        self.batching = Batching(self.size, self.batch_size, self.drop_remainder, shard, shards)
-        started = self._options["start"] * self.batch_size * shards
-        self._go_to(Position(self._options["epoch"], self._options["skip"] + started))
+        batching = Batching(self.size, self.batch_size, self.drop_remainder, shard, shards)
+        skip = self._options["skip"] + self._options["start"] * self.batch_size * shards
+        self._cursor = Cursor(batching, Position(self._options["epoch"], skip), self.fresh)
         self.batching.check()
 
     # What a subclass writes.
@@ -224,7 +204,7 @@ class Source(keras.utils.Sequence):
         if fresh is None:
             fresh = self.fresh and bool(self._options["fresh"] or self.is_stored or self.skip)
         fresh = arguments.flag(fresh=fresh)
-        dataset = batches_dataset(self.record_kernel, self.batching, self._position, fresh)
+        dataset = batches_dataset(self.record_kernel, self.batching, self._cursor.position, fresh)
         dataset.source = self
         return described(dataset, info_of(self))
 
@@ -249,7 +229,10 @@ class Source(keras.utils.Sequence):
             >>> batches = tfsynth.OneHot(4).distribute(tf.distribute.get_strategy())
         """
         make = partial(
-            batches_dataset, self.record_kernel, position=self._position, counts_epochs=self.fresh
+            batches_dataset,
+            self.record_kernel,
+            position=self._cursor.position,
+            counts_epochs=self.fresh,
         )
         return distributed_dataset(strategy, self.batching, make)
 
@@ -286,20 +269,22 @@ class Source(keras.utils.Sequence):
                 f"A source is indexed by batch number, got {index!r}; for single records, use "
                 "records(start, stop)."
             ) from None
-        count = self._count
+        count = self._cursor.count
         if batch < 0 and self.size is not None:
             batch += count
         if not 0 <= batch < count:
             extent = "an endless source" if self.size is None else f"{count:,} batches"
             raise IndexError(f"There is no batch {index} in {extent}.")
         cache = self._cache
-        records = cache.take(self._position.epoch, batch)
+        if cache is None or cache.batching is not self.batching:
+            cache = self._cache = BatchCache(self.record_kernel, self.batching)
+        records = cache.take(self._cursor.position.epoch, batch)
         return records if cache.is_dense else keras_calls.for_caller(records)
 
     def __len__(self) -> int:
         if self.size is None:
             raise TypeError("A source with size=None is endless, and has no len().")
-        return self._count
+        return self._cursor.count
 
     def __bool__(self) -> bool:
         return True
@@ -307,12 +292,17 @@ class Source(keras.utils.Sequence):
     @property
     def num_batches(self) -> int | None:
         """The number of batches, or None if the source is endless."""
-        return None if self.size is None else self._count
+        return None if self.size is None else self._cursor.count
+
+    @property
+    def batching(self) -> Batching:
+        """Which records make up which batch."""
+        return self._cursor.batching
 
     @property
     def element_spec(self) -> Any:
         """The structure, types and shapes of a batch."""
-        first = self._position.rest(self.batching, self.fresh)[1].static_length
+        first = self._cursor.position.rest(self.batching, self.fresh)[1].static_length
         length = first if first == self.batching.static_length else None
         return rebatch.with_length(self.record_kernel.record_spec, length)
 
@@ -325,20 +315,19 @@ class Source(keras.utils.Sequence):
         These are options too, so `replace(**position, batch_size=48, shard=(1, 3))` resumes at the
         same record, on any number of workers.
         """
-        return dataclasses.asdict(self._position)
+        return dataclasses.asdict(self._cursor.position)
 
     @position.setter
     def position(self, position: Mapping[str, int]) -> None:
         if not isinstance(position, Mapping) or set(position) != {"epoch", "skip"}:
             raise TypeError(f"position must be a dict of 'epoch' and 'skip', got {position!r}.")
         options = checked({"size": self.size, **position})
-        self._progress = None
-        self._go_to(Position(options["epoch"], options["skip"]))
+        self._cursor.go_to(Position(options["epoch"], options["skip"]))
 
     @property
     def epoch(self) -> int:
         """The epoch that indexing and `records` show. Assigning another goes to its beginning."""
-        return self._position.epoch
+        return self._cursor.position.epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
@@ -348,7 +337,7 @@ class Source(keras.utils.Sequence):
     @property
     def skip(self) -> int:
         """The records of the current epoch that are done, counted over all workers."""
-        return self._position.skip
+        return self._cursor.position.skip
 
     @property
     def start(self) -> int:
@@ -358,18 +347,7 @@ class Source(keras.utils.Sequence):
 
     def on_epoch_begin(self) -> None:
         """Called by Keras; a loop of your own does not need it."""
-        call = keras_calls.current_call()
-        if call is None or not self._is_moved_by(call):
-            return
-        if self.skip and self.size is not None:
-            raise ValueError(
-                f"This source has skip={self.skip:,}, so its first epoch is shorter than the "
-                "others, which model.fit cannot do with a Sequence. Use tfsynth.fit(model, source) "
-                "or model.fit(source.dataset()), or begin the epoch again with replace(skip=0)."
-            )
-        if not (self._progress and self._progress.is_of(call)):
-            self._end_keras_fit()  # The one before may have stopped early.
-            self._progress = keras_calls.Progress(call)
+        self._cursor.on_epoch_begin(moves_in_validation=self._options["fresh"] is True)
 
     def on_epoch_end(self) -> None:
         """Go on to the next epoch, unless the source is endless or not `fresh`.
@@ -377,34 +355,7 @@ class Source(keras.utils.Sequence):
         Call it after each pass of a loop of your own. Keras' `predict` and `evaluate` call it too,
         which changes nothing.
         """
-        call, progress = keras_calls.current_call(), self._progress
-        if call is None:
-            has_ended = self.size is not None
-        elif progress and progress.is_of(call) and not call.is_reset:
-            has_ended = progress.ends_pass(call)
-        else:
-            return
-        if has_ended and self.fresh:
-            self._go_to(Position(self.epoch + 1))
-        elif call and call.is_last_epoch:
-            self._end_keras_fit()
-
-    def _is_moved_by(self, call: keras_calls.Call) -> bool:
-        if call.purpose == "validate":
-            return self._options["fresh"] is True and not self.skip and call.steps is None
-        return call.purpose == "fit"
-
-    def _end_keras_fit(self) -> None:
-        if self._progress and self.fresh:
-            self._go_to(self._progress.beyond(self._position, self.batching))
-
-    def _go_to(self, position: Position) -> None:
-        self._position = position
-        # A finite source shows its whole epoch, and an endless one what lies ahead.
-        if self.size is None and position.skip != self.batching.skip:
-            vars(self)["batching"] = dataclasses.replace(self.batching, skip=position.skip)
-            vars(self).pop("_cache", None)
-        self._count = self.batching.count
+        self._cursor.on_epoch_end()
 
     # Copies and descriptions.
 
@@ -493,36 +444,16 @@ class Source(keras.utils.Sequence):
         return _rebuild, (name, self.own_arguments() | self._settable_options(), migrations.VERSION)
 
     def __repr__(self) -> str:
-        declared = inspect.signature(type(self)).parameters
-        shown = [
-            f"{name}={_shown(value)}"
-            for name, value in (self.own_arguments() | self._settable_options()).items()
-            if name not in declared or _shown(value) != _shown(declared[name].default)
-        ]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return display.as_call(type(self), self.own_arguments() | self._settable_options())
 
     def _repr_html_(self) -> str:
-        extent = "endless" if self.size is None else f"{self._count:,}"
-        rows = [("batches", extent), ("split", self.split), ("epoch", str(self.epoch))]
-        rows += [("skip", f"{self.skip:,}")] if self.skip else []
-        for name, spec in construction.with_paths(self.element_spec):
-            place = "".join(f"[{step!r}]" for step in name)
-            rows.append((f"batch{place}", f"{spec.dtype.name} {spec.shape.as_list()}"))
-        baseline = self.baseline
-        return html_table(repr(self), rows) + (baseline._repr_html_() if baseline else "")
+        return display.as_html(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in IGNORED:
             return
-        is_fixed = "record_kernel" in vars(self) and name[0] != "_"
-        if is_fixed and name not in ("epoch", "position"):
-            if name in DEFAULTS | self._given:
-                raise AttributeError(f"A source does not change; use source.replace({name}=...).")
-            if not subclasses.is_running(self):
-                raise AttributeError(
-                    f"A source does not change, and its records and copies would not know of "
-                    f"{name!r}. Set it in the constructor of a subclass, from an argument."
-                )
+        if "record_kernel" in vars(self) and name not in ("epoch", "position"):
+            subclasses.check_assignment(self, name, is_argument=name in DEFAULTS | self._given)
         if name in ("skip", "start"):
             if value != getattr(self, name, None):
                 raise AttributeError(f"{name} is an option of every source; use another name.")
@@ -530,7 +461,7 @@ class Source(keras.utils.Sequence):
         super().__setattr__(name, value)
 
     def _constructed(self, given: dict[str, Any]) -> None:
-        if "batching" not in vars(self):
+        if "_cursor" not in vars(self):
             raise TypeError(f"{type(self).__name__} must call super().__init__(**options).")
         self._given = given
         if isinstance(self.info, Info):
@@ -586,10 +517,6 @@ class Source(keras.utils.Sequence):
             for name, value in self.all_options().items()
             if name in self._given or (name in declared and name not in self._passed)
         }
-
-    @cached_property
-    def _cache(self) -> BatchCache:
-        return BatchCache(self.record_kernel, self.batching)
 
 
 Source.__doc__ = docstrings.with_options(Source)

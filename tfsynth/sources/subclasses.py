@@ -61,7 +61,18 @@ def check_twins(kernel: Kernel, twin: Kernel, index: np.ndarray) -> None:
         )
 
 
-def is_running(source: Any) -> bool:
+def check_assignment(source: Any, name: str, is_argument: bool) -> None:
+    """Refuse a public attribute after construction, unless the source's own steps keep a note."""
+    if is_argument:
+        raise AttributeError(f"A source does not change; use source.replace({name}=...).")
+    if not name.startswith("_") and not _is_running(source):
+        raise AttributeError(
+            f"A source does not change, and its records and copies would not know of {name!r}. "
+            "Set it in the constructor of a subclass, from an argument."
+        )
+
+
+def _is_running(source: Any) -> bool:
     """Whether this thread is inside the source's own ``generate``, ``finish`` or ``fetch``."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:

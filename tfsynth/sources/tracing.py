@@ -23,8 +23,8 @@ from tfsynth.sources.options import DEFAULTS
 T = TypeVar("T")
 
 # What `Source` itself keeps. None of it changes what `generate` computes from a key.
-_BOOKKEEPING = {*DEFAULTS, "baseline", "batching", "info", "record_kernel", "_cache", "_count"}
-_BOOKKEEPING |= {"_given", "_is_repeatable", "_options", "_passed", "_position", "_progress"}
+_BOOKKEEPING = {*DEFAULTS, "baseline", "info", "record_kernel", "_cache", "_cursor"}
+_BOOKKEEPING |= {"_given", "_is_repeatable", "_options", "_passed"}
 _BOOKKEEPING |= {"_max_queue_size", "_use_multiprocessing", "_workers"}  # These are Keras'.
 
 
