@@ -113,6 +113,16 @@ def test_a_map_and_its_copies_keep_the_values_that_the_function_saw_at_the_call(
         pickle.dumps(first)
 
 
+def test_an_index_out_of_range_is_an_error_even_where_xla_would_be_used():
+    def look_up(rng, number):
+        return tf.gather(tf.range(100.0), number) + rng.normal("noise", [1])
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="100 is not in"):
+        Numbered().map(look_up).records(99, 101)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"):
+        Numbered().map(lambda rng, _: tf.gather([1, 2], rng.integers("which", high=3)))
+
+
 def test_a_map_pickles_if_its_function_does_and_has_no_recipe():
     source = Gaussian(2).map(noisy)
     source.epoch = 3

@@ -55,7 +55,7 @@ class Composite:
             specs = [tf.type_spec_from_value(field) for field in fields]
             if is_dense(specs) and all(spec.shape[0] for spec in specs):
                 self._stage = "generate"
-                self._draws = bool(trial.inputs[0].consumers())
+                self._compiles = bool(trial.inputs[0].consumers())
                 distinct = {id(field): field for field in fields}.values()
                 record_bytes = sum(map(field_bytes, distinct)) // _TRIAL_ROWS
                 self.block_records = min(self.block_records, block_for(record_bytes))
@@ -84,7 +84,7 @@ class Composite:
         specs = rebatch.with_length(self._specs, index.shape[0])
         records = tf.nest.map_structure(lambda f, s: tf.ensure_shape(f, s.shape), records, specs)
         # Drawing is many times faster under XLA. Other work keeps TensorFlow's checks of its input.
-        if self._draws and index.shape[0] > 1:
+        if self._compiles and index.shape[0] > 1:
             return _call_compiled(self._combine_from_key, rng.key, index, records)
         return self._combine(rng, records)
 

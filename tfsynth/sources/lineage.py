@@ -48,7 +48,7 @@ def carried(infos: Sequence[Info], records: Sequence[Any], result: Any) -> Info:
     for name, new in made.items():
         for old in given:
             is_renamed = old.name == name and old.stored_name not in made
-            if is_renamed and _depends_on(new, old.tensor):
+            if is_renamed and depends_on(new, old.tensor):
                 stored_names[name] = old.stored_name
             known = old.info.classes.get(old.name)
             if known and _means_the_same(old.tensor, new, len(known)):
@@ -120,7 +120,8 @@ def _path_back(old: tf.Tensor, new: tf.Tensor, through: set[str]) -> list[tf.Ope
     return path
 
 
-def _depends_on(new: Any, old: Any) -> bool:
+def depends_on(new: Any, old: Any) -> bool:
+    """Whether a trace computes the one field from the other."""
     wanted = _parts(old)[0].op
     waiting = [part.op for part in _parts(new) if tf.is_symbolic_tensor(part)]
     seen = set(waiting)

@@ -16,6 +16,9 @@ from tfsynth.sources.info import Info
 from tfsynth.sources.kernel import Kernel, as_tensors, block_for, field_bytes, is_dense
 
 _SUBJECT = "The function of map"
+# The operations that refuse bad values, and the input that holds those.
+_CHECKED_INPUT = {"Assert": 0, "CheckNumerics": 0, "ScatterNd": 0, "TensorScatterUpdate": 1}
+_CHECKED_INPUT |= dict.fromkeys(["GatherV2", "GatherNd", "ResourceGather"], 1)
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class MapFunction:
         trial.check_stateless(_SUBJECT, traced.function)
         self.info = traced.info
         self._draws = bool(traced.function.inputs[0].consumers())
+        #: Whether TensorFlow checks values of the records, which XLA would let pass.
+        self.checks_records = _checks_records(traced.function)
 
     def __call__(self, rng: Random, record: Batch) -> Batch:
         """The new records, in a graph."""
@@ -145,6 +150,16 @@ def _in_blocks(
     specs = [tf.TensorSpec(field.shape, field.dtype) for field in outputs]
     made = tf.map_fn(one_block, taken, fn_output_signature=specs)
     return [tf.reshape(field, [blocks * block, *field.shape[2:]])[:rows] for field in made]
+
+
+def _checks_records(function: Any) -> bool:
+    records = function.inputs[2:]
+    return any(
+        lineage.depends_on(op.inputs[_CHECKED_INPUT[op.type]], field)
+        for op in function.graph.get_operations()
+        if op.type in _CHECKED_INPUT
+        for field in records
+    )
 
 
 def _check_types(result: Batch) -> None:

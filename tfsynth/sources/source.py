@@ -542,6 +542,8 @@ class Mapped(Composite, Source):
             traced.check_rows(kernel, trial.indices(kernel, self.batching))
         self._traced = traced
         self._set_parts([part])
+        if traced.checks_records:
+            self._compiles = False
 
     def own_arguments(self) -> dict[str, Any]:
         """Return the arguments for a copy, which shares the traced function."""

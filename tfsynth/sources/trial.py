@@ -1,6 +1,5 @@
 """Tries a user's function on a few records, to refuse one whose results would not be repeatable."""
 
-import contextlib
 import pickle
 import random
 import re
@@ -45,8 +44,7 @@ def check_rows(
 ) -> None:
     """Refuse a function whose results are random, or depend on the other rows of a block.
 
-    ``compute`` gives its results for a slice of ``rows`` records. If it fails, nothing is known
-    yet, and the error is left to the first real use.
+    ``compute`` gives its results for a slice of ``rows`` records.
     """
     states = _global_random_states()
     whole = attempt(compute, slice(0, rows))
@@ -74,10 +72,14 @@ def check_rows(
 
 def attempt(compute: Callable[..., Any], *given: Any) -> list[Any] | None:
     """The fields that the function gives when it is run eagerly, or None if it fails."""
-    with tf.init_scope(), tf.device("/CPU:0"), contextlib.suppress(Exception):
-        if tf.executing_eagerly():
-            return tf.nest.flatten(compute(*given))
-    return None
+    try:
+        with tf.init_scope(), tf.device("/CPU:0"):
+            return tf.nest.flatten(compute(*given)) if tf.executing_eagerly() else None
+    except Exception as error:
+        # The first real use will fail as well, except that XLA clips a wrong index.
+        if isinstance(error, tf.errors.InvalidArgumentError) and "indices[" in error.message:
+            raise
+        return None
 
 
 def are_close(ours: list[Any], theirs: list[Any]) -> bool:
