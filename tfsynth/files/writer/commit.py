@@ -44,6 +44,7 @@ class Transaction:
         self.target, self.format, self.marker = target, format, marker
         self._resumable, self._with_manifest = resumable, with_manifest
         self.resume = False  # whether finished shards are kept; the source's code may have changed
+        self.trusts_receipts = True  # if not, they are kept only if they come out alike again
         self._local = storage.is_local(target.staging)
         self._gate = Lock(target.staged(_GATE))  # held while the marker is read or changed
         self._alive = Lock(target.staged(_ALIVE))  # shared by all writers at work

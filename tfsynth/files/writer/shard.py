@@ -17,9 +17,10 @@ from tfsynth.columns.casting import converted_column
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format
+from tfsynth.formats.compression import Decompressor
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.storage import atomic
-from tfsynth.storage.checksums import measure_file
+from tfsynth.storage.checksums import measure, measure_file
 
 _WRITES_AHEAD = 2
 _SYNC_BYTES = 4 << 20
@@ -66,7 +67,8 @@ def write_shard(
     advance: Advance = lambda count: None,
 ) -> ShardInfo:
     """Write shard ``number``'s share of ``records``. Any attempt gives the same bytes."""
-    if transaction.resume and (finished := transaction.receipt(number)):
+    finished = transaction.receipt(number) if transaction.resume else None
+    if finished and transaction.trusts_receipts:
         advance(finished.records)
         return finished
     format, target = encoder.format, transaction.target
@@ -88,6 +90,9 @@ def write_shard(
                     encoder.write(blocks.read(start, None if last else stop), start, place, count)
                     size, checksum = file.finish()
                 transaction.check_claim()
+                kept = finished and transaction.place_of(finished)
+                if finished and kept and _content(kept, format) == _content(data, format):
+                    return finished
                 listed = None
                 if format.indexed:
                     listed = ShardInfo(format.index_name(names[number]), *measure_file(index))
@@ -105,6 +110,13 @@ def write_shard(
     if blocks.source is not None:
         transaction.save_receipt(number, shard)
     return shard
+
+
+def _content(path: str, format: Format) -> tuple[int, int]:
+    """A file's length and checksum without its compression, whose bytes vary between releases."""
+    compression = format.options().get("compression")
+    with storage.open_read(path) as file:
+        return measure(Decompressor(file, compression) if compression else file)
 
 
 class _OutputFile:

@@ -124,8 +124,8 @@ def write_files(
     marker = Marker(id or uuid.uuid4().hex, recipe, len(names), files, [], shared, name=name)
     resumable = id is not None and len(names) > 1
     transaction = Transaction(target, plan.format, marker, resumable, settings.manifest)
+    transaction.trusts_receipts = identity.covers_inputs
     with transaction.running(settings.overwrite, settings.resume):
-        transaction.resume &= identity.covers_inputs
         shards = _run(transaction, plan, records, chosen, settings)
         layout = plan.final_layout()
         if settings.only is None:
