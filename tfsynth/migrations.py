@@ -141,6 +141,7 @@ def _detected_encoding(file: Any) -> str | None:
 # A function gets JSON values from a recipe, and objects from a pickle.
 _FROM_VERSION_1: dict[str, Callable[[Arguments], Arguments]] = {
     "Mixture": _mixture,
+    "Records": _with_pooled_holdout,
     "Sample": _sample,
 }
 

@@ -13,8 +13,9 @@ from tests.sources.table import ALL_SOURCES
 def test_every_source_is_in_the_table():
     public = [getattr(tfsynth, name) for name in tfsynth.__all__]
     sources = {cls for cls in public if inspect.isclass(cls) and issubclass(cls, tfsynth.Source)}
-    # Records needs files, so the readers' tests check its contracts.
-    assert sources - {tfsynth.Source, tfsynth.Records} == {
+    # The tests of stored sources check the contracts of those that have no function form.
+    stored = {"StoredSource", "Arrays", "Concat", "Records", "View", "Windows"}
+    assert {cls for cls in sources if cls.__name__ not in {"Source", *stored}} == {
         make.func for make in ALL_SOURCES.values()
     }
 

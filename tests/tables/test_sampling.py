@@ -3,6 +3,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from sklearn import datasets, linear_model, preprocessing
@@ -227,3 +228,29 @@ def test_running_functions_eagerly_changes_no_record(buffer):
     finally:
         tf.config.run_functions_eagerly(False)
     np.testing.assert_array_equal(found[0], expected[0])
+
+
+def test_without_shuffling_the_rows_come_in_the_order_of_the_table():
+    for buffer in ("1MB", 1):
+        source = Sample({"row": np.arange(5)}, label=None, shuffle=False, size=7, buffer=buffer)
+        assert source.replace(epoch=3)[0][:, 0].tolist() == [0, 1, 2, 3, 4, 0, 1]
+    with pytest.raises(ValueError, match="needs shuffle=True"):
+        source.replace(replacement=True)
+
+
+def test_a_transform_sees_integers_beside_a_null_exactly():
+    table = pa.table({"id": [2**60 + 1, None], "count": [3, None]})
+
+    def transform(frame):
+        return frame.id.fillna(-1), frame[["id"]].fillna(0), frame[["count"]]
+
+    ids, matrix, counts = Sample(table, transform=transform, shuffle=False)[0]
+    assert ids.tolist() == [2**60 + 1, -1] and matrix.tolist() == [[2**60 + 1], [0]]
+    np.testing.assert_array_equal(counts, np.float32([[3], [np.nan]]))
+    with pytest.raises(ValueError, match="rounds its integers"):
+        Sample(table, transform=lambda frame: frame.id)
+
+
+def test_a_transform_that_mixes_rows_is_refused():
+    with pytest.raises(ValueError, match="another result when it comes with other rows"):
+        Sample({"x": np.arange(9.0)}, transform=lambda frame: frame - frame.mean())

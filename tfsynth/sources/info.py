@@ -1,6 +1,6 @@
 """What is known about records, beside their values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, TypeVar
@@ -19,10 +19,12 @@ class Input:
     Args:
         location: Its absolute path or its URL, without secrets.
         version: Text that changes when its content does, or None if there is none.
+        rows: Text that tells which of its rows a view has, or None.
     """
 
     location: str
     version: str | None = None
+    rows: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Info:
             label=_common([info.label for info in infos]),
             units=_common_entries([info.units for info in infos]),
             payload=_common([info.payload for info in infos]),
-            inputs=tuple(dict.fromkeys(each for info in infos for each in info.inputs)),
+            inputs=all_inputs(infos),
             encoder=_common([info.encoder for info in infos]),
         )
 
@@ -120,6 +122,11 @@ class FromInfo:
 
     def __get__(self, source: Any, owner: type) -> Any:
         return None if source is None else getattr(source.info, self._name, None)
+
+
+def all_inputs(infos: Iterable[Info]) -> tuple[Input, ...]:
+    """The inputs of them all, each once."""
+    return tuple({(each, each.rows): each for info in infos for each in info.inputs}.values())
 
 
 def info_of(data: Any) -> Info:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfsynth.schema import Field, Schema
 from tfsynth.schema.structure import name_parts
-from tfsynth.sources.info import Info
+from tfsynth.sources.info import Info, all_inputs
 
 _KEEP_VALUES = {"Identity", "EnsureShape"}
 _KEEP_MEANING = {*_KEEP_VALUES, "Reshape", "ExpandDims", "Squeeze", "Cast"}
@@ -56,8 +56,7 @@ def carried(infos: Sequence[Info], records: Sequence[Any], result: Any) -> Info:
                 labels += [name] if old.name == old.info.label else []
             if old.name in old.info.units and _means_the_same(old.tensor, new):
                 units[name] = old.info.units[old.name]
-    inputs = tuple(dict.fromkeys(each for info in infos for each in info.inputs))
-    info = Info(None, stored_names, classes, _label(labels), units, inputs=inputs)
+    info = Info(None, stored_names, classes, _label(labels), units, inputs=all_inputs(infos))
     if all(each.schema is None for each in infos):
         return info
     fields = {stored_names.get(n, n): _field(same.get(n), new) for n, new in made.items()}

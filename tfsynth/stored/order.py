@@ -1,15 +1,11 @@
 """Which of a source's rows each record of an epoch is."""
 
-import functools
-from dataclasses import dataclass
-
 import numpy as np
 import tensorflow as tf
 
 from tfsynth.columns.block import bounds
 from tfsynth.random import Random, records_key
 from tfsynth.sources.options import MAX_RECORDS
-from tfsynth.stored.holdout import checked_holdout as checked_holdout
 from tfsynth.stored.permutation import Permutations, shuffled, shuffled_in_graph
 
 
@@ -79,57 +75,3 @@ class Balanced(InOrder):
         is_whole = (begins >= 0) & (begins + classes <= (self._size or MAX_RECORDS))
         own = np.where(is_whole, shuffled(key, first + index, classes), own)
         return self._firsts[own] + self._within.at(own, turn)
-
-
-@dataclass(frozen=True)
-class Order:
-    """Draws from ``count`` of a table's ``total`` rows, those from ``first`` on.
-
-    With a holdout, that run is taken from a permutation of all rows that ``task_seed`` fixes.
-    """
-
-    total: int
-    first: int
-    count: int
-    replacement: bool
-    task_seed: int
-
-    @classmethod
-    def of_split(
-        cls, total: int, holdout: float, split: str, replacement: bool, task_seed: int
-    ) -> "Order":
-        """``holdout`` is the share of the rows that only splits other than "train" draw."""
-        aside = round(total * holdout)
-        if holdout and not 0 < aside < total:
-            raise ValueError(
-                f"holdout={holdout} sets aside {aside} of {total:,} rows, which leaves one side "
-                "empty. Use a share nearer to 0.5."
-            )
-        first, count = (0, aside) if holdout and split != "train" else (aside, total - aside)
-        return cls(total, first, count, replacement, task_seed)
-
-    def rows(self, rng: Random, index: tf.Tensor) -> tf.Tensor:
-        """The row of each record."""
-        if self.replacement:
-            return self._in_table(rng.integers("row", high=self.count))
-        return self._in_table(shuffled_in_graph(rng.key, index, self.count))
-
-    def _in_table(self, rows: tf.Tensor) -> tf.Tensor:
-        if self.count == self.total:
-            return rows
-        return shuffled_in_graph(tf.constant(self._holdout_key), rows + self.first, self.total)
-
-    def numpy_rows(self, key: np.uint64 | None, index: np.ndarray) -> np.ndarray:
-        """``rows`` without replacement for a stream's key, at a third of TensorFlow's cost.
-
-        With no key, the rows come in one order that never changes.
-        """
-        rows = index % self.count if key is None else shuffled(key, index, self.count)
-        if self.count == self.total:
-            return rows
-        return shuffled(self._holdout_key, rows + self.first, self.total)
-
-    @functools.cached_property
-    def _holdout_key(self) -> np.uint64:
-        with tf.init_scope():
-            return Random.for_task(self.task_seed).fold("holdout").key.numpy()

@@ -40,8 +40,7 @@ class StoreReader(Source):
         if store.ahead_records:
             self._read_ahead = ReadAhead(self, store, functools.partial(_rows_at, rows, order))
         with tf.init_scope():
-            first = rows.at(np.zeros(1, np.int64))
-            example = blank(store.layout) if store.ahead_records else self._taken(first)
+            example = blank(store.layout)
             self.fetch_example, self._nothing = store.batch(example), cut_block(example, 0, 0)
 
     @property

@@ -1,6 +1,7 @@
 """Which rows of a store a source has."""
 
 import functools
+import zlib
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ class Rows:
             last = min(first + _AT_ONCE, len(rows))
             rows[first:last] = self.at(np.arange(first, last))
         return rows
+
+    def digest(self) -> str:
+        """Text that differs for other ``numbers``."""
+        if isinstance(self.numbers, range):
+            return repr(self.numbers)
+        return f"{zlib.crc32(np.ascontiguousarray(self.numbers).data):08x}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle names only public classes, and `select` takes these.

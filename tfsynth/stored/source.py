@@ -1,5 +1,6 @@
 """Sources of stored records, and the views of them."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
@@ -353,6 +354,13 @@ class View(StoredSource):
             raise ValueError("class_sizes must be above 0, and add up to the number of rows.")
         super().__init__(lambda: source.store, shuffle=shuffle, **options)
         self.holdout, self.task_seed = source.holdout, source.task_seed
+        # A write that resumes must tell this view from another, though it may have no recipe.
+        digest = self._positions.digest()
+        inputs = (
+            dataclasses.replace(each, rows=(each.rows or "") + digest)
+            for each in source.info.inputs
+        )
+        self.info = dataclasses.replace(source.info, inputs=tuple(inputs))
 
     def replace(self, **changes: Any) -> Self:
         """Copy the view, with some options or arguments of its source changed, but not its rows.

@@ -55,6 +55,7 @@ def identity_of(
         return Identity()
     recipe = migrations.recipe_of(source)
     versions = [each.version for each in source.info.inputs]
+    versions += [each.rows for each in source.info.inputs if each.rows]
     sample = [] if recipe and all(versions) else _sample(plan)
 
     def fingerprint(recipe: dict[str, Any] | None, layout: Any, *more: Any) -> str:
