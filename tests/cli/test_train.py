@@ -67,7 +67,7 @@ def test_a_failed_save_leaves_the_old_model(cli, iris, monkeypatch):
     assert keras.saving.load_model("m.keras").output_shape == (None, 3)
 
 
-@pytest.mark.parametrize("compression", [None])
+@pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_holdout_of_record_files_is_not_trained_on(train, compression):
     # Each record has a feature of its own, so only those that were trained on can be known.
     labels = np.random.default_rng(0).integers(4, size=200)

@@ -158,6 +158,7 @@ def test_data_that_only_keras_can_read_goes_there_with_no_warning(data, options)
             "Pass validation_steps",
         ),
         ({"source": "train.tfrecord"}, TypeError, r"tfsynth.Records\(path\)"),
+        ({"source": [[1.0]], "y": [2.0]}, TypeError, "plain values"),
         ({"y": np.ones(40)}, ValueError, "are for arrays"),
         ({"validation_split": 0.2}, ValueError, "validation_split is for arrays"),
         ({"batch_size": 4}, ValueError, r"replace\(batch_size=4\)"),

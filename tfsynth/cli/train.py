@@ -15,6 +15,7 @@ from tfsynth.arguments import suggestion
 from tfsynth.cli import table_options
 from tfsynth.display import text_table
 from tfsynth.extras import require
+from tfsynth.formats.records import NotSeekableError
 from tfsynth.schema.structure import name_parts
 from tfsynth.sources.info import described, info_of
 from tfsynth.tables import is_table
@@ -198,7 +199,14 @@ def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str
         return _only(data, values["features"])
 
     data, other = read(path, shuffle=True), values["validation"]
-    if _needs_encoding(data.element_spec, values):
+    needs_table = _needs_encoding(data.element_spec, values)
+    validation = read(other, shuffle=False) if other else None
+    if values["holdout"] and not needs_table:
+        try:
+            data, validation = _split_records(path, values)
+        except NotSeekableError:
+            needs_table = True  # which can be split as it streams by
+    if needs_table:
         label = values["label"] or name_parts(data.element_spec)[0][1]
         tables = [
             each and _as_table(each, read(each, False, _RECORDS_PER_PART), label)
@@ -208,13 +216,14 @@ def _from_records(path: str, values: dict[str, Any]) -> tuple[Any, Any, dict[str
         return _from_table(tables[0], tables[1], values | choices)
     spec = data.element_spec[0] if isinstance(data.element_spec, tuple) else None
     features = sorted(spec) if isinstance(spec, dict) else None
-    validation = read(other, shuffle=False) if other else None
-    if values["holdout"]:
-        options = _given(values, "label", "seed", "batch_size", *_HOLDOUT)
-        records = tfsynth.Records(path, shuffle=True, **options)
-        parts = records, records.replace(split="validation")
-        data, validation = (_only(part.dataset(), values["features"]) for part in parts)
     return data, validation, {"label": values["label"], "features": features, "left_out": {}}
+
+
+def _split_records(path: str, values: dict[str, Any]) -> list[Any]:
+    options = _given(values, "label", "seed", "batch_size", *_HOLDOUT)
+    records = tfsynth.Records(path, shuffle=True, **options)
+    parts = records, records.replace(split="validation")
+    return [_only(part.dataset(), values["features"]) for part in parts]
 
 
 def _needs_encoding(spec: Any, values: dict[str, Any]) -> bool:

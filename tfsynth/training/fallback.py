@@ -13,20 +13,7 @@ from tfsynth.training.feeds.feed import Feed
 from tfsynth.training.job import Job
 from tfsynth.training.rounds import whole_executions
 
-_PASSED_ON = [
-    "batch_size",
-    "shuffle",
-    "epochs",
-    "initial_epoch",
-    "steps_per_epoch",
-    "validation_split",
-    "validation_steps",
-    "validation_batch_size",
-    "validation_freq",
-    "class_weight",
-    "callbacks",
-    "verbose",
-]
+_NOT_FOR_KERAS = {"data", "validation", "jit_compile"}
 
 
 def is_needed(model: keras.Model) -> bool:
@@ -57,7 +44,8 @@ def as_keras_validates(x: Any) -> Any:
 
 def keras_fit(model: keras.Model, job: Job, feed: Feed | None) -> keras.callbacks.History:
     """``model.fit``, where a source begins and ends at the same records as in our loop."""
-    options = job.data._asdict() | {name: getattr(job, name) for name in _PASSED_ON}
+    options = {name: value for name, value in vars(job).items() if name not in _NOT_FOR_KERAS}
+    options |= job.data._asdict()
     if job.validation:
         x, *labels = job.validation
         is_batched = job.validation.is_batched

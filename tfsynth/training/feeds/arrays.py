@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
-from tfsynth.columns.leaves import is_frame_of
 from tfsynth.random import records_key
 from tfsynth.sources.batching import Batching
 from tfsynth.sources.position import Position
@@ -88,13 +87,13 @@ def _rows(arrays: Any) -> int:
 def _is_dense_array(leaf: Any) -> bool:
     if isinstance(leaf, tf.RaggedTensor) or hasattr(leaf, "requires_grad"):  # or of PyTorch
         return False
-    return hasattr(leaf, "__array__") and len(getattr(leaf, "shape", "any")) > 0
+    return hasattr(leaf, "__array__") and getattr(leaf, "shape", None) != ()
 
 
 def _as_numpy(leaf: Any) -> np.ndarray:
     array = np.asarray(leaf)
-    if not is_frame_of("pandas", leaf) and type(leaf).__module__.startswith("pandas"):
-        return array[:, None]  # Keras takes a Series for a column.
+    if type(leaf).__name__ == "Series" and type(leaf).__module__.startswith("pandas"):
+        return array[:, None]  # as in Keras
     if array.dtype == object and hasattr(leaf, "columns") and array.size:
         is_text = all(isinstance(cell, str | bytes) for cell in array[0])
         return array if is_text else _as_numbers(array)

@@ -1,5 +1,6 @@
 """Chooses the feed for a kind of data."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,15 +25,18 @@ class Data(NamedTuple):
     @property
     def is_batched(self) -> bool:
         """Whether ``x`` gives whole batches, with their labels and weights."""
-        return isinstance(self.x, keras.utils.Sequence | tf.data.Dataset | Iterator)
+        is_array = hasattr(self.x, "shape") or hasattr(self.x, "__array__")
+        return not (is_array or tf.nest.is_nested(self.x))
 
     def check(self, name: str) -> None:
         """Refuse what is no data."""
-        if self.x is None or isinstance(self.x, str | type) or hasattr(self.x, "__fspath__"):
+        if self.x is None or isinstance(self.x, str | os.PathLike | type):
             raise TypeError(
                 f"{name} must be arrays, a Dataset, a Sequence, a generator or a Source, such as "
                 f"tfsynth.OneHot(16) or tfsynth.Records(path); got {self.x!r}."
             )
+        if any(isinstance(leaf, int | float | str) for leaf in tf.nest.flatten(tuple(self))):
+            raise TypeError(f"{name} has plain values in place of arrays. Use np.array(values).")
         if self.is_batched and (self.y is not None or self.sample_weight is not None):
             raise ValueError(
                 f"y and sample_weight are for arrays. A {type(self.x).__name__} must give them in "
