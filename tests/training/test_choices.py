@@ -50,6 +50,8 @@ def looked_up_in_a_loop(x):
         (lambda: [layers.Dense(64), layers.Dropout(0.1), layers.SimpleRNN(2)], True),
         (lambda: [layers.Conv1D(2, 3)], False),
         (lambda: [layers.Embedding(10, 2)], True),
+        (lambda: [own(tf.cumsum)], True),
+        (lambda: [layers.Dense(64), own(tf.cumsum)], False),
         (lambda: [own(checked)], False),
         (lambda: [own(looked_up_in_a_loop)], False),
         (lambda: [own(lambda x: x + tf.random.normal([]))], False),

@@ -30,6 +30,10 @@ def classifier(*hidden, **settings):
     return stack(*hidden, layers.Dense(3, "softmax"), loss=SPARSE, **settings)
 
 
+def auc():
+    return keras.metrics.AUC(name="auc")
+
+
 def scheduled():
     rate = keras.optimizers.schedules.ExponentialDecay(0.1, 3, 0.5)
     return linear(optimizer=keras.optimizers.SGD(rate, 0.9, clipnorm=1.0, use_ema=True))
@@ -131,6 +135,11 @@ MODELS = {
         lambda: classifier(layers.BatchNormalization(), layers.Dropout(0.3), tfsynth.AWGN(5.0)),
         classes,
         {"jit_compile": False},
+    ),
+    "AUC under XLA": (
+        lambda: stack(layers.Dense(1, "sigmoid"), loss="binary_crossentropy", metrics=[auc()]),
+        partial(tfsynth.Gaussian, 4, **SMALL),
+        {"jit_compile": True},
     ),
     "a schedule, clipping and averaged weights": (scheduled, regression, {"jit_compile": True}),
     "mixed precision": (mixed_precision, regression, {"tolerance": 5e-3}),

@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 # On a CPU, XLA's code for these is several times slower than TensorFlow's own.
-_SLOW = re.compile(r"Conv|Pool|Resize|ImageProjective|FFT|^TopK|^Cum|Cholesky|Svd|^Qr|Solve")
+_SLOW = re.compile(r"Conv|Pool|Resize|ImageProjective|FFT|^TopK|Cholesky|Svd|^Qr|Solve")
 # XLA leaves these out in silence, or ignores their seed.
 _CHANGED = re.compile(
     r"Assert|Print|CheckNumerics|^(Random|TruncatedNormal|Parameterized|Multinomial)"
@@ -31,6 +31,7 @@ _LOOKUP = re.compile(
 # A random number costs XLA ten times as much. At these counts that uses up what it gains.
 _MOST_RANDOM_NUMBERS = 1_500
 _MOST_RANDOM_NUMBERS_IF_RECURRENT = 30_000
+_LONGEST_CUMULATIVE_SUM = 1_000  # The AUC metric has short ones.
 # A call with lookups copies the variables, so that it can be undone.
 _MOST_VALUES_TO_COPY = 4_000_000
 
@@ -57,6 +58,8 @@ def is_better(model: keras.Model, step: Any) -> bool:
     nodes = [*graph.node, *inner]
     kinds = {node.op for node in nodes}
     if any(pattern.search(kind) for kind in kinds for pattern in (_SLOW, _CHANGED, _REFUSED)):
+        return False
+    if any(n.op.startswith("Cum") and _output_size(n) > _LONGEST_CUMULATIVE_SUM for n in nodes):
         return False
     if any(_LOOKUP.search(node.op) for node in inner):  # `lookups_in_range` cannot reach these.
         return False
