@@ -17,7 +17,7 @@ from tfsynth.onnx.conformance.deviations import DEVIATIONS, MEASURED_ON, known_d
 RUN_ON_OPENVINO = """
 import runpy, sys, numpy, onnx
 run, _ = runpy.run_path(sys.argv[1])["load_backend"]("openvino")
-numpy.save("y.npy", run(onnx.load("model.onnx"), {"x": numpy.load("x.npy")}, True)[0])
+numpy.savez("y.npz", *run(onnx.load("model.onnx"), {"x": numpy.load("x.npy")}, True))
 """
 
 
@@ -63,15 +63,25 @@ def test_a_module_that_follows_onnx_s_interface_is_a_backend():
     assert report.counts["agree"] == len(report) > 0
 
 
-@pytest.mark.parametrize(
-    ("fuse_masks", "fixed"), [(False, {}), (True, {"batch": 5, "shape": (5, 3)})]
-)
-def test_masks_hold_on_openvino_through_scan_or_with_fixed_shapes(fuse_masks, fixed, peers):
-    model = chain(L.Masking(), L.Bidirectional(L.LSTM(4, return_sequences=True)), L.GRU(2), **fixed)
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("shapes", [{}, {"shape": (5, 3)}, {"batch": 5, "shape": (5, 3)}])
+def test_the_default_graph_of_masked_and_parallel_layers_is_right_on_openvino(shapes, peers):
+    def branches(steps):
+        x = L.Masking()(steps)
+        return [
+            L.GRU(2, return_sequences=True)(steps),
+            L.LSTM(2, return_sequences=True)(steps),
+            L.Bidirectional(L.LSTM(4, return_sequences=True))(x),
+            L.GRU(2)(x),
+            *L.LSTM(2, return_state=True)(x),
+            *L.LSTM(2, "sigmoid", return_state=True)(x),  # its cell state comes from a Scan
+            L.SimpleRNN(4, "silu")(x),
+        ]
+
+    model, rng = chain(branches, **shapes), np.random.default_rng(0)
     randomize(model, rng)
     x = batch_for(model.input, rng, 5, 5)
     np.save("x.npy", x)
-    tfsynth.onnx.export(model, "model.onnx", fuse_masks=fuse_masks, verify=False)
+    tfsynth.onnx.export(model, "model.onnx", verify=False)
     run(peers, "-I", "-c", RUN_ON_OPENVINO, backends.__file__)
-    np.testing.assert_allclose(np.load("y.npy"), model(x), atol=1e-4)
+    for got, wanted in zip(np.load("y.npz").values(), model(x), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)

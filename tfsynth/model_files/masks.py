@@ -31,7 +31,7 @@ def as_saved(layer: Any, version: tuple[int, ...]) -> Any:
             layer = _Merge(layer, keeps_mask=version < (3,))
         has_state = isinstance(layer, _RECURRENT) and kwargs.get("initial_state") is not None
         if version < (3,) and has_state and kwargs.get("mask") is None:
-            kwargs["mask"] = _RealSteps()(args[0])
+            kwargs["mask"] = RealSteps()(args[0])
         return layer(*args, **kwargs)
 
     inner = functools.partial(as_saved, version=version)
@@ -44,7 +44,7 @@ def as_saved(layer: Any, version: tuple[int, ...]) -> Any:
     return layer
 
 
-class _RealSteps(keras.Layer):
+class RealSteps(keras.Layer):
     """The mask of a sequence as a tensor."""
 
     def call(self, x: Any, mask: Any = None) -> Any:

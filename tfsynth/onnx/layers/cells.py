@@ -79,6 +79,10 @@ class Cell:
 
 def fused(graph: Graph, cell: Cell, x: Value, states: Sequence[Value]) -> tuple[Value, list[Value]]:
     """The outputs of all steps and the last states, from one forward node. No states are zeros."""
+    # Where a shape is fixed, OpenVINO mixes up the axes of an input that two nodes share. So a
+    # later node's is halved, which its kernel undoes exactly.
+    while _feeds_a_recurrent_node(graph, x):
+        x, cell = graph.op("Mul", x, 0.5), dataclasses.replace(cell, kernel=2 * cell.kernel)
     forms: list[Any] = [fused_form(function) for function in cell.activations]
     attributes: dict[str, Any] = {"activations": [name for name, _ in forms]}
     for parameter in ("alpha", "beta"):
@@ -100,6 +104,20 @@ def fused(graph: Graph, cell: Cell, x: Value, states: Sequence[Value]) -> tuple[
         **attributes,
     )
     return graph.op("Squeeze", y, [1]), [graph.op("Squeeze", final, [0]) for final in finals]
+
+
+def _feeds_a_recurrent_node(graph: Graph, x: Value) -> bool:
+    """Whether ``x`` does, or a tensor that is computed in the same way."""
+    operators = [operator for operator, _ in _KINDS.values()]
+    readers = [node for node in graph.nodes if node.op_type in operators]
+    first_of: dict[Any, str] = {}  # for each computation, the first tensor that it gave
+    twins: dict[str, str] = {}
+    for node in graph.nodes if readers else ():
+        inputs = tuple(twins.get(name, name) for name in node.input)
+        attributes = tuple(each.SerializeToString() for each in node.attribute)
+        for place, name in enumerate(node.output):
+            twins[name] = first_of.setdefault((node.op_type, inputs, attributes, place), name)
+    return any(twins.get(node.input[0]) == twins[x.name] for node in readers)
 
 
 def scanned(
