@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -41,12 +43,14 @@ def test_numbers_of_any_type_are_gathered_in_a_graph(dtype):
     assert found.dtype == values.dtype.newbyteorder("=") and found.tolist() == values.tolist()
 
 
-def test_the_records_are_a_copy():
+def test_the_records_are_a_copy_and_the_original_can_be_freed():
     values = np.arange(5)
-    source = Arrays(values)
+    source, original = Arrays(values), weakref.ref(values)
     values[:] = 0
     source[0][:] = 9
-    assert source[0].tolist() == [0, 1, 2, 3, 4]
+    del values
+    gc.collect()
+    assert source[0].tolist() == [0, 1, 2, 3, 4] and original() is None
 
 
 def test_a_sparse_field_is_dense_in_a_batch():

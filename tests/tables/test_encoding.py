@@ -142,7 +142,9 @@ def test_a_number_is_the_same_category_in_any_type(cells):
 
 def test_new_rows_that_spell_the_categories_otherwise_get_a_warning():
     encoder = Sample(FRAME, **FILLED).encoder
-    with pytest.warns(UserWarning, match=r"'sex', such as '(FE)?MALE'.*\['female', 'male'\]"):
+    with pytest.warns(UserWarning, match=r"'sex', such as '[fm]'.*\['female', 'male'\]"):
+        encoder.encode(FRAME.assign(sex=FRAME.sex.str[0]))
+    with pytest.raises(ValueError, match=r"MALE' where the training table has '(fe)?male'"):
         encoder.encode(FRAME.assign(sex=FRAME.sex.str.upper()))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tfsynth.random import Random
@@ -33,6 +34,8 @@ class Definition(Protocol):
     def finish(self, block: Batch) -> Batch: ...
 
     def fetch(self, block: Batch) -> Batch: ...
+
+    def from_store(self, epoch: int, index: np.ndarray) -> Batch: ...
 
 
 @dataclass(frozen=True, eq=False)

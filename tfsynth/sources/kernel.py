@@ -67,6 +67,9 @@ class Kernel:
 
     def as_numpy(self, epoch: int, index: np.ndarray, to_keep: bool = True) -> Any:
         """The records at ``index``. Unless they are ``to_keep``, they may be read-only views."""
+        # A store needs no traced function, which costs time, and hangs in a forked process.
+        if len(index) and (stored := self.source.from_store(epoch, index)) is not None:
+            return stored
         return self.complete(self._generated(epoch, index, to_keep or self.source.fetches), to_keep)
 
     def uncompiled(self, index: np.ndarray, fetch: bool = True) -> Any:

@@ -80,7 +80,7 @@ class Mixture(Independent):
         blocks = min(len(parts), _MOST_BLOCKS) * min(part.record_kernel.block for part in parts)
         self.block_records = 1 << min(blocks, 2 * self.batching.records).bit_length() - 1
         with tf.init_scope():
-            self.fetch_example = parts[0].records_at(0, np.zeros(1, np.int64))
+            self.fetch_example = parts[0].record_kernel.as_numpy(0, np.zeros(1, np.int64))
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         """The parts' records, or if they take turns, each record's epoch and index."""
@@ -102,7 +102,7 @@ class Mixture(Independent):
             later, own = np.divmod(rest + turns, part.batching.records)
             epochs = (first_epoch % MAX_RECORDS + later) * part.fresh
             for epoch in np.unique(epochs).tolist():
-                records = part.records_at(epoch, own[epochs == epoch])
+                records = part.record_kernel.as_numpy(epoch, own[epochs == epoch])
                 found.append((places[epochs == epoch], records))
         every = [places for places, _ in found]
         return tf.nest.map_structure(lambda *own: _merged(every, own), *(r for _, r in found))

@@ -21,6 +21,7 @@ from tfsynth.sources.composition import Composite, with_options
 from tfsynth.sources.cursor import Cursor
 from tfsynth.sources.dataset import batches_dataset, distributed_dataset
 from tfsynth.sources.definition import Batch
+from tfsynth.sources.examples import Examples
 from tfsynth.sources.info import FromInfo, Info, described, info_of
 from tfsynth.sources.kernel import Kernel
 from tfsynth.sources.map_function import MapFunction
@@ -88,7 +89,7 @@ class Source(keras.utils.Sequence):
         cls.self_contained = self_contained
         if "__init__" in vars(cls) or cls.__init__ is Source.__init__:
             inherited = super(cls, cls).__init__  # type: ignore[misc]
-            cls.__init__ = construction.recording(cls.__init__, inherited, Source._constructed)  # type: ignore[method-assign]
+            cls.__init__ = construction.recording(cls.__init__, inherited, cls._constructed)  # type: ignore[method-assign]
         cls.__doc__ = cls.__doc__ and docstrings.with_options(cls)
         construction.defined_classes[construction.recipe_name(cls)] = cls
 
@@ -257,9 +258,29 @@ class Source(keras.utils.Sequence):
             raise ValueError(f"{stop - start:,} records would take over 8 GiB; ask for fewer.")
         return self.record_kernel.as_numpy(self.epoch, np.arange(start, stop, dtype=np.int64))
 
-    def records_at(self, epoch: int, index: np.ndarray) -> Batch:
-        """Return the records that have these indices in an epoch, as `records` does."""
-        return self.record_kernel.as_numpy(epoch, index)
+    def examples(self, *, epoch: int | None = None) -> Examples:
+        """Give the records one by one, for the loaders of Grain and PyTorch.
+
+        Args:
+            epoch: The epoch whose records they are. By default the current one.
+
+        Returns:
+            An object with `len`, and `[i]` for record `i` as NumPy values, whatever the shard. It
+            pickles if the source does.
+
+        Example:
+            >>> import tfsynth
+            >>> examples = tfsynth.OneHot(4, size=10).examples()
+            >>> len(examples), examples[7][0].shape
+            (10, (4,))
+        """
+        if self.size is None:
+            raise TypeError("A source with size=None is endless; use replace(size=...).examples().")
+        return Examples(self, self.epoch if epoch is None else arguments.integer(0, epoch=epoch))
+
+    def from_store(self, epoch: int, index: np.ndarray) -> Batch:
+        """Return these records of an epoch if a store holds them, and else None."""
+        return None
 
     def __getitem__(self, index: int) -> Batch:
         try:

@@ -75,6 +75,9 @@ class Arrays(StoredSource):
             "the records to files."
         )
 
+    def _constructed(self, given: dict[str, Any]) -> None:
+        super()._constructed(given | {"data": self._data})  # The user's arrays may now be freed.
+
 
 class _Data:
     """The records, which the copies of a source share. Fields have their stored names."""

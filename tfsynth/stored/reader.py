@@ -68,11 +68,12 @@ class StoreReader(Source):
             taken = self._read_ahead.take(int(key), epoch, index)
             return self.store.batch(self.store.finished(taken))
 
-    def records_at(self, epoch: int, index: np.ndarray) -> Batch:
-        """Return the records that have these indices in an epoch, straight from the store."""
+    def from_store(self, epoch: int, index: np.ndarray) -> Batch:
+        """Return these records of an epoch, unless a subclass changes them."""
         if not shows_its_store(self):
-            return super().records_at(epoch, index)
-        return self.store.batch(self.block_at(epoch, index))
+            return None
+        with called_by_tensorflow():
+            return self.store.batch(self.block_at(epoch, index))
 
     def rows_at(self, epoch: int, index: np.ndarray) -> np.ndarray:
         """Return the store's row for each of these records of an epoch."""

@@ -15,7 +15,7 @@ from tfsynth.tables import columns
 from tfsynth.tables.backends.base import Table, within
 from tfsynth.tables.changes import changed
 from tfsynth.tables.encoded import EncodedColumn, Encoding, expand, expand_in_graph, one_hot_places
-from tfsynth.tables.labels import Label
+from tfsynth.tables.labels import Label, plain_spelling
 
 Scan = Callable[[Sequence[str]], Iterable[pa.Table]]
 # The sorted rows that nothing is learned from, numbered among those that were not dropped.
@@ -261,14 +261,24 @@ class Features:
                     codes[[not text for text in texts]] = np.nan
                 places[0] = codes[index]
                 if not self._learns:
-                    self._warn_if_unknown(column, texts, index[places[0] < 0], len(part))
+                    self._check_unknown(column, texts, index[places[0] < 0], len(part))
         return by_column.T
 
-    def _warn_if_unknown(
+    def _check_unknown(
         self, column: EncodedColumn, texts: list[str], unknown: np.ndarray, rows: int
     ) -> None:
-        """A few new categories are normal. Many mean that the tables spell them differently."""
-        if len(unknown) > max(1, rows / 10) and column.name not in self._warned:
+        """A few new categories are normal. Many may mean that the tables spell them differently."""
+        if len(unknown) <= max(1, rows / 10):
+            return
+        known = {plain_spelling(category): category for category in column.index}
+        for text in (texts[at] for at in np.unique(unknown)):
+            if plain_spelling(text) in known:
+                raise ValueError(
+                    f"{self._table.name}: the column {column.name!r} has {text!r} where the "
+                    f"training table has {known[plain_spelling(text)]!r}, so the model would not "
+                    "know it. Spell the categories as there."
+                )
+        if column.name not in self._warned:
             self._warned.add(column.name)
             warn(
                 f"{self._table.name}: many cells of the column {column.name!r}, such as "

@@ -92,7 +92,7 @@ class Label:
             )
         first: dict[str, str] = {}
         for name in names:
-            other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(), name)
+            other = first.setdefault(plain_spelling(name), name)
             if other != name:
                 pair = f"{other!r} and {name!r}"
                 if unicodedata.normalize("NFKC", name) == unicodedata.normalize("NFKC", other):
@@ -102,6 +102,11 @@ class Label:
                     "form. If they are one class, spell them alike in the table."
                 )
                 return
+
+
+def plain_spelling(name: str) -> str:
+    """Equal for names that differ only in case, outer spaces or Unicode form."""
+    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def _label_type(table: Table, label: str) -> pa.DataType:
