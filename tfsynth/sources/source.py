@@ -279,7 +279,15 @@ class Source(keras.utils.Sequence):
         return Examples(self, self.epoch if epoch is None else arguments.integer(0, epoch=epoch))
 
     def from_store(self, epoch: int, index: np.ndarray) -> Batch:
-        """Return these records of an epoch if a store holds them, and else None."""
+        """Give records that a store holds, without `generate`. Only a `StoredSource` has any.
+
+        Args:
+            epoch: The epoch.
+            index: The records' indices in it.
+
+        Returns:
+            The records as NumPy arrays, or None.
+        """
         return None
 
     def __getitem__(self, index: int) -> Batch:

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import arguments
 from tfsynth.columns.block import Block, cut_block
 from tfsynth.random import Random, records_key
 from tfsynth.sources.source import Batch, Source
@@ -14,12 +13,12 @@ from tfsynth.stored.batches import blank
 from tfsynth.stored.calls import called_by_tensorflow
 from tfsynth.stored.order import InOrder
 from tfsynth.stored.read_ahead import ReadAhead
-from tfsynth.stored.rows import Rows
+from tfsynth.stored.rows import Rows, RowsWithin
 from tfsynth.stored.store import Store
 
 
 class StoreReader(Source):
-    """The half of `StoredSource` that gives records. It makes no views."""
+    """The half of `StoredSource` that gives records, and what other modules ask of it."""
 
     compiled = False  # Compiling would take longer than an epoch of most stores.
     is_stored = True
@@ -87,26 +86,17 @@ class StoreReader(Source):
         key = int(records_key(self.seed, self.split, epoch))
         return self.store.finished(self._read_ahead.take(key, epoch, index))
 
-    def origins(self, start: int, stop: int) -> list[tuple[str | None, int]]:
-        """Say where some records of the current epoch are stored, without reading them.
+    def listed_rows(self) -> Rows:
+        """Return the store's rows in the order that `shuffle=False` gives."""
+        source, positions = self._listed()
+        return RowsWithin(source.store_rows, positions.numbers)
 
-        Args:
-            start: The index of the first record, as in `records`.
-            stop: The index after the last record.
-
-        Returns:
-            For each record its file, or None if it is in none, and its number there, from 0.
-
-        Example:
-            >>> import tfsynth
-            >>> tfsynth.Arrays(np.arange(10)).select([7, 2]).origins(0, 2)
-            [(None, 7), (None, 2)]
-        """
-        start = arguments.integer(0, self.batching.records, start=start)
-        stop = arguments.integer(start, self.batching.records, stop=stop)
-        which, numbers = self.store.locate(self.rows_at(self.epoch, np.arange(start, stop)))
-        files = self.store.files
-        return [(files[at].path, number) for at, number in zip(which.tolist(), numbers.tolist())]
+    def learned_from(self, rows: np.ndarray) -> Self:
+        """Return a copy whose store, if it `learns`, has seen only these of its rows."""
+        raise ValueError(
+            "A Sample in this source has learned means or categories from rows that would be in "
+            "the test part. Split each Sample first, or join their tables."
+        )
 
     def close(self) -> None:
         """End any reading in the background for good, as leaving a `with` block does.
@@ -123,6 +113,10 @@ class StoreReader(Source):
 
     def __exit__(self, *exception: Any) -> None:
         self.close()
+
+    def _listed(self) -> tuple[Any, Rows]:
+        """The source that is no view, and which of its rows ``shuffle=False`` gives in turn."""
+        return self, Rows(range(self.rows))
 
     def _taken(self, rows: np.ndarray) -> Block:
         return self.store.finished(self.store.take(rows))

@@ -12,7 +12,6 @@ from tfsynth.sources.construction import check_keywords
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
 from tfsynth.stored import dealing
 from tfsynth.stored.holdout import Holdout
-from tfsynth.stored.keys import Keys
 from tfsynth.stored.order import Balanced, Drawn, InOrder, Shuffled
 from tfsynth.stored.reader import StoreReader, shows_its_store
 from tfsynth.stored.rows import Rows, RowsWithin, compact, listed_in_recipe, some_rows
@@ -145,23 +144,9 @@ class StoredSource(StoreReader):
             >>> parts["train"].rows, parts["test"].rows
             (8, 2)
         """
-        if not isinstance(shares, Mapping) or not all(isinstance(name, str) for name in shares):
-            raise TypeError(f"shares must be like {{'train': 8, 'test': 2}}, got {shares!r}.")
-        names, weights = list(shares), arguments.weights(None, shares=list(shares.values()))
-        seed, groups, classes = self._checked_deal(by, stratify, seed)
-        if groups is None:
-            parts = dealing.at_random(self.rows, weights, seed, classes)
-        else:
-            parts = dealing.by_hash(groups, weights, seed)
-        for name, count in zip(names, np.bincount(parts, minlength=len(names))):
-            if not count:
-                dealt = f"{len(groups.values):,} values of {by!r}" if groups else "rows"
-                raise ValueError(
-                    f"The part {name!r} gets none of the {dealt}. Give it a larger share"
-                    + (", or try another seed." if groups else ".")
-                )
-        masks = {name: parts == number for number, name in enumerate(names)}
-        return self._parts(masks, "train" if "train" in names else names[0])
+        self._check_has_views()
+        masks = dealing.partition(self.store, self.listed_rows().all(), shares, by, stratify, seed)
+        return self._parts(masks)
 
     def folds(
         self, count: int, *, by: str | None = None, stratify: str | None = None, seed: int = 0
@@ -185,18 +170,10 @@ class StoredSource(StoreReader):
             >>> [(a.rows, b.rows) for a, b in tfsynth.Arrays(np.arange(10)).folds(3)]
             [(6, 4), (7, 3), (7, 3)]
         """
+        self._check_has_views()
         count = arguments.integer(2, count=count)
-        seed, groups, classes = self._checked_deal(by, stratify, seed)
-        things = len(groups.values) if groups else self.rows
-        if things < count:
-            dealt = f"values of {by!r}" if groups else "rows"
-            raise ValueError(f"{count:,} folds need as many {dealt}, but there are {things:,}.")
-        if groups is None:
-            parts = dealing.at_random(self.rows, [1] * count, seed, classes)
-        else:
-            parts = dealing.in_turn(groups, count, seed)
-        sides = ({"train": parts != fold, "test": parts == fold} for fold in range(count))
-        pairs = (self._parts(masks, "train") for masks in sides)
+        parts = dealing.folds(self.store, self.listed_rows().all(), count, by, stratify, seed)
+        pairs = (self._parts({"train": parts != at, "test": parts == at}) for at in range(count))
         return [(pair["train"], pair["test"]) for pair in pairs]
 
     def balance(self, field: str | None = None) -> "View":
@@ -219,21 +196,30 @@ class StoredSource(StoreReader):
         self._check_has_views()
         if (field := self.store.label if field is None else field) is None:
             raise ValueError("These records have no label. Name a field, as in balance('kind').")
-        codes = self._classes("balance", field).codes
+        codes = dealing.classes(self.store, self.listed_rows().all(), "balance", field).codes
         positions = compact(np.argsort(codes, kind="stable"), self.rows)
         return self._view(positions, class_sizes=np.bincount(codes).tolist())
 
-    def listed_rows(self) -> Rows:
-        """Return the store's rows in the order that `shuffle=False` gives."""
-        source, positions = self._listed()
-        return RowsWithin(source.store_rows, positions.numbers)
+    def origins(self, start: int, stop: int) -> list[tuple[str | None, int]]:
+        """Say where some records of the current epoch are stored, without reading them.
 
-    def learned_from(self, rows: np.ndarray) -> "StoredSource":
-        """Return a copy whose store, if it `learns`, has seen only these of its rows."""
-        raise ValueError(
-            "A Sample in this source has learned means or categories from rows that would be in "
-            "the test part. Split each Sample first, or join their tables."
-        )
+        Args:
+            start: The index of the first record, as in `records`.
+            stop: The index after the last record.
+
+        Returns:
+            For each record its file, or None if it is in none, and its number there, from 0.
+
+        Example:
+            >>> import tfsynth
+            >>> tfsynth.Arrays(np.arange(10)).select([7, 2]).origins(0, 2)
+            [(None, 7), (None, 2)]
+        """
+        start = arguments.integer(0, self.batching.records, start=start)
+        stop = arguments.integer(start, self.batching.records, stop=stop)
+        which, numbers = self.store.locate(self.rows_at(self.epoch, np.arange(start, stop)))
+        files = self.store.files
+        return [(files[at].path, number) for at, number in zip(which.tolist(), numbers.tolist())]
 
     def recipe_arguments(self) -> dict[str, Any]:
         """Return the arguments as JSON holds them."""
@@ -248,10 +234,6 @@ class StoredSource(StoreReader):
             return InOrder(count)
         return Drawn(count) if self.replacement else Shuffled(count)
 
-    def _listed(self) -> tuple["StoredSource", Rows]:
-        """The source that is no view, and which of its rows ``shuffle=False`` gives in turn."""
-        return self, Rows(range(self.rows))
-
     def _view(self, positions: range | np.ndarray, origin: Any = None, **changes: Any) -> "View":
         self._check_has_views()
         options = {
@@ -263,48 +245,16 @@ class StoredSource(StoreReader):
         rows = some_rows(listed.numbers, positions, source.rows)
         return View(origin or source, rows, shuffle=self.shuffle, **options | changes)
 
-    def _parts(self, masks: dict[str, np.ndarray], training: str) -> dict[str, "View"]:
+    def _parts(self, masks: dict[str, np.ndarray]) -> dict[str, "View"]:
         source = self._listed()[0]
         if source.store.learns:
-            source = source.learned_from(self.listed_rows().at(np.flatnonzero(masks[training])))
+            training = masks["train" if "train" in masks else next(iter(masks))]
+            source = source.learned_from(self.listed_rows().at(np.flatnonzero(training)))
         views = {}
         for name, mask in masks.items():
             fixed = {} if name == "train" else {"fresh": False}
             views[name] = self._view(selected(mask, self.rows), source, **fixed)
         return views
-
-    def _checked_deal(self, by: Any, stratify: Any, seed: Any) -> tuple[int, Any, Any]:
-        """The seed, the keys of ``by`` and the classes of ``stratify``."""
-        self._check_has_views()
-        seed = arguments.integer(0, 2**64 - 1, seed=seed)
-        if by is not None and stratify is not None:
-            raise ValueError("by and stratify cannot be combined; pass one of them.")
-        if by is None and self.store.overlapping:
-            raise ValueError(
-                "Windows overlap, so one part would hold the answers of another. Pass by= to keep "
-                "each series whole, or use holdout= to set aside the end of each."
-            )
-        if self.store.has_repeats(self.listed_rows().all()):
-            raise ValueError(
-                "Some rows are here more than once, as after balance(), so a record could be in "
-                "two parts. Split first, and then balance or repeat the training part."
-            )
-        groups = None if by is None else self._keys("by", by)
-        return seed, groups, None if stratify is None else self._classes("stratify", stratify)
-
-    def _keys(self, option: str, name: Any) -> Keys:
-        if not isinstance(name, str):
-            raise TypeError(f"{option} takes the name of a field, got {name!r:.80}.")
-        return Keys.of(self.store.column(name, self.listed_rows().all()))
-
-    def _classes(self, option: str, name: Any) -> Keys:
-        keys = self._keys(option, name)
-        if (fraction := keys.fraction()) is not None:
-            raise ValueError(
-                f"{option} needs classes, but {name!r} holds fractions such as {fraction:g}. Name "
-                "another field, or add one with the values cut into bins."
-            )
-        return keys
 
     def _check_has_views(self) -> None:
         if not shows_its_store(self):

@@ -140,7 +140,7 @@ class Sample(StoredSource):
         self.label = self.encoder.label if self.encoder else None
         self.feature_names = self.encoder.feature_names if self.encoder else []
 
-    def learned_from(self, rows: np.ndarray) -> "Sample":
+    def learned_from(self, rows: np.ndarray) -> Self:
         return self.replace(learn_from=compact(rows, self.store.count))
 
     def own_arguments(self) -> dict[str, Any]:
