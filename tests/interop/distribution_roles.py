@@ -24,9 +24,10 @@ def task(**options):
 
 
 def served_sources():
-    # Each is many blocks and a short last batch, so that there is much to share out.
+    # Each has a short last batch, and all but the small one have many blocks to share out.
     return {
-        "tokens": tfsynth.Tokens(1000, 512, size=4003, batch_size=50, fresh=False),
+        "tokens": tfsynth.Tokens(1000, 512, size=4003, batch_size=50),
+        "small": tfsynth.Gaussian(3, size=203),
         "images": tfsynth.Images(size=3001, batch_size=64, split="test"),
     }
 

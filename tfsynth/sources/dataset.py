@@ -190,8 +190,20 @@ class Pipeline:
         return numbers.map(_plain(make), num_parallel_calls=self._threads, deterministic=True)
 
     def _stack(self, epoch: tf.Tensor, first: tf.Tensor, most: int, count: Any, length: Any) -> Any:
-        kernel, key = self._kernel, self._key
-        stack = compute_stack(kernel, self._batching, key, epoch, first, most, count, length)
+        """``count`` batches, of at most ``most``, from batch ``first`` on, along a new axis."""
+        kernel, batching = self._kernel, self._batching
+        needed = most * self._length
+        padded = -(-needed // kernel.block) * kernel.block
+        if batching.is_consecutive:
+            index = batching.first_record(first) + tf.range(padded, dtype=tf.int64)
+        else:
+            batch = tf.minimum(first + tf.range(most, dtype=tf.int64), batching.count - 1)
+            index = batching.first_record(batch)[:, None] + tf.range(self._length, dtype=tf.int64)
+            index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
+        # `generate` never sees an index beyond the epoch, not even as padding.
+        index = tf.minimum(index, batching.records - 1)
+        records = kernel.in_graph(self._key, epoch, index, count * length)
+        stack = rebatch.stack(records, count, length)
         if self._single:
             return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), stack)
         return stack
@@ -229,31 +241,6 @@ def _counting(counter: tf.Variable, one_pass: Callable[[Dataset], Dataset]) -> D
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     return lazy.with_options(options)
-
-
-def compute_stack(
-    kernel: Kernel,
-    batching: Batching,
-    key: Any,
-    epoch: tf.Tensor,
-    first: tf.Tensor,
-    most: int,
-    count: Any,
-    length: Any,
-) -> Any:
-    """``count`` batches, of at most ``most``, from batch ``first`` on, along a new first axis."""
-    full = min(batching.batch_size, batching.records)
-    needed = most * full
-    padded = -(-needed // kernel.block) * kernel.block
-    if batching.is_consecutive:
-        index = batching.first_record(first) + tf.range(padded, dtype=tf.int64)
-    else:
-        batch = tf.minimum(first + tf.range(most, dtype=tf.int64), batching.count - 1)
-        index = batching.first_record(batch)[:, None] + tf.range(full, dtype=tf.int64)
-        index = tf.pad(tf.reshape(index, [needed]), [[0, padded - needed]])
-    # `generate` never sees an index beyond the epoch, not even as padding.
-    index = tf.minimum(index, batching.records - 1)
-    return rebatch.stack(kernel.in_graph(key, epoch, index, count * length), count, length)
 
 
 def stack_batches(length: int, block: int, least_records: int) -> int:

@@ -61,7 +61,8 @@ class Info:
     @property
     def class_names(self) -> list[Any] | None:
         """What the label's numbers stand for, or None if that is not known."""
-        return list(self.classes[self.label]) if self.label in self.classes else None
+        names = None if self.label is None else self.classes.get(self.label)
+        return None if names is None else list(names)
 
     def with_attributes_of(self, data: Any) -> "Info":
         """Add what data says in its own `schema` and `class_names`, as Keras' Datasets do.

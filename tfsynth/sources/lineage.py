@@ -71,7 +71,7 @@ def _field(old: _Given | None, tensor: Any) -> Field:
     """What a schema may say of a field. Its ties to others, which may have changed, are cut."""
     schema = old and old.info.schema
     if not (old and schema and old.stored_name in schema):
-        return Field(tensor.dtype.name, [-1 if n is None else n for n in tensor.shape[1:]])
+        return Field(tensor.dtype.name, tuple(-1 if n is None else n for n in tensor.shape[1:]))
     field = schema[old.stored_name]
     keys = field.to_dict()
     if not any(value in schema for value in tf.nest.flatten(keys) if isinstance(value, str)):

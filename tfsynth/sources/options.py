@@ -69,7 +69,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     size, fresh, split = asked["size"], asked["fresh"], asked["split"]
     if not isinstance(split, str):
         raise TypeError(f"split must be a name, such as 'train' or 'validation'; got {split!r}.")
-    options = {
+    options: dict[str, Any] = {
         "size": None if size is None else arguments.integer(1, MAX_RECORDS, size=size),
         "batch_size": arguments.positive(batch_size=asked["batch_size"]),
         "drop_remainder": arguments.flag(drop_remainder=asked["drop_remainder"]),
