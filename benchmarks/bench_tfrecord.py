@@ -165,9 +165,9 @@ def rows() -> Iterator[Row]:
     tokens = {"ids": _RANDOM.integers(0, 32_000, (60_000, 512), "int32")}
     with tempfile.TemporaryDirectory() as folder:
         out = Scratch(folder)
-        yield _writing(out, "Write float32[784] + label", wide, 10, 20)
+        yield _writing(out, "Write float32[784] + label", wide, 10, 30)
         yield _writing(out, "Write float32[32] + label", narrow, 8, 20)
-        yield _writing(out, "Write 512 token ids", tokens, 6, 15)
+        yield _writing(out, "Write 512 token ids", tokens, 10, 30)
         yield from _from_datasets(out, wide)
         for kind, arrays in (
             ("float32[784]", wide),

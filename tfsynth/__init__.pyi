@@ -5,6 +5,7 @@ from . import random as random
 from . import testing as testing
 from .channels import AWGN as AWGN
 from .conversion import convert as convert
+from .conversion import to_table as to_table
 from .errors import CorruptRecordError as CorruptRecordError
 from .files import FileSet as FileSet
 from .files import Records as Records
@@ -60,6 +61,8 @@ from .tables import SQL as SQL
 from .tables import Sample as Sample
 from .tables import Spark as Spark
 from .tables import TableEncoder as TableEncoder
+from .tables import TextLines as TextLines
+from .tables import Workbook as Workbook
 from .tables import sample as sample
 from .training import fit as fit
 from .training import profile_input as profile_input

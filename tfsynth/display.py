@@ -1,10 +1,14 @@
 """Tables and progress bars, for notebooks and terminals."""
 
+import contextlib
 import html
 import importlib.util
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+_READING: ContextVar[Any] = ContextVar("reading", default=None)
 
 
 def html_table(title: str, rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
@@ -64,3 +68,20 @@ def progress_bar(progress: bool | None, total: int | None, title: str, unit: str
         delay=1.0 if progress is None else 0.0,
         leave=bool(progress),
     )
+
+
+@contextlib.contextmanager
+def reading_bar(progress: bool | None) -> Iterator[None]:
+    """A bar for a first pass over some input, which ``count_read`` moves on."""
+    with progress_bar(progress, None, "Reading", "B") as bar:
+        token = _READING.set(bar)
+        try:
+            yield
+        finally:
+            _READING.reset(token)
+
+
+def count_read(size: int) -> None:
+    """Add so many bytes to the ``reading_bar``, if this thread has one."""
+    if (bar := _READING.get()) is not None:
+        bar.update(size)

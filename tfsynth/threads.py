@@ -1,11 +1,13 @@
 """Threads: how many are worth starting, and reading ahead in one."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _END: Any = object()
 
@@ -44,3 +46,20 @@ def prefetch(items: Iterable[Item]) -> Iterator[Item]:
             yield item
     finally:
         thread.shutdown(wait=False, cancel_futures=True)
+
+
+def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """``map`` on a few threads, which take only a few items ahead.
+
+    >>> list(threaded_map(abs, [-1, 2]))
+    [1, 2]
+    """
+    threads = min(4, usable_cores())
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

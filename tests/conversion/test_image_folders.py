@@ -92,13 +92,59 @@ def test_a_damaged_image_is_named(length, problem):
         assert tfsynth.convert("photos", "a.tfrecord", on_error="skip", shards=2).records == 5
 
 
-def test_a_folder_of_splits_or_of_no_classes_is_questioned():
-    for split in ("train", "val"):
-        shutil.copytree("photos", f"splits/{split}")
-    with pytest.warns(UserWarning, match="splits and not classes"):
+def labels_of(path):
+    return {e["image/filename"].decode(): e.get("image/class/label") for e in examples(path)}
+
+
+def test_a_split_is_picked_and_all_splits_number_their_classes_alike():
+    shutil.copytree("photos", "splits/train")
+    shutil.copytree("photos/chien élevé", "splits/val/chien élevé")
+    shutil.copytree("photos/chien élevé", "splits/test")
+    with pytest.raises(ValueError, match=r'splits test, train, val.*split="train"'):
         tfsynth.convert("splits", "a.tfrecord")
-    with pytest.raises(ValueError, match="one subfolder for each class"):
-        tfsynth.convert("photos/chien élevé", "b.tfrecord")
+    for split, labels in ("train", {0, 1}), ("val", {1}), ("test", {None}):
+        tfsynth.convert("splits", f"{split}.tfrecord", split=split)
+        assert set(labels_of(f"{split}.tfrecord").values()) == labels
+    assert tfsynth.read("val.tfrecord").class_names == ["cat", "chien élevé"]
+    assert next(iter(tfsynth.read("test.tfrecord", decode_images=(4, 4)))).shape == (3, 4, 4, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*links to others")
+def test_links_that_lead_back_give_no_file_twice():
+    shutil.copytree("photos/cat/more", "elsewhere")
+    Path("elsewhere/again").symlink_to(".")
+    links = {"alias": "cat", "cat/up": "..", "cat/top": "../..", "cat/2.jpg": "1.jpg"}
+    for name, target in (links | {"zebra": "../elsewhere"}).items():
+        Path("photos", name).symlink_to(target)
+    tfsynth.convert("photos", "a.tfrecord")
+    expected = {name: int(name.startswith("chien")) for name in PHOTOS} | {"zebra/deep.png": 2}
+    assert labels_of("a.tfrecord") == expected
+
+
+def test_every_format_that_tensorflow_decodes_is_taken_and_photos_are_upright():
+    Path("more").mkdir()
+    white_above = Image.fromarray(np.repeat(np.uint8([255, 0]), 4 * 16).reshape(8, 16))
+    for suffix in ("bmp", "gif", "webp"):
+        white_above.transpose(Image.Transpose.ROTATE_270).save(f"more/a.{suffix}", lossless=True)
+    exif = Image.Exif()
+    exif[274] = 6
+    white_above.save("more/turned.jpg", exif=exif)
+    tfsynth.convert("more", "a.tfrecord")
+    assert {(e["image/height"], e["image/width"]) for e in examples("a.tfrecord")} == {(16, 8)}
+    images = next(iter(tfsynth.read("a.tfrecord", decode_images=(16, 8)))).numpy()
+    assert len(images) == 4 and images[:, :, :4].max() < 30 < 220 < images[:, :, 4:].min()
+
+
+def test_a_column_of_paths_that_is_declared_as_images_gives_their_files():
+    Path("photos/list.csv").write_text("file,age\ncat/1.jpg,3\nphotos/cat/grey.JPEG,4\n")
+    schema = {"file": {"type": "bytes", "image": "jpeg"}, "age": "int64"}
+    tfsynth.convert("photos/list.csv", "a.tfrecord", schema=schema)
+    files = [Path("photos/cat", name).read_bytes() for name in ("1.jpg", "grey.JPEG")]
+    assert list(examples("a.tfrecord")) == [{"file": f, "age": 3 + n} for n, f in enumerate(files)]
+    for path, problem in ("absent.jpg", "does not exist"), ("photos/list.csv", "is no JPEG"):
+        rows = {"file": ["photos/cat/1.jpg", path], "age": [1, 2]}
+        with pytest.raises(ValueError, match=f"record 1, field 'file'.*{path}.*{problem}"):
+            tfsynth.write(rows, "b.tfrecord", schema=schema)
 
 
 def test_record_files_beside_pictures_are_still_converted_as_records():
@@ -115,6 +161,6 @@ def test_a_copy_by_records_keeps_every_feature_and_the_class_names(options):
     assert tfsynth.read(copy).class_names == tfsynth.read(files).class_names is not None
 
 
-def test_an_option_for_record_files_is_refused():
-    with pytest.raises(ValueError, match="split applies only to record files"):
+def test_an_option_that_does_not_apply_is_refused():
+    with pytest.raises(ValueError, match="split picks a folder such as train"):
         tfsynth.convert("photos", "a.tfrecord", split="train")

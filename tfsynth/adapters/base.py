@@ -23,6 +23,7 @@ class Adapter:
 
     num_batches: int | None = None  # in a pass, once that is known
     endless = False
+    folder = ""  # where the relative paths in its fields start
     once = False  # whether the first pass uses the input up
 
     def __init__(self, data: Any, name: str, batched: bool | None = True) -> None:

@@ -55,6 +55,13 @@ class Blocks:
         """The shapes that only became known while the data passed."""
         return {}
 
+    def replaced(self, layout: Layout, blocks: Iterable[Block]) -> "StreamBlocks":
+        """As many records, which are made from these, with all else that is known of them."""
+        other = StreamBlocks(layout, blocks)
+        for name in ("records", "endless", "payload", "contents", "declared", "incidental_floats"):
+            setattr(other, name, getattr(self, name))
+        return other
+
     def _look_ahead(self, blocks: Iterator[Block], varies: bool) -> Preview:
         found, size = [], 0
         for block in blocks:

@@ -19,6 +19,7 @@ from tfsynth.columns.casting import converted
 from tfsynth.columns.field import Fields
 from tfsynth.columns.frames import arrow_columns
 from tfsynth.columns.values import values_of
+from tfsynth.display import count_read
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import Field
 from tfsynth.storage.spool import Spool
@@ -117,6 +118,7 @@ def table_blocks(
     new = {column: Survey() for column in declared if column not in surveys}
     stored({**surveys, **new})  # A type that no record holds is refused before the scan.
     for part in scan(list(new)) if new else ():
+        count_read(part.nbytes)
         for column, survey in new.items():
             survey.see(cells(part, column))
     columns = stored({**surveys, **new})

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tfsynth.adapters.blocks import Blocks, StreamBlocks
 from tfsynth.columns.block import Block, block_bytes, block_length, join_blocks, take_block
 from tfsynth.storage.spool import Spool
 
@@ -16,6 +17,11 @@ MEMORY_BYTES = 64 << 20
 _BITS_PER_DEAL = 5
 
 _Keyed = tuple[np.ndarray, Block]
+
+
+def shuffled_blocks(blocks: Blocks, seed: int, folder: str | None) -> StreamBlocks:
+    """A sink's input in the order that ``shuffled`` gives."""
+    return blocks.replaced(blocks.layout, shuffled(blocks.read(0, None), seed, folder))
 
 
 def shuffled(blocks: Iterable[Block], seed: int, folder: str | None) -> Iterator[Block]:

@@ -57,7 +57,9 @@ def _message(error: Exception) -> str:
     text = text.replace("tfsynth.sample draws", "`tfsynth write sample` draws")
     text = re.sub(r"\b(overwrite|resume|index)=True", r"--\1", text)
     text = re.sub(r"(?m)^  (names|schema)=(\{.*\})$", _as_json_flag, text)
-    return re.sub(r'\b(on_error|(?:source_)?dialect|payload|split)="(\w+)"', _as_flag, text)
+    return re.sub(
+        r'\b(on_error|(?:source_)?dialect|payload|split|formulas)="(\w+)"', _as_flag, text
+    )
 
 
 def _as_json_flag(match: re.Match[str]) -> str:

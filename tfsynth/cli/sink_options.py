@@ -133,21 +133,23 @@ PARALLEL_OPTIONS = [
 ]
 
 
-def take(values: dict[str, Any], path: str) -> dict[str, Any]:
+def take(values: dict[str, Any], path: str, tables: bool = False) -> dict[str, Any]:
     """Move the sink's options out of ``values``, and refuse those of another format."""
-    from tfsynth.files.writer.sinks import format_for, options_of
+    from tfsynth.conversion import targets
+    from tfsynth.files.writer import sinks
 
-    names = [option.name or "" for option in OPTIONS + PARALLEL_OPTIONS]
+    formats: Any = targets if tables else sinks
+    names = [option.name or "" for option in OPTIONS + PARALLEL_OPTIONS] + ["formulas"]
     given = {name: value for name in names if (value := values.pop(name, None)) is not None}
     try:
-        format = format_for(path, given.pop("format", None))
+        format = formats.format_for(path, given.pop("format", None))
     except ValueError:
         raise click.UsageError(
             f"The suffix of {path!r} does not show a format. End it with .tfrecord, .rec or "
             ".mindrecord, or pass --format."
         ) from None
     for name in given:
-        if name not in options_of(format):
+        if name not in formats.options_of(format):
             raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {format}.")
     return given | {"format": format}
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -9,7 +10,8 @@ from typing import Any
 
 import click
 
-from tfsynth.tables import CSV, SQL
+from tfsynth.tables import CSV, SQL, TextLines, Workbook
+from tfsynth.tables.paths import kind_by_suffix
 
 
 def _listed(context: click.Context, option: click.Parameter, texts: Any) -> list[str] | None:
@@ -42,10 +44,15 @@ _SQL_OPTIONS = [
     click.Option(["--sql"], metavar="TABLE|QUERY", help="What to read; the path is a database."),
     list_option("--key", "SQL: the columns that order the rows and tell them apart."),
 ]
-OPTIONS = [*_CSV_OPTIONS, *_SQL_OPTIONS]
+_OTHER_OPTIONS = [
+    click.Option(["--sheet"], metavar="NAME", help="Workbook: the sheet to read."),
+    click.Option(["--lines"], is_flag=True, default=None, help="Read each line as one text."),
+]
+OPTIONS = [*_CSV_OPTIONS, *_OTHER_OPTIONS, *_SQL_OPTIONS]
 CATEGORICAL_COLUMNS = list_option(
     "--categorical-columns", "One-hot encode these columns only. They may hold numbers."
 )
+_CALLED = {SQL: "--sql", TextLines: "--lines", Workbook: "a workbook"}
 _SHARED_WITH_SINKS = ("encoding", "names")
 _ARGUMENTS = [*(option.name or "" for option in OPTIONS), "label", "missing", "features", "holdout"]
 
@@ -73,7 +80,7 @@ def settle_categorical(values: dict[str, Any]) -> None:
         values["categorical"] = listed
 
 
-def open_table(path: str, values: Mapping[str, Any]) -> str | CSV | SQL:
+def open_table(path: str, values: Mapping[str, Any]) -> Any:
     """What to pass to ``Sample``. ``values`` holds those of ``OPTIONS``, and may hold others."""
     given = {
         option.name: values[option.name]
@@ -83,12 +90,19 @@ def open_table(path: str, values: Mapping[str, Any]) -> str | CSV | SQL:
     sql, key = given.pop("sql", None), given.pop("key", None)
     if sql is None and key is not None:
         raise click.UsageError("--key goes with --sql.")
-    if sql is not None and given:
-        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} is for CSV, not --sql.")
+    kind: Any = CSV
+    if sql is not None:
+        kind = SQL
+    elif given.pop("lines", None):
+        kind = TextLines
+    elif "sheet" in given or (given and kind_by_suffix(path) == "workbook"):
+        kind = Workbook
+    for name in given.keys() - {field.name for field in dataclasses.fields(kind)}:
+        raise click.UsageError(f"--{name.replace('_', '-')} is for CSV, not {_CALLED[kind]}.")
     try:
         if sql is not None:
             return SQL(path if "://" in path else f"sqlite:///{path}", sql, key=key)
-        return CSV(path, **given) if given else path
+        return path if kind is CSV and not given else kind(path, **given)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
 
@@ -122,8 +136,9 @@ def _in_flags(advice: str, prefixed: Collection[str]) -> str:
             options = re.sub(rf"\b{name}=(?:\[(\.\.\.)\])?", rf"--csv-{name} \1", options)
         return options
 
-    advice = re.sub(r"tfsynth\.CSV\(path, \.\.\.\) with ", "", advice)
-    advice = re.sub(r"tfsynth\.CSV\(path, ([^()]*)\)", unwrapped, advice)
+    advice = advice.replace("tfsynth.TextLines(path)", "--lines")
+    advice = re.sub(r"tfsynth\.(?:CSV|Workbook)\(path, \.\.\.\) with ", "", advice)
+    advice = re.sub(r"tfsynth\.(?:CSV|Workbook|TextLines)\(path, ([^()]*)\)", unwrapped, advice)
     advice = re.sub(r"\b(header|categorical|quotes|trim)=True", r"--\1", advice)
     advice = re.sub(r",? (header|quotes)=False", r" --no-\1", advice)
     advice = re.sub(r'\bfloats="(\w+)"', r"--floats \1", advice)

@@ -32,23 +32,24 @@ def arrow_columns(frame: Any) -> list[tuple[str, Any]]:
     return columns
 
 
-def as_arrow(name: str, cells: Any) -> Cells | None:
+def as_arrow(name: str, cells: Any, nan_is_null: bool = True) -> Cells | None:
     """One column of any library, or None if Arrow has no type that holds it exactly.
 
-    NaN is a value among NumPy's floats and within a list. Elsewhere it marks an empty cell.
+    NaN is a value among NumPy's floats and within a list. Among objects, ``nan_is_null`` says.
     """
     if isinstance(cells, Cells):
         return cells
     if hasattr(type(cells), "to_arrow"):
         return _from_polars(name, cells)
-    with contextlib.suppress(pa.ArrowException, OverflowError, Misfit):
+    with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError, Misfit):
         if hasattr(cells, "sparse"):
             cells = cells.sparse.to_dense()
         if hasattr(cells, "isna") and not isinstance(cells.dtype, np.dtype):
             return _from_pandas(cells)
         array = objects(cells) if isinstance(cells, list | tuple) else np.asarray(cells)
         if array.dtype == object and array.ndim == 1:
-            return _from_objects(name, np.where(_gaps(array), None, array).tolist(), 0)
+            array = np.where(_gaps(array), None, array) if nan_is_null else array
+            return _from_objects(name, array.tolist(), 0)
         return _from_array(name, array, 0)
     return None
 
@@ -108,21 +109,30 @@ def _from_objects(name: str, items: list[Any], level: int) -> pa.Array:
         raise too_deep(name)
     kinds = set(map(type, items)) - {type(None)}
     if not any(issubclass(kind, (list, tuple, np.ndarray, Mapping, *_TIMES)) for kind in kinds):
-        return pa.array(items)
+        return _from_scalars(items, kinds)
     present = [item for item in items if item is not None]
     if any(issubclass(kind, _TIMES) for kind in kinds):
         return pa.array(items, _time_type(present))
     mask = pa.array([item is None for item in items]) if len(present) < len(items) else None
-    if all(issubclass(kind, Mapping) for kind in kinds) and any(present):
+    if all(issubclass(kind, Mapping) for kind in kinds):
         keys = list(dict.fromkeys(itertools.chain.from_iterable(present)))
         parts = [
             _from_objects(name, [(i or {}).get(key) for i in items], level + 1) for key in keys
         ]
+        if not keys:
+            return pa.array(items, pa.struct([]))
         return pa.StructArray.from_arrays(parts, list(map(str, keys)), mask=mask)
     if not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in present):
         raise Misfit
     offsets = bounds(np.array([0 if row is None else len(row) for row in items]))
     return pa.LargeListArray.from_arrays(offsets, _from_rows(name, present, level + 1), mask=mask)
+
+
+def _from_scalars(items: list[Any], kinds: set[type]) -> pa.Array:
+    if bool in kinds and float in kinds:
+        raise Misfit
+    is_unsigned = kinds == {int} and max(filter(None, items), default=0) >= 1 << 63
+    return pa.array(items, pa.uint64() if is_unsigned else None)
 
 
 def _from_rows(name: str, rows: list[Any], level: int) -> pa.Array:

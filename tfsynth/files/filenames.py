@@ -17,6 +17,13 @@ from tfsynth.formats.base import Format, numbered, stem_and_suffix
 BESIDE_DATA = (".idx", ".index", ".db", ".json", ".crc")
 DATASET_INFO = "dataset_info.json"  # lists the files of a TFDS dataset
 _TEMPLATE_FIELDS = ("name", "stem", "suffix", "index", "count")
+SPLIT_WORDS = {
+    "train": "train|training|trainval",
+    "test": "test|testing",
+    "validation": "val|valid|validate|validation",
+    "dev": "dev|devel|development",
+    "eval": "eval|evaluate|evaluation",
+}
 
 
 @dataclass(frozen=True)
@@ -203,3 +210,13 @@ def header_siblings(path: str) -> list[str]:
         if kind and not compression:
             return list(kind().opened(file, path).sibling_names)
     return []
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name has as a word of its own: "validation" for "val-1.csv"."""
+    found = (
+        s
+        for s, words in SPLIT_WORDS.items()
+        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower())
+    )
+    return next(found, None)

@@ -21,6 +21,7 @@ class Lists:
     counts: Counts
     steps: np.ndarray | None = None
     type: str | None = None  # in the file, where small integers are held in a narrower one
+    holders: np.ndarray | None = None  # the records that have a list, if some may have none
 
     @property
     def kind(self) -> str | None:

@@ -41,8 +41,13 @@ def describe(head: bytes, compression: str | None) -> str | None:
         return "a tar archive. Unpack it first."
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         head = head.decode("utf-16", "replace").encode()
-    if len(head) < _SHORTEST_TEXT or len(head.translate(None, _NOT_IN_TEXT)) < len(head):
+    if not is_text(head):
         return None
     if head.lstrip().startswith((b"{", b"[")):
         return "JSON text."
     return f"text, such as a CSV file. {_TABLE}"
+
+
+def is_text(head: bytes) -> bool:
+    """Whether a file with these first bytes is text."""
+    return len(head) >= _SHORTEST_TEXT and len(head.translate(None, _NOT_IN_TEXT)) == len(head)

@@ -45,7 +45,10 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
         stored, lengths = Lists(stored.values[kept], kept.astype(np.int64)), []
     if field.default is not None and not (present := stored.each_count(records) > 0).all():
         return _with_default(field, stored, present)
-    return _rows(field, stored, np.arange(records), lengths)
+    column = _rows(field, stored, np.arange(records), lengths)
+    if field.optional and column.splits and stored.holders is not None:
+        return replace(column, absent=np.bincount(stored.holders, minlength=records) == 0)
+    return column
 
 
 def _sparse(field: StoredField, lists: Mapping[str, Lists], records: int) -> Column:

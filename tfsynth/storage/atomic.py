@@ -20,11 +20,19 @@ def save(path: Any, content: bytes, sync: bool = True, staging: str | None = Non
     if is_local(path) and os.path.exists(path) and not os.path.isfile(path):
         Path(path).write_bytes(content)  # a pipe or a device, which must not be replaced
         return
+    with saving(path, sync, staging) as local:
+        filesystem.retried(lambda: Path(local).write_bytes(content))
+
+
+@contextlib.contextmanager
+def saving(path: Any, sync: bool = True, staging: str | None = None) -> Iterator[str]:
+    """The path for a new local file, which replaces ``path`` unless there is an error."""
+    path = file_path(path)
     if staging is None:
         staging = split(os.path.realpath(path) if is_local(path) else path)[0]
         filesystem.make_folder(staging)
     with draft(staging) as local, filesystem.naming(path, local):
-        filesystem.retried(lambda: Path(local).write_bytes(content))
+        yield local
         publish(local, path, staging, sync)
     if sync:
         filesystem.sync_folder(split(path)[0])

@@ -1,6 +1,8 @@
 from .descriptions import CSV as CSV
 from .descriptions import SQL as SQL
 from .descriptions import Spark as Spark
+from .descriptions import TextLines as TextLines
+from .descriptions import Workbook as Workbook
 from .encoder import TableEncoder as TableEncoder
 from .kinds import is_table as is_table
 from .kinds import preview_table as preview_table

@@ -6,47 +6,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
-from urllib.parse import urlencode, urlsplit
 
+from tfsynth import storage
 from tfsynth.arguments import flag, integer, one_of
 from tfsynth.columns.leaves import is_frame_of
 from tfsynth.display import html_table
-from tfsynth.extras import require
 
-_SECRET_WORDS = ("password", "passwd", "pwd", "secret", "token", "sig", "key", "odbc_connect")
-
-
-def without_password(url: str) -> str:
-    """A file's URL with stars for any password or token.
-
-    >>> without_password("https://ann:s3cret@host:8443/ann@lab.csv?token=x&v=2")
-    'https://ann:***@host:8443/ann@lab.csv?token=***&v=2'
-    """
-    if "://" not in url:
-        return url
-    if "@" in url and (password := urlsplit(url).password):
-        url = url.replace(f":{password}@", ":***@", 1)
-    for option in (*url.partition("?")[2].split("&"), *url.split(";")[1:]):
-        name, _, value = option.partition("=")
-        if value and any(word in name.lower() for word in _SECRET_WORDS):
-            url = url.replace(option, f"{name}=***")
-    return url
-
-
-def database_name(url: str) -> str:
-    """The same for a database, whose password may hold characters that end other URLs' hosts."""
-    parsed = require("sqlalchemy", "sql", "A database").make_url(url) if "@" in url else None
-    if parsed is not None and parsed.password:
-        options = urlencode(parsed.query, doseq=True, safe="/:")
-        url = f"{parsed.set(query={}).render_as_string()}?{options}".removesuffix("?")
-    return without_password(url)
+_PLACES = ("path", "url", "folder")
 
 
 class _Description:
     def options(self) -> dict[str, Any]:
         """The arguments that were given, without passwords."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return given | {key: hide(given[key]) for key, hide in _PLACES.items() if key in given}
+        return given | {key: storage.redacted(given[key]) for key in _PLACES if key in given}
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self.options().items())
@@ -58,6 +31,15 @@ class _Description:
     def _keep(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
+    def _keep_place(self, name: str) -> None:
+        if (place := getattr(self, name)) is not None:
+            self._keep(name, storage.protected(os.fspath(place)))
+
+    def _keep_counts(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                self._keep(name, integer(0, 100_000, **{name: getattr(self, name)}))
+
     def _keep_texts(self, name: str) -> None:
         """Accept one text or several, and keep a tuple."""
         value = getattr(self, name)
@@ -67,9 +49,6 @@ class _Description:
         if not all(isinstance(text, str) for text in texts):
             raise TypeError(f"{name} must be text or a list of texts, got {value!r}.")
         self._keep(name, texts)
-
-
-_PLACES = {"path": without_password, "url": database_name, "folder": without_password}
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,12 +93,10 @@ class CSV(_Description):
     text_columns: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self._keep("path", os.fspath(self.path))
+        self._keep_place("path")
         for name in ("names", "missing_values", "text_columns"):
             self._keep_texts(name)
-        for name in ("skip_rows", "skip_footer"):
-            if getattr(self, name) is not None:
-                self._keep(name, integer(0, 100_000, **{name: getattr(self, name)}))
+        self._keep_counts("skip_rows", "skip_footer")
         for name in ("header", "quotes", "trim"):
             if getattr(self, name) is not None:
                 self._keep(name, flag(**{name: getattr(self, name)}))
@@ -137,12 +114,7 @@ class CSV(_Description):
             raise ValueError(f"decimal and thousands cannot both be {self.decimal!r}.")
         named = self.encoding.values() if isinstance(self.encoding, Mapping) else [self.encoding]
         for encoding in named:
-            try:
-                codecs.lookup(encoding or "utf-8")
-            except LookupError:
-                raise ValueError(
-                    f"encoding cannot be {encoding!r}; use a name such as 'utf-8' or 'cp1252'."
-                ) from None
+            _check_encoding(encoding)
 
     def encoding_of(self, path: str) -> str | None:
         """Give the encoding that was named for one of the files.
@@ -158,6 +130,60 @@ class CSV(_Description):
                 (own for name, own in self.encoding.items() if path.endswith(f"/{name}")), None
             )
         return self.encoding
+
+
+@dataclass(frozen=True, repr=False)
+class Workbook(_Description):
+    """A sheet of an Excel or OpenDocument workbook. Whatever is left at None is detected.
+
+    Args:
+        path: A file or URL.
+        sheet: The sheet's name, or its position from 0. It is needed if several hold cells.
+        header: Whether the table's first row holds the columns' names.
+        skip_rows: The number of rows above the table.
+        skip_footer: The number of rows below the table.
+
+    Example:
+        >>> Workbook("sales.xlsx", sheet="2024")
+        Workbook(path='sales.xlsx', sheet='2024')
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    sheet: str | int | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+
+    def __post_init__(self) -> None:
+        self._keep_place("path")
+        self._keep_counts("skip_rows", "skip_footer")
+        if not isinstance(self.sheet, str):
+            self._keep_counts("sheet")
+        if self.header is not None:
+            self._keep("header", flag(header=self.header))
+
+
+@dataclass(frozen=True, repr=False)
+class TextLines(_Description):
+    """Plain text as a table, with each line, even an empty one, in the column "text".
+
+    Args:
+        path: A file, glob or URL. Files may be compressed.
+        encoding: The text encoding. By default UTF-8, or what a byte-order mark says.
+
+    Example:
+        >>> TextLines("corpus/*.txt")
+        TextLines(path='corpus/*.txt')
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        self._keep_place("path")
+        _check_encoding(self.encoding)
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,6 +219,7 @@ class SQL(_Description):
             raise TypeError(
                 f"table_or_query must be a table's name or a SELECT, got {self.table_or_query!r}."
             )
+        self._keep_place("url")
         self._keep_texts("key")
 
 
@@ -219,5 +246,22 @@ class Spark(_Description):
         if not is_frame_of("pyspark", self.frame):
             raise TypeError(f"frame must be a Spark DataFrame, got {type(self.frame).__name__}.")
         self._keep_texts("key")
-        if self.folder is not None:
-            self._keep("folder", os.fspath(self.folder))
+        self._keep_place("folder")
+
+
+#: The descriptions that a recipe can hold, by name.
+STORED = {kind.__name__: kind for kind in (CSV, Workbook, TextLines, SQL)}
+
+
+def is_stored(table: object) -> bool:
+    """Whether it is a path, or a description of files or of a database."""
+    return isinstance(table, (str, os.PathLike, *STORED.values()))
+
+
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(
+            f"encoding cannot be {encoding!r}; use a name such as 'utf-8' or 'cp1252'."
+        ) from None

@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 from tfsynth import storage
 from tfsynth.arguments import positive
-from tfsynth.columns.leaves import is_frame_of
+from tfsynth.columns.leaves import is_frame, is_frame_of, is_hugging_face
 from tfsynth.extras import require
 from tfsynth.formats import registry
-from tfsynth.tables.descriptions import CSV, SQL, Spark, without_password
-from tfsynth.tables.paths import CSV_SUFFIX, PARQUET_SUFFIX, File, find_files, table_paths
+from tfsynth.tables.descriptions import CSV, SQL, Spark, TextLines, Workbook, is_stored
+from tfsynth.tables.file_kinds import kind_of
+from tfsynth.tables.paths import File, find_files, kind_by_suffix, require_one_split, table_paths
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tfsynth.tables.backends.base import Table
 
-_FRAME_PACKAGES = ("pandas", "polars", "pyarrow")
 _DATABASES = ("sqlite", "postgres", "mysql", "mariadb", "mssql", "duckdb")
 _PREVIEW_BYTES = 64 << 20
 
 
 def is_table(thing: object) -> bool:
-    """Whether ``thing`` is a frame, a dict of arrays, or names CSV, Parquet or SQL rows.
+    """Whether ``thing`` is a frame, a dict of arrays, or names the rows of files or a database.
 
-    A path counts by its suffix, or by its content: Parquet, or text that is no record file.
+    A path counts by its suffix or else by its content.
 
     Args:
         thing: Any object or path.
@@ -37,21 +37,21 @@ def is_table(thing: object) -> bool:
         >>> is_table("cars.CSV"), is_table({"x": [1, 2]}), is_table({"x": {"type": "int32"}})
         (True, True, False)
     """
-    if isinstance(thing, CSV | SQL | Spark):
+    if isinstance(thing, CSV | Workbook | TextLines | SQL | Spark):
         return True
     if isinstance(thing, Mapping):
         return bool(thing) and all(map(_is_column, thing.values()))
     if not isinstance(thing, str | os.PathLike):
-        return any(is_frame_of(package, thing) for package in (*_FRAME_PACKAGES, "pyspark"))
+        return is_frame(thing) or is_frame_of("pyspark", thing) or _is_sized_dataset(thing)
     path = storage.as_text(thing)
-    if _has_table_suffix(path) or registry.by_name(path):
-        return _has_table_suffix(path)
+    if kind_by_suffix(path) or registry.by_name(path):
+        return kind_by_suffix(path) is not None
     if storage.is_local(path) and os.path.exists(path) and not os.path.isdir(path):
         return os.path.isfile(path) and _holds_a_table(path)
     if storage.is_folder(path) and any(map(_is_record_file, storage.list_folder(path))):
         return False
     first = next(table_paths(path), None)
-    return first is not None and (_has_table_suffix(first) or _holds_a_table(first))
+    return first is not None and (bool(kind_by_suffix(first)) or _holds_a_table(first))
 
 
 def preview_table(table: Any, rows: int, *, codes_as_text: bool = False) -> "pa.Table":
@@ -106,15 +106,19 @@ def open_table(
         return SparkTable(thing if isinstance(thing, Spark) else Spark(thing), limit, exact)
     if isinstance(thing, SQL):
         return _open_database(thing, exact)
-    if isinstance(thing, CSV | str | os.PathLike):
+    if is_stored(thing):
         return _open_files(thing, keep, limit, text_columns, exact)
-    if isinstance(thing, Mapping) or any(is_frame_of(name, thing) for name in _FRAME_PACKAGES):
+    if isinstance(thing, Mapping) or is_frame(thing):
         from tfsynth.tables.backends.frames import FrameTable
 
         return FrameTable(thing)
+    if _is_sized_dataset(thing):
+        from tfsynth.tables.backends.hugging_face import HuggingFaceTable
+
+        return HuggingFaceTable(thing)
     raise TypeError(
         "table must be a pandas, Polars or Spark frame, an Arrow table, a dict of arrays such as "
-        "{'x': x, 'y': y}, the path of CSV or Parquet files, or a tfsynth.SQL; got "
+        "{'x': x, 'y': y}, the path of a table's files, or a tfsynth.SQL; got "
         f"{type(thing).__name__}."
     )
 
@@ -159,43 +163,47 @@ def _open_files(
     files: Sequence[File] = (),
 ) -> "Table":
     from tfsynth.tables.backends.csv.table import CsvTable
+    from tfsynth.tables.backends.json_lines import JsonLinesTable
     from tfsynth.tables.backends.parquet import ParquetTable
+    from tfsynth.tables.backends.sequential import ArrowTable, LinesTable
+    from tfsynth.tables.backends.workbook import WorkbookTable
 
-    path = storage.as_text(thing.path if isinstance(thing, CSV) else thing)
+    is_path = isinstance(thing, str | os.PathLike)
+    path = storage.as_text(thing if is_path else thing.path)
     if path.startswith(_DATABASES) and "://" in path:
         raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
-    name, files = without_password(path), files or find_files(path)
-    texts = [file for file in files if not file.is_parquet()]
-    if not texts and not isinstance(thing, CSV):
-        return ParquetTable(name, files, exact)
-    if len(texts) < len(files):
+    name = storage.redacted(path)
+    if not files:
+        require_one_split(path, files := find_files(path))
+    if isinstance(thing, TextLines):
+        return LinesTable(name, files, limit, thing)
+    kind, *others = dict.fromkeys(kind_of(file, isinstance(thing, CSV)) for file in files)
+    if others:
         raise ValueError(
-            f"{name} holds both Parquet and CSV files. Name those of one kind with a glob."
-            if texts
-            else f"{name} is Parquet, so it takes no CSV options. Pass the path alone."
+            f"{name} holds both {kind} and {others[0]} files. Name those of one kind with a glob."
         )
-    options = thing if isinstance(thing, CSV) else CSV(path)
-    return CsvTable(name, files, options, keep, limit, text_columns, exact)
-
-
-def _has_table_suffix(path: str) -> bool:
-    path = storage.without_query(path)
-    return bool(CSV_SUFFIX.search(path) or PARQUET_SUFFIX.search(path))
+    if not is_path and kind != (given := "CSV" if isinstance(thing, CSV) else "workbook"):
+        raise ValueError(f"{name} is a {kind} file, so it takes no {given} options. Pass the path.")
+    if kind == "CSV":
+        options = CSV(path) if is_path else thing
+        return CsvTable(name, files, options, keep, limit, text_columns, exact)
+    if kind == "workbook":
+        return WorkbookTable(name, files, Workbook(path) if is_path else thing, exact)
+    if kind == "Parquet":
+        return ParquetTable(name, files, exact)
+    return (ArrowTable if kind == "Arrow" else JsonLinesTable)(name, files, limit)
 
 
 def _holds_a_table(path: str) -> bool:
-    file = File(path, path, "", storage.stamp(path))
-    if file.is_parquet():
-        return True
-    with storage.open_read(path) as stream:
-        is_records = registry.by_content(stream.read(registry.HEAD_BYTES))[0]
-    if is_records or registry.by_name(path) or path.endswith((".json", ".idx", ".index")):
-        return False
     try:
-        from tfsynth.tables.text import is_text
-    except ModuleNotFoundError:  # Without the extra, only record files can be read anyway.
+        kind_of(File(path, path, "", storage.stamp(path)))
+    except (ValueError, ModuleNotFoundError):  # Without the extra, only record files can be read.
         return False
-    return is_text(file)
+    return True
+
+
+def _is_sized_dataset(thing: object) -> bool:
+    return is_hugging_face(thing) and hasattr(thing, "__len__")
 
 
 def _is_record_file(name: str) -> bool:

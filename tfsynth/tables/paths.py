@@ -1,6 +1,7 @@
 """The files that a table's path stands for."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,11 +10,18 @@ from typing import Any
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
+from tfsynth.files.filenames import split_named
 from tfsynth.tables.changes import changed
-from tfsynth.tables.descriptions import without_password
 
-PARQUET_SUFFIX = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
-CSV_SUFFIX = re.compile(r"\.(csv|tsv|tab|psv)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_COMPRESSED = r"(\.(gz|bz2|xz|zst|zip))?"
+#: In a folder, only the first two kinds count if it has any files of those.
+SUFFIXES = {
+    "Parquet": r"\.(parquet|parq|pq)",
+    "CSV": rf"\.(csv|tsv|tab|psv){_COMPRESSED}",
+    "JSON Lines": rf"\.(jsonl|ndjson){_COMPRESSED}|\d{{5}}[^/]*\.json{_COMPRESSED}",
+    "Arrow": r"\.(arrows?|feather|ipc)",
+    "workbook": r"\.(xlsx|xlsm|xlsb|xls|ods)",
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class File:
     def is_parquet(self) -> bool:
         """The name decides only if the content does not."""
         with storage.open_read(self.path) as stream:
-            return stream.read(4) == b"PAR1" or bool(PARQUET_SUFFIX.search(self.path))
+            return stream.read(4) == b"PAR1" or kind_by_suffix(self.path) == "Parquet"
 
     def check(self) -> None:
         """Raise if the file is gone, or has been written again."""
@@ -47,17 +55,26 @@ class File:
             raise changed(self.name)
 
 
+def kind_by_suffix(path: str) -> str | None:
+    """The kind of table that a file's name stands for."""
+    name = storage.without_query(path).lower()
+    return next((kind for kind in SUFFIXES if re.search(f"({SUFFIXES[kind]})$", name)), None)
+
+
 def find_files(path: Any) -> list[File]:
     """The file itself, or the table files in a folder or a glob, with part-2 before part-10."""
     path = storage.as_text(path)
-    found = list(table_paths(path))
+    found = list(dict.fromkeys(table_paths(path)))
     if not found:
         raise _nothing_at(path)
+    if storage.is_folder(path):
+        usual = [each for each in found if kind_by_suffix(each) in ("Parquet", "CSV", None)]
+        found = usual or found
     top = re.split(r"[*?[]", path)[0] if not storage.exists(path) else path
     return [
         File(
             storage.absolute(each),
-            without_password(each),
+            storage.redacted(each),
             each[top.rfind("/") + 1 if top != path else len(path) :].replace(os.sep, "/"),
             storage.stamp(each),
         )
@@ -65,29 +82,48 @@ def find_files(path: Any) -> list[File]:
     ]
 
 
-def table_paths(path: str) -> Iterator[str]:
+def table_paths(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """The same files as plain paths, in no order, found only as far as they are asked for."""
     if storage.is_folder(path):
-        names = storage.list_folder(path)
-        if "_delta_log" in names:
-            raise ValueError(
-                f"{without_password(path)} is a Delta table, whose folder also keeps deleted rows. "
-                "Read it with Spark or Polars, and pass the frame."
-            )
-        for name in names:
+        real = os.path.realpath(path) if storage.is_local(path) else path
+        for name in () if real in above else _names_in(path):
             inner = storage.join(path, name)
-            if name[0] in "._" and "=" not in name:
-                continue
-            if storage.is_folder(inner):
-                yield from table_paths(inner)
-            elif PARQUET_SUFFIX.search(name) or CSV_SUFFIX.search(name) or _bare_parquet(inner):
-                yield inner
+            if not storage.is_folder(inner):
+                if kind_by_suffix(name) or (name[0] != "_" and _bare_parquet(inner)):
+                    yield inner
+            elif name[0] != "_" or "=" in name:
+                yield from table_paths(inner, (*above, real))
     elif storage.exists(path):
         yield path
     elif storage.is_pattern(path):
         for match in storage.glob(path):
-            if storage.is_folder(match) or not storage.split(match)[1].startswith("_"):
+            is_marker = storage.split(match)[1].startswith("_") and not kind_by_suffix(match)
+            if storage.is_folder(match) or not is_marker:
                 yield from table_paths(match)
+
+
+def require_one_split(folder: str, files: list[File]) -> None:
+    """Refuse a folder with both training and test rows, unless a column tells them apart."""
+    named = {split_named(re.sub("[^/]*=[^/]*", "", file.relative)): file for file in files}
+    if storage.is_folder(folder) and len(splits := [split for split in named if split]) > 1:
+        raise ValueError(
+            f"{folder} holds the splits {' and '.join(splits)}, such as {named[splits[0]].name}. "
+            "Name the files of one, with a glob if they are several."
+        )
+
+
+def _names_in(folder: str) -> list[str]:
+    names = storage.list_folder(folder)
+    if "_delta_log" in names:
+        raise ValueError(
+            f"{folder} is a Delta table, whose folder also keeps deleted rows. Read it with Spark "
+            "or Polars, and pass the frame."
+        )
+    if {"state.json", "dataset_info.json"} <= set(names):  # Hugging Face keeps caches there too.
+        state = json.loads(storage.read_bytes(storage.join(folder, "state.json")))
+        return [file["filename"] for file in state.get("_data_files", ())]
+    # Excel's lock files start with "~$".
+    return [name for name in names if not name.startswith((".", "~$")) or "=" in name]
 
 
 def _bare_parquet(path: str) -> bool:
@@ -96,12 +132,10 @@ def _bare_parquet(path: str) -> bool:
 
 
 def _nothing_at(path: str) -> OSError:
-    shown = without_password(path)
     if storage.is_folder(path) or storage.is_pattern(path):
-        return FileNotFoundError(f"There is no CSV or Parquet file in {shown}.")
+        return FileNotFoundError(f"There is no CSV or Parquet file in {path}, and no other table.")
     if not storage.is_local(path):
         storage.open_read(path).close()  # which tells a missing bucket from a missing file
     folder, name = storage.split(path)
-    beside = filter(CSV_SUFFIX.search, storage.list_folder(folder))
-    hint = suggestion(name, [*beside, *filter(PARQUET_SUFFIX.search, storage.list_folder(folder))])
-    return FileNotFoundError(f"There is no file {shown}.{hint}")
+    hint = suggestion(name, list(filter(kind_by_suffix, storage.list_folder(folder))))
+    return FileNotFoundError(f"There is no file {path}.{hint}")

@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from tfsynth import arguments
+from tfsynth import arguments, storage
 from tfsynth.errors import warn
 from tfsynth.extras import require
 from tfsynth.sources.construction import dataset_function
@@ -16,11 +16,10 @@ from tfsynth.stored.rows import compact, listed_in_recipe
 from tfsynth.stored.source import StoredSource
 from tfsynth.stored.store import Store
 from tfsynth.tables import encoder as encoders
-from tfsynth.tables.descriptions import CSV, SQL, without_password
+from tfsynth.tables.descriptions import STORED, is_stored
 from tfsynth.tables.encoder import TableEncoder
 from tfsynth.tables.kinds import open_table, reopened
 
-_DESCRIPTIONS = {"CSV": CSV, "SQL": SQL}
 # The key by which a pickle's dict of plain values is told from a user's dict of columns.
 _PICKLED = "\0table"
 # These arguments stay out of a recipe at their defaults.
@@ -35,7 +34,7 @@ class Sample(StoredSource):
 
     Args:
         table: A pandas, Polars or Spark frame, an Arrow table, a dict of arrays, the path or URL of
-            CSV or Parquet files, or a `CSV`, `SQL` or `Spark`.
+            a table's files, or a `CSV`, `Workbook`, `TextLines`, `SQL` or `Spark`.
         label: A column's name or position, or None. Text becomes an index into `.class_names`.
         features: The names or positions of the columns to use. By default, all others that can be.
         categorical: True one-hot encodes each text or categorical column that has few different
@@ -166,9 +165,9 @@ class Sample(StoredSource):
     @classmethod
     def from_recipe(cls, /, **arguments: Any) -> Self:
         table = arguments.get("table")
-        if isinstance(table, dict) and len(table) == 1 and set(table) <= set(_DESCRIPTIONS):
+        if isinstance(table, dict) and len(table) == 1 and set(table) <= set(STORED):
             ((kind, options),) = table.items()
-            arguments["table"] = _DESCRIPTIONS[kind](**options)
+            arguments["table"] = STORED[kind](**options)
         return cls(**arguments)
 
 
@@ -186,7 +185,7 @@ class _Opened:
         texts = encoders.text_columns(encoder) if encoder else []
         self.rows = open_table(table, keep=keep, text_columns=texts)
         self._kind = type(table).__name__
-        self._given = table if isinstance(table, str | os.PathLike | CSV | SQL) else None
+        self._given = table if is_stored(table) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, ({_PICKLED: self.rows.snapshot(), "kind": self._kind, "given": self._given},)
@@ -197,14 +196,14 @@ class _Opened:
                 f"This source has no recipe, because JSON cannot hold its table, a {self._kind}. "
                 "Use pickle instead, or save the table as Parquet."
             )
-        if isinstance(self._given, CSV | SQL):
-            return {"CSV" if isinstance(self._given, CSV) else "SQL": self._given.options()}
-        return without_password(os.fspath(self._given))
+        if type(self._given) in STORED.values():
+            return {type(self._given).__name__: self._given.options()}
+        return storage.redacted(os.fspath(self._given))
 
     def __repr__(self) -> str:
         if self._given is None:
             return f"<{self._kind} of {len(self.rows):,} rows>"
-        return repr(self._given if isinstance(self._given, CSV | SQL) else self.recipe())
+        return repr(self._given if type(self._given) in STORED.values() else self.recipe())
 
 
 def _is_pickled(table: Any) -> bool:

@@ -135,7 +135,9 @@ class TableStore(Store):
         table, encoder = self._table, self._encoding.encoder
         inputs = [Input(storage.redacted(f.path), str(f.stamp)) for f, _ in table.file_rows()]
         if not inputs:
-            version = table.version() if block is None else memory_input(block).version
+            version = (
+                memory_input(block).version if block else table.version(self._encoding.columns)
+            )
             inputs = [Input(table.name, version)]
         classes = {"y": encoder.class_names} if encoder and encoder.class_names else {}
         return Info(classes=classes, label="y", inputs=tuple(inputs), encoder=encoder)

@@ -16,6 +16,7 @@ import xopen
 from isal import isal_zlib
 
 from tfsynth import storage
+from tfsynth.display import count_read
 from tfsynth.tables.paths import File
 
 BLOCK_BYTES = 1 << 21
@@ -40,6 +41,7 @@ def blocks(file: File, encoding: str | None, fix: str = _CSV_FIX) -> Iterator[by
     with file.unchanged(), decompressed(file) as stream:
         while block:
             block = stream.read(BLOCK_BYTES)
+            count_read(len(block))
             try:
                 text = decoder.decode(block, final=not block)
             except UnicodeDecodeError as error:
@@ -60,14 +62,14 @@ def blocks(file: File, encoding: str | None, fix: str = _CSV_FIX) -> Iterator[by
                 yield text.encode()
 
 
-def is_text(file: File) -> bool:
-    """Whether a file, once it is decompressed, starts as text does and as no record file does."""
-    try:
-        with decompressed(file) as stream:
-            start, _ = webencodings.decode(stream.read(256), "utf-8")
-    except ValueError:
-        return False
-    return bool(start) and not _CONTROL.search(start)
+def decoded_start(start: bytes) -> str:
+    """The first bytes of a file as text, to tell what kind of file it is."""
+    return webencodings.decode(start, "utf-8")[0]
+
+
+def is_text(start: bytes) -> bool:
+    """Whether a file that starts with these bytes is text."""
+    return bool(start) and not _CONTROL.search(decoded_start(start[:256]))
 
 
 @contextlib.contextmanager
@@ -87,8 +89,6 @@ def decompressed(file: File) -> Iterator[IO[bytes]]:
 
 def _only_member(name: str, archive: zipfile.ZipFile) -> IO[bytes]:
     members = [path for path in archive.namelist() if not re.match(r"__MACOSX/|.*/$", path)]
-    if "[Content_Types].xml" in members or "mimetype" in members:
-        raise ValueError(f"{name} is a spreadsheet, not a CSV file. Save its sheet as CSV.")
     if len(members) != 1:
         raise ValueError(f"{name} holds {len(members)} files. Unpack it, and name one of them.")
     return archive.open(members[0])

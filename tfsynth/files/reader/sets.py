@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tfsynth import storage
-from tfsynth.files.filenames import BESIDE_DATA, target_names
+from tfsynth.files.filenames import BESIDE_DATA, SPLIT_WORDS, target_names
 from tfsynth.files.folder import OUR_FILE, Folder
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.infer import Survey
@@ -22,13 +22,6 @@ from tfsynth.storage.pipes import is_stream
 
 T = TypeVar("T")
 
-_SPLITS = {
-    "train": "train|training|trainval",
-    "test": "test|testing",
-    "validation": "val|valid|validate|validation",
-    "dev": "dev|devel|development",
-    "eval": "eval|evaluate|evaluation",
-}
 _REQUESTS_AT_ONCE = 16
 _FIRST_BYTES = 1 << 16
 
@@ -89,7 +82,9 @@ def _splits_of(names: list[str]) -> list[frozenset[str]]:
     """The splits that each name speaks of."""
 
     def found(pattern: str) -> list[frozenset[str]]:
-        searches = {split: re.compile(pattern.format(words)) for split, words in _SPLITS.items()}
+        searches = {
+            split: re.compile(pattern.format(words)) for split, words in SPLIT_WORDS.items()
+        }
         spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names)
         return [frozenset(s for s in searches if searches[s].search(name)) for name in spaced]
 

@@ -8,6 +8,7 @@ from typing import Any
 from tfsynth import arguments
 from tfsynth.adapters import adapt
 from tfsynth.adapters.blocks import Blocks
+from tfsynth.adapters.image_paths import with_images
 from tfsynth.adapters.payloads import are_examples, payload_blocks
 from tfsynth.errors import warn
 from tfsynth.files.writer.naming import FieldOptions, Naming
@@ -63,6 +64,8 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
     if not isinstance(data, Blocks):
         adapter = adapt(data, batched=options.batched)
         blocks = adapter.blocks(None if options.schema is None else naming.declare)
+        if options.schema is not None and blocks.source is None:
+            blocks = with_images(blocks, naming.declare(blocks.layout.structure), adapter.folder)
         if format.payloads and not payload and not options.given() and _holds_examples(blocks):
             blocks = _as_payloads(blocks)
     if format.payloads and blocks.payload:

@@ -81,17 +81,22 @@ class Example(Payload):
 
 
 def _lists(find: Callable[[], Runs]) -> Lists:
-    return find().lists()
+    runs = find()
+    return replace(runs.lists(), holders=runs.holders)
 
 
 def _locate(payloads: Spans) -> Located:
     count, top = len(payloads), Nodes.of(payloads).children()
     found: Located = {}
     for key, features in top.field(_CONTEXT).children().field(1).by_key():
-        found[key] = partial(_runs, key, features, features.records, count)
+        found[key] = partial(_context, key, features, count)
     for key, values in top.field(_FEATURE_LISTS).children().field(1).by_key():
         found[f"feature_lists/{key}" if key in found else key] = partial(_steps, key, values, count)
     return found
+
+
+def _context(key: str, features: Nodes, count: int) -> Runs:
+    return replace(_runs(key, features, features.records, count), holders=features.records.copy())
 
 
 def _steps(key: str, feature_lists: Nodes, count: int) -> Runs:

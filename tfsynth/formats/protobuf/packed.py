@@ -49,6 +49,7 @@ class Runs:
     records: np.ndarray  # the record of each run of numbers
     count: int  # of lists
     steps: np.ndarray | None = None  # lists per record, if that is not one
+    holders: np.ndarray | None = None  # as in Lists
 
     @classmethod
     def among(
@@ -68,7 +69,9 @@ class Runs:
         spans = Spans(payloads.data, starts, np.tile(self.spans.lengths, count))
         rows = (each[:, None] * self.count + self.rows).ravel()
         steps = None if self.steps is None else np.tile(self.steps, count)
-        return Runs(self.kind, spans, rows, each.repeat(len(self.rows)), count * self.count, steps)
+        holders = None if self.holders is None else each.repeat(len(self.holders))
+        records = each.repeat(len(self.rows))
+        return Runs(self.kind, spans, rows, records, count * self.count, steps, holders)
 
     def lists(self) -> Lists:
         if self.kind is None:

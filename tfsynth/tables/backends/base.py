@@ -1,6 +1,8 @@
 """Row access, as every kind of table provides it."""
 
 import abc
+import contextlib
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,10 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfsynth import storage
+from tfsynth.columns.arrow import Survey, flattened
+from tfsynth.columns.leaves import own_columns
 from tfsynth.tables.paths import File
 
 _CELLS_PER_PART, _BYTES_PER_PART = 1 << 18, 1 << 24
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|rownames|row\.names")
+TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
 
 
 class Table(abc.ABC):
@@ -76,13 +82,26 @@ class Table(abc.ABC):
         """Whether a column has a null, for those columns of which that is known without a scan."""
         return {}
 
+    def surveys(self) -> Mapping[str, Survey]:
+        """What opening has found out about whole columns, which spares a sink a scan."""
+        return {name: Survey(has_nulls) for name, has_nulls in self.known_nulls().items()}
+
+    def declare_text(self, columns: Sequence[str]) -> None:
+        """Read these columns as text, if the table's own kind has no types."""
+        self.declared_text = (*self.declared_text, *columns)
+
     def file_rows(self) -> list[tuple[File, int]]:
         """The user's files that hold the rows, if any, each with its number of rows."""
         return []
 
-    def version(self) -> str:
-        """Text that differs for other rows, as far as that is known without a pass over them."""
-        return f"{len(self)} rows"
+    def version(self, columns: Sequence[str]) -> str:
+        """For a table without files, text that differs if these columns do. It may cost a scan."""
+        digest = hashlib.blake2b(digest_size=16)
+        for part in self.scan(columns):
+            plain = pa.table([_without_dictionary(cells) for cells in part.columns], names=columns)
+            for batch in plain.combine_chunks().to_batches():
+                digest.update(batch.serialize())
+        return digest.hexdigest()
 
     def snapshot(self) -> dict[str, Any]:
         """Public values from which ``kinds.reopened`` gives the same rows, or an error."""
@@ -99,6 +118,10 @@ class Table(abc.ABC):
                 raise ValueError(self.problems[column])
 
 
+def _without_dictionary(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+
+
 def pick(parts: Iterable[pa.Table], rows: np.ndarray) -> Iterator[pa.Table]:
     """The rows at these increasing positions of consecutive parts."""
     start = 0
@@ -111,6 +134,40 @@ def pick(parts: Iterable[pa.Table], rows: np.ndarray) -> Iterator[pa.Table]:
 def within(rows: np.ndarray, start: int, stop: int) -> np.ndarray:
     """Those of the increasing ``rows`` from ``start`` up to ``stop``, counted from ``start``."""
     return rows[rows.searchsorted(start) : rows.searchsorted(stop)] - start
+
+
+def stored_columns(names: Iterable[str], columns: Sequence[str]) -> list[str]:
+    """Those ``names`` that hold these columns, of which some may be the parts of structs."""
+    wanted = {column[:end] for column in columns for end in _ends_of_names(column)}
+    return [name for name in names if name in wanted]
+
+
+def _ends_of_names(column: str) -> list[int]:
+    return [match.start() for match in re.finditer("/|$", column)]
+
+
+def selected(part: pa.Table, schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
+    """These columns of a file's rows, with structs taken apart. One that they lack is null."""
+    flat = flattened(part)
+    cells = dict(own_columns(part) + own_columns(flat))
+    for name in set(columns) - cells.keys():
+        cells[name] = pa.nulls(len(part), schema.field(name).type)
+    return without_views(pa.table({name: cells[name] for name in columns}))
+
+
+def arrow_stream(file: File) -> pa.NativeFile:
+    return pa.OSFile(file.path) if storage.is_local(file.path) else storage.open_read(file.path)
+
+
+@contextlib.contextmanager
+def damage_named(file: File, kind: str) -> Iterator[None]:
+    """Arrow reports a damaged file as invalid, or as an OSError without a number."""
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        if type(error) is not pa.ArrowInvalid and (type(error) is not OSError or error.errno):
+            raise
+        raise ValueError(f"{file.name} is not a whole {kind} file. {str(error)[:200]}") from error
 
 
 def join(parts: Sequence[pa.Table]) -> pa.Table:
@@ -148,3 +205,12 @@ def require_distinct_names(name: str, columns: Iterable[str], fix: str) -> None:
     for column, count in Counter(columns).items():
         if count > 1:
             raise ValueError(f"{name} has {count} columns named {column!r}. {fix}")
+
+
+def require_same_columns(name: str, schema: pa.Schema, other: str, its_schema: pa.Schema) -> None:
+    """Refuse two files that are not parts of one table."""
+    if odd := set(schema.names) ^ set(its_schema.names):
+        raise ValueError(
+            f"{name} and {other} are not parts of one table: only one has the column "
+            f"{min(odd)!r}. Name the files that belong together with a glob."
+        )

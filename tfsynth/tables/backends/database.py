@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tfsynth import storage
 from tfsynth.extras import missing
 from tfsynth.storage.filesystem import stamp
-from tfsynth.tables.descriptions import database_name
 
 # A server that vanishes is noticed in about a minute, rather than in the system's two hours.
 _POSTGRES_PATIENCE = {
@@ -27,10 +27,10 @@ class Database:
 
     def __init__(self, url: str) -> None:
         try:
-            self._url = sa.make_url(url)
+            self._url = sa.make_url(storage.revealed(url))
         except (sa.exc.ArgumentError, ValueError):
             raise ValueError("url is not a SQLAlchemy URL. Check its host and port.") from None
-        self.name = database_name(url)
+        self.name = storage.redacted(url)
         if self._url.drivername in ("postgres", "postgresql"):
             self._url = self._url.set(drivername="postgresql+psycopg")
         self.kind = self._url.get_backend_name()
@@ -43,6 +43,10 @@ class Database:
             self._use_file()
         elif self.kind == "duckdb" and not re.match(r"$|:|\w\w+:", self._url.database or ""):
             self._use_file()
+
+    @property
+    def is_file(self) -> bool:
+        return self._file is not None
 
     @property
     def absolute_url(self) -> str:
@@ -64,7 +68,7 @@ class Database:
                     )
                 yield connection
         except sa.exc.DBAPIError as error:
-            said = f"{self.name}: {str(error.orig).strip()}"
+            said = f"{self.name}: {storage.scrubbed(str(error.orig).strip(), self.absolute_url)}"
             if not connected or error.connection_invalidated or "is locked" in said:
                 raise ConnectionError(said) from None
             raise ValueError(said) from None

@@ -16,17 +16,16 @@ from tfsynth.columns.leaves import is_frame_of, rank_of
 from tfsynth.tables.backends.base import Table, require_distinct_names, rows_per_part, without_views
 from tfsynth.tables.changes import changed
 
-_NAME = "The table"
-
 
 class FrameTable(Table):
     """The columns of a frame, shared with it where Arrow can do so."""
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, name: str = "The table") -> None:
+        self.name = name
         problems: dict[str, str] = {}
         self.mixed: dict[str, str] = {}
         columns = arrow_columns(_with_matrices(frame) if isinstance(frame, Mapping) else frame)
-        require_distinct_names(_NAME, (name for name, _ in columns), "Rename them.")
+        require_distinct_names(self.name, (name for name, _ in columns), "Rename them.")
         for name, cells in columns:
             if len(cells) != len(columns[0][1]):
                 raise ValueError(
@@ -39,13 +38,13 @@ class FrameTable(Table):
         }
         self._rows, self._digests = without_views(pa.table(rows)), dict[str, int]()
         index = pandas_index(frame.schema) if is_frame_of("pyarrow", frame) else ()
-        super().__init__(_NAME, self._rows.schema, problems, index)
+        super().__init__(self.name, self._rows.schema, problems, index)
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def version(self) -> str:
-        return f"crc32 {zlib.crc32(repr(list(map(self._digest, self.schema.names))).encode()):08x}"
+    def version(self, columns: Sequence[str]) -> str:
+        return f"crc32 {zlib.crc32(repr(list(map(self._digest, columns))).encode()):08x}"
 
     def snapshot(self) -> dict[str, Any]:
         return {
@@ -73,7 +72,7 @@ class FrameTable(Table):
         cells = list(column)
         row, fault = odd_cell(cells)
         problems[name] = (
-            f"{_NAME}: row {row:,}, column {name!r} {fault}. Give the column one type, or leave "
+            f"{self.where(row)}, column {name!r} {fault}. Give the column one type, or leave "
             "it out by listing the features."
         )
         kinds = list(map(_kind, cells))

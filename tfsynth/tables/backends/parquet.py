@@ -12,14 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfsynth import storage
+from tfsynth.adapters.frames import unified
+from tfsynth.columns.arrow import flattened
 from tfsynth.tables.backends.base import (
     Table,
+    arrow_stream,
+    damage_named,
     pick,
     require_distinct_names,
+    require_same_columns,
     rows_per_part,
+    selected,
+    stored_columns,
     within,
-    without_views,
 )
 from tfsynth.tables.backends.frames import pandas_index
 from tfsynth.tables.paths import File
@@ -41,15 +46,9 @@ class ParquetTable(Table):
                 groups = map(reader.metadata.row_group, range(reader.num_row_groups))
                 self._groups.append([group.num_rows for group in groups])
             require_distinct_names(file.name, schemas[-1].names, "Rename them.")
-            if odd := sorted(set(schemas[0].names) ^ set(schemas[-1].names)):
-                raise ValueError(
-                    f"{files[0].name} and {file.name} are not parts of one table: only one has "
-                    f"the column {odd[0]!r}. Name the files that belong together with a glob."
-                )
-        try:
-            schema = pa.unify_schemas(schemas, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise ValueError(f"The files of {name} differ in a column's type. {error}") from None
+            require_same_columns(files[0].name, schemas[0], file.name, schemas[-1])
+        schema = flattened(unified(name, schemas).empty_table()).schema
+        require_distinct_names(name, schema.names, "Rename them.")
         self._starts = [0, *itertools.accumulate(map(sum, self._groups))]
         self._partitions = _partitions(files, schema.names, exact)
         for column, values in self._partitions.items():
@@ -90,12 +89,12 @@ class ParquetTable(Table):
         return f"{self._files[number].name}: row {row - self._starts[number]:,}"
 
     def _read(self, rows: np.ndarray | None, columns: Sequence[str]) -> Iterator[pa.Table]:
-        stored = [column for column in columns if column not in self._partitions]
         for number, file in enumerate(self._files):
             start = self._starts[number]
             if rows is not None and not len(within(rows, start, self._starts[number + 1])):
                 continue
             with _open(file, self._exact) as reader:
+                stored = stored_columns(reader.schema_arrow.names, columns)
                 for group, length in enumerate(self._groups[number]):
                     wanted = None if rows is None else within(rows, start, start + length)
                     start += length
@@ -111,32 +110,20 @@ class ParquetTable(Table):
     def _with_partitions(
         self, part: pa.RecordBatch, number: int, columns: Sequence[str]
     ) -> pa.Table:
-        values = {
-            name: pa.repeat(self._partitions[name][number], len(part))
-            if name in self._partitions
-            else part[name]
-            for name in columns
-        }
-        return without_views(pa.table(values))
+        rows = pa.Table.from_batches([part])
+        for name in self._partitions.keys() & set(columns):
+            rows = rows.append_column(name, pa.repeat(self._partitions[name][number], len(part)))
+        return selected(rows, self.schema, columns)
 
 
 @contextlib.contextmanager
 def _open(file: File, exact: bool) -> Iterator[pq.ParquetFile]:
-    with file.unchanged(), _stream(file.path) as stream:
-        try:
-            # Without these two options Arrow holds a whole row group, which may be the whole file.
-            options = {"pre_buffer": False, "buffer_size": 1 << 20}
-            # Spark's timestamps are microseconds. As nanoseconds they would overflow after 2262.
-            unit = "us" if exact else None
-            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit, **options)
-        except (pa.ArrowInvalid, OSError) as error:
-            if type(error) is not pa.ArrowInvalid and (type(error) is not OSError or error.errno):
-                raise
-            raise ValueError(f"{file.name} is not a whole Parquet file. {error}") from error
-
-
-def _stream(path: str) -> pa.NativeFile:
-    return pa.OSFile(path) if storage.is_local(path) else storage.open_read(path)
+    with file.unchanged(), arrow_stream(file) as stream, damage_named(file, "Parquet"):
+        # Without these two options Arrow holds a whole row group, which may be the whole file.
+        options = {"pre_buffer": False, "buffer_size": 1 << 20}
+        # Spark's timestamps are microseconds. As nanoseconds they would overflow after 2262.
+        unit = "us" if exact else None
+        yield pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit, **options)
 
 
 def _partitions(files: Sequence[File], taken: Sequence[str], exact: bool) -> dict[str, pa.Array]:

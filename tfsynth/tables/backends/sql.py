@@ -82,6 +82,14 @@ class SqlTable(Table):
             found = connection.execute(self._ordered(names).limit(count)).all()
         return self._arrow(found, names, range(count)) if found else self.schema.empty_table()
 
+    def version(self, columns: Sequence[str]) -> str:
+        with self._database.connect() as connection:
+            version = self._version(connection)
+            if self._database.is_file and version:
+                return str(version)
+            self._compare(connection, columns, version)
+        return str(self._digests[tuple(columns)][1])
+
     def snapshot(self) -> dict[str, Any]:
         sql = dataclasses.replace(self._sql, url=self._database.absolute_url)
         return {"table": sql, "state": {"_count": len(self), "_digests": dict(self._digests)}}

@@ -13,7 +13,7 @@ from tfsynth.tables.backends.base import require_distinct_names
 from tfsynth.tables.backends.csv.cells import MISSING_WORDS, looks_like_a_value
 from tfsynth.tables.backends.csv.rows import BadRow, Grid, parse
 from tfsynth.tables.descriptions import CSV
-from tfsynth.tables.paths import CSV_SUFFIX, File
+from tfsynth.tables.paths import File, kind_by_suffix
 
 _DELIMITERS = "\t;|,"  # a tie goes to the first, since commas also occur within numbers
 _ROWS_STUDIED, _BYTES_STUDIED = 100, 1 << 21
@@ -178,7 +178,7 @@ class _Head:
 
     def __init__(self, file: File, rows: list[_Row], options: CSV) -> None:
         self._name, self._rows, self._options = file.name, rows, options
-        self._is_named_csv = bool(CSV_SUFFIX.search(file.path))
+        self._is_named_csv = kind_by_suffix(file.path) == "CSV"
         self._width = _table_width(rows)
         self._empty = {"", *(options.missing_values or MISSING_WORDS)}
         regular = [row.cells for row in rows if len(row.cells) == self._width]

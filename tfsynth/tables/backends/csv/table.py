@@ -3,11 +3,8 @@
 import bisect
 import dataclasses
 import itertools
-import re
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,17 +12,13 @@ import pyarrow.compute as pc
 
 from tfsynth.arguments import suggestion
 from tfsynth.tables import text
-from tfsynth.tables.backends.base import Table, as_array, is_sign, within
+from tfsynth.tables.backends.base import TOTAL, Table, as_array, is_sign, within
 from tfsynth.tables.backends.csv import cells, rows
 from tfsynth.tables.backends.csv.grid import find_grid
 from tfsynth.tables.changes import changed
 from tfsynth.tables.descriptions import CSV
 from tfsynth.tables.paths import File
-from tfsynth.threads import usable_cores
-
-_Result = TypeVar("_Result")
-_THREADS = min(4, usable_cores())
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
+from tfsynth.threads import threaded_map
 
 
 class _Chunk(NamedTuple):
@@ -80,7 +73,7 @@ class CsvTable(Table):
         self.declared_text = ()
         self.declare_text([*(options.text_columns or ()), *text_columns])
         for span, first_cell in last_rows:
-            if options.skip_footer is None and _TOTAL.fullmatch(first_cell):
+            if options.skip_footer is None and TOTAL.fullmatch(first_cell):
                 self._refuse_totals(span, first_cell)
 
     def declare_text(self, columns: Sequence[str]) -> None:
@@ -174,7 +167,7 @@ class CsvTable(Table):
         self._counts = [0] * len(self._files)
         first_rows: dict[int, int] = {}
         last_rows = {}
-        for file, part, found in self._each(study, self._chunks()):
+        for file, part, found in threaded_map(study, self._chunks()):
             for name, (tally, _) in found.items():
                 self._tallies[name].add(tally, len(self))
             first_rows.setdefault(file, len(self))
@@ -223,7 +216,7 @@ class CsvTable(Table):
             return self._convert(_arrays(part if chosen is None else part.take(chosen)), columns)
 
         surveyed = (chunk for chunk in self._chunks() if chunk.number + 1 < len(self._starts))
-        return (part for part in self._each(read, surveyed) if part is not None)
+        return (part for part in threaded_map(read, surveyed) if part is not None)
 
     def _serves(self, array: pa.Array, name: str) -> bool:
         """Whether what the survey kept is right for the type that the column turned out to have."""
@@ -266,18 +259,6 @@ class CsvTable(Table):
         lines += sum(rows.count_lines(other.text) for other in above if other.file == chunk.file)
         line = self._grids[chunk.file].skip_lines + lines + 1
         return f"{self._files[chunk.file].name}: line {line:,}"
-
-    @staticmethod
-    def _each(work: Callable[[_Chunk], _Result], chunks: Iterator[_Chunk]) -> Iterator[_Result]:
-        """``map`` on a few threads, reading only a few chunks ahead."""
-        with ThreadPoolExecutor(_THREADS) as pool:
-            running: deque[Future[_Result]] = deque()
-            for chunk in chunks:
-                running.append(pool.submit(work, chunk))
-                if len(running) > _THREADS:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
 
 
 def _arrays(part: pa.Table) -> dict[str, pa.Array]:
