@@ -1,6 +1,8 @@
 """Turns a source's definition into records, in a graph or as NumPy."""
 
+import contextlib
 import math
+import os
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +15,9 @@ from tfsynth import rebatch
 from tfsynth.random import Random, records_key
 from tfsynth.sources import tracing
 from tfsynth.sources.definition import Definition, EpochRandom
+from tfsynth.storage.waits import announced
 
+_IMPORTING_PROCESS = os.getpid()
 BLOCK_BYTES = 1 << 20
 MAX_BLOCK_RECORDS = 1 << 14
 
@@ -70,7 +74,9 @@ class Kernel:
         # A store needs no traced function, which costs time, and hangs in a forked process.
         if len(index) and (stored := self.source.from_store(epoch, index)) is not None:
             return stored
-        return self.complete(self._generated(epoch, index, to_keep or self.source.fetches), to_keep)
+        with _announced_if_forked():
+            fields = self._generated(epoch, index, to_keep or self.source.fetches)
+            return self.complete(fields, to_keep)
 
     def uncompiled(self, index: np.ndarray, fetch: bool = True) -> Any:
         """A few records of epoch 0, for a trial that is not worth compiling."""
@@ -173,6 +179,12 @@ class Kernel:
         fields = tf.nest.flatten(tf.numpy_function(fetch, tf.nest.flatten(drawn), types))
         shaped = [tf.ensure_shape(field, spec.shape) for field, spec in zip(fields, specs)]
         return tf.nest.pack_sequence_as(self.record_spec, shaped, expand_composites=True)
+
+
+def _announced_if_forked() -> contextlib.AbstractContextManager[Any]:
+    if os.getpid() == _IMPORTING_PROCESS:
+        return contextlib.nullcontext()
+    return announced("TensorFlow, which hangs in a forked process; start workers with 'spawn'")
 
 
 def _components(structure: Any) -> list[Any]:
