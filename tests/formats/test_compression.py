@@ -74,3 +74,13 @@ def test_a_wrong_checksum_at_the_end_of_the_stream_is_an_error(compression):
     Path("a.tfrecord").write_bytes(data)
     with pytest.raises(tfsynth.CorruptRecordError, match=f"damaged {compression} data"):
         tfsynth.validate("a.tfrecord")
+
+
+def test_zeros_after_a_gzip_member_are_no_damage():
+    tfsynth.write([b"record"] * 3, "a.tfrecord.gz", manifest=False)
+    member = Path("a.tfrecord.gz").read_bytes()
+    Path("b.gz").write_bytes(member + bytes(3) + member + bytes(200_000))
+    assert list(tfsynth.payloads("b.gz")) == [b"record"] * 6
+    Path("b.gz").write_bytes(member + bytes(512) + b"junk")
+    with pytest.raises(tfsynth.CorruptRecordError, match=r"b\.gz: record 3 "):
+        list(tfsynth.payloads("b.gz"))

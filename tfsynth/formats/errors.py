@@ -74,17 +74,18 @@ class Damage:
         """The same for a record of any file. Only damage raises a ``CorruptRecordError``."""
         record = None if record is None else int(record)
         offset = None if offset is None or offset < 0 else int(offset)
-        problem = bad.problem
-        if isinstance(bad, Mismatch) or not self.skip:
-            if record and self.skip is False and not isinstance(bad, Mismatch):
-                problem += ' Pass on_error="skip" to read the other records.'
-            error = CorruptRecordError(problem, path, record, offset)
-            raise (
-                ValueError(str(error)) if isinstance(bad, Mismatch | Unusable) else error
-            ) from None
+        problem, is_skipped = bad.problem, not isinstance(bad, Mismatch)
+        if record and is_skipped and self.skip is False:
+            problem += ' Pass on_error="skip" to read the other records.'
+        error: ValueError = CorruptRecordError(problem, path, record, offset)
+        if isinstance(bad, Mismatch | Unusable):
+            where, error = vars(error), ValueError(str(error))
+            vars(error).update(where)
+        if not (self.skip and is_skipped):
+            raise error from None
         self.count += 1
         if self.count <= _FAULTS_SHOWN:
-            self._first.append(str(CorruptRecordError(problem, path, record, offset)))
+            self._first.append(str(error))
 
     def warn(self) -> None:
         """Say what was skipped, if anything was."""

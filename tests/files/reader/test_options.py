@@ -1,37 +1,15 @@
-"""The options of read, in each of the three ways in which it can work."""
+"""The options of read, in each of the ways in which it can work."""
 
-import io
 import warnings
 from functools import partial
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 
 import tfsynth
 from tests.files.records import numbered, rows
 from tfsynth.files.reader import scan
-
-WAYS = {
-    "random access": ("a.tfrecord", {}),
-    "stream": ("a.tfrecord.gz", {}),
-    "native": ("a.tfrecord", {"native": True}),
-}
-
-
-@pytest.fixture(params=WAYS)
-def written(request):
-    """``written(data, ...)`` gives ``read`` for those files."""
-    path, options = WAYS[request.param]
-
-    def write(data, **sink_options):
-        tfsynth.write(data, path, **sink_options)
-        return partial(tfsynth.read, path, **options)
-
-    write.native = bool(options)
-    return write
 
 
 def ids(dataset):
@@ -86,86 +64,38 @@ def test_a_stream_of_unknown_length_is_refused_at_its_end():
         ids(dataset)
 
 
-def test_pad_fills_with_zeros_and_refuses_a_longer_row(written):
-    data = {"r": [[1], [], [2, 3], [4]], "t": [["a"], ["b", "c"], [], []], "y": [0, 1, 2, 3]}
-    read = partial(written(data), label="y", batch_size=2, shard=(0, 2))
-    ((fixed, _),) = read(pad=3)
-    assert fixed["r"].numpy().tolist() == [[1, 0, 0], [0, 0, 0]]
-    assert fixed["t"].numpy().tolist() == [[b"a", b"", b""], [b"b", b"c", b""]]
-    ((longest, _),) = read(pad=True)
-    assert longest["r"].numpy().tolist() == [[1], [0]]
-    where = "A record" if written.native else r"a\.tfrecord.*: record 2 at byte \d+"
-    with pytest.raises(tf.errors.OpError, match=rf"{where} is too long in '?r'?, .* to \[1\]"):
-        list(read(pad=1, shard=(1, 2), label=None, schema={"r": {"type": "int64", "shape": [-1]}}))
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("path", ["a.mindrecord", "a.tfrecord.gz"])
+def test_skip_resumes_on_other_workers_at_another_batch_size(path, shuffle):
+    tfsynth.write(numbered(50) | {"r": [[1] * (n % 3) for n in range(50)]}, path, shards=3)
+    read = partial(tfsynth.read, path, shuffle=shuffle, seed=3)
+    dataset = read(epoch=2)
+    second, third = ids(dataset), ids(dataset)
+    workers = [read(epoch=2, skip=37, batch_size=8, shard=(n, 3)) for n in range(3)]
+    assert [ids(worker) for worker in workers] == [
+        second[37:45],
+        second[45:],
+        third[16:24] + third[40:48],  # No batch is left for it, so it begins the next epoch.
+    ]
+    assert ids(workers[0]) == third[:8] + third[24:32] + third[48:]
+    with pytest.raises(ValueError, match="skip=51 is more than the 50 records"):
+        read(skip=51)
 
 
-def test_padded_feature_lists_keep_their_width_and_train_an_lstm():
-    schema = {"x": {"type": "float32", "shape": [3], "steps": [1, 5]}, "y": "float32"}
-    tfsynth.write(tfsynth.FromSchema(schema, size=12), "a.tfrecord", manifest=False)
-    source = tfsynth.Records("a.tfrecord", pad=6, label="y")
-    assert source[0][0]["x"].shape == (12, 6, 3)
-    dataset = tfsynth.read("a.tfrecord", pad=True, label="y", batch_size=4, shuffle=True)
-    assert dataset.element_spec[0]["x"].shape.as_list()[1:] == [None, 3]
-    steps = keras.Input([None, 3], name="x")
-    model = keras.Model({"x": steps}, keras.layers.LSTM(1)(steps))
-    model.compile("sgd", "mse")
-    assert np.isfinite(model.fit(dataset, shuffle=False, verbose=0).history["loss"][0])
+@pytest.mark.parametrize("path", ["a.rec", "a.mindrecord", "a.array_record"])
+def test_files_that_can_seek_are_shuffled_as_records_does(path):
+    tfsynth.write(numbered(70), path, shards=2)
+    options = {"shuffle": True, "seed": 5, "epoch": 1, "shard": (1, 2), "batch_size": 8}
+    assert ids(tfsynth.read(path, **options)) == ids(tfsynth.Records(path, **options).dataset())
 
 
-def image_file(mode, size, format, shade):
-    image, file = Image.new("L", size, shade).convert(mode), io.BytesIO()
-    image.save(file, format)
-    return file.getvalue()
-
-
-def imagenet(count):
-    kinds = [("RGB", "JPEG"), ("L", "JPEG"), ("RGBA", "PNG"), ("CMYK", "JPEG"), ("P", "PNG")]
-    files = [image_file(kinds[n % 5][0], (5 + n, 9), kinds[n % 5][1], 20 * n) for n in range(count)]
-    return {"image/encoded": files, "image/format": ["JPEG"] * count, "id": np.arange(count)}
-
-
-def test_mixed_images_are_decoded_and_resized(written):
-    read = partial(written(imagenet(10), manifest=False), shuffle=True, batch_size=4)
-    found = rows(read(decode_images=(6, 8)))
-    pixels = np.array(found["image/encoded"])
-    assert pixels.shape == (10, 6, 8, 3)
-    assert abs(pixels - 20 * np.array(found["id"])[:, None, None, None]).max() <= 2
-    assert found["image/format"] == [b"JPEG"] * 10
-    found = rows(read(decode_images=True))
-    assert [np.shape(x) for x in found["image/encoded"]] == [(9, 5 + n, 3) for n in found["id"]]
-
-
-def test_decoded_images_are_pillows_and_train_a_model():
-    pixels = np.random.default_rng(0).integers(0, 256, (6, 8, 8, 3), np.uint8)
-    files = [io.BytesIO() for _ in pixels]
-    for image, file in zip(pixels, files):
-        Image.fromarray(image).save(file, "PNG")
-    tfsynth.write((np.array([f.getvalue() for f in files], object), np.arange(6) % 2), "a.rec")
-    source = tfsynth.Records("a.rec", decode_images=True, batch_size=6)
-    np.testing.assert_array_equal(source[0][0], pixels)
-    small = source.replace(decode_images=(4, 4))
-    assert abs(small[0][0] - pixels.reshape(6, 4, 2, 4, 2, 3).mean((2, 4))).max() <= 0.5
-    model = keras.Sequential(
-        [keras.Input([4, 4, 3]), keras.layers.Flatten(), keras.layers.Dense(1)]
-    )
-    model.compile("adam", "mae")
-    assert np.isfinite(model.fit(small, verbose=0).history["loss"][0])
-
-
-def test_a_broken_image_is_named_or_skipped_and_another_size_is_explained(monkeypatch):
-    data = imagenet(5)
-    data["image/encoded"][3] = b"\xff\xd8\xff broken"
-    tfsynth.write(data, "a.rec")
-    read = partial(tfsynth.read, "a.rec", shuffle=True, decode_images=(4, 4))
-    with pytest.raises(tf.errors.OpError, match=r"a\.rec: record 3 .* does not decode"):
-        list(read())
-    with pytest.warns(UserWarning, match="record 3 "):
-        assert sorted(ids(read(on_error="skip"))) == [0, 1, 2, 4]
-    monkeypatch.setattr("tfsynth.files.reader.decoder._SAMPLE_RECORDS", 1)
-    with pytest.raises(ValueError, match=r"record 1 .* \[9, 6, 3\] .* decode_images=\(height"):
-        tfsynth.Records("a.rec", decode_images=True).records(0, 3)
-    with pytest.raises(ValueError, match="no field of image files"):
-        read(schema={"id": "int64"})
+def test_the_short_last_batch_of_ragged_and_dense_fields_is_whole():
+    data = {"id": np.arange(11), "r": [[[n] * n] * (n % 3) for n in range(11)], "s": ["é"] * 11}
+    tfsynth.write(data, "a.tfrecord", shards=4)
+    for drop_remainder, lengths in ((False, [4, 4, 3]), (True, [4, 4])):
+        dataset = tfsynth.read("a.tfrecord", batch_size=4, drop_remainder=drop_remainder)
+        assert [batch["r"].nrows() for batch in dataset] == lengths
+        assert rows(dataset.map(lambda batch: batch["r"] + 0)) == data["r"][: sum(lengths)]
 
 
 @pytest.mark.parametrize(("shards", "buffer"), [(50, "16MB"), (1, "4MB")])

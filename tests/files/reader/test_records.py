@@ -1,3 +1,4 @@
+import functools
 import gzip
 import io
 import json
@@ -248,3 +249,59 @@ def test_a_copy_is_not_resumed_from_files_that_were_written_again():
     tfsynth.write({"id": np.arange(10, 20)}, "a.tfrecord", overwrite=True)
     with pytest.raises(FileExistsError, match="another recipe"):
         tfsynth.write(Records("a.tfrecord"), "copy/a.tfrecord", shards=2, resume=True)
+
+
+@pytest.mark.parametrize("manifest", [True, False])
+def test_a_pickle_notices_files_that_were_written_again(manifest):
+    tfsynth.write(numbered(10), "a.tfrecord", manifest=manifest)
+    pickled = pickle.dumps(Records("a.tfrecord").select([1, 2]))
+    assert ids(pickle.loads(pickled)) == [1, 2]
+    tfsynth.write(numbered(10, first=10), "a.tfrecord", manifest=manifest, overwrite=True)
+    with pytest.raises(ValueError, match="have changed since it was pickled"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("target", ["a.rec", "a.mindrecord"])
+def test_a_changed_value_without_a_checksum_reaches_no_copy_and_no_model(target):
+    tfsynth.write({"s": [b"value%d" % n for n in range(9)]}, target)
+    Records(target)
+    Path("new").write_bytes(Path(target).read_bytes().replace(b"value5", b"valuE5"))
+    os.replace("new", target)
+    for opening in (Records, functools.partial(tfsynth.read, shuffle=True)):
+        with pytest.raises(CorruptRecordError, match=f"{target}: does not match the checksum"):
+            opening(target)
+    with pytest.raises(tf.errors.OpError, match="does not match the checksum"):
+        next(iter(tfsynth.read(target, batch_size=1)))
+    assert Records(target, verify=False).records(5, 6)["s"] == [b"valuE5"]
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="Linux counts the bytes")
+def test_a_file_is_verified_only_once():
+    files = tfsynth.write({"x": np.ones((2000, 1000), "float32")}, "a.rec")
+    Records(files)
+    before = bytes_read()
+    Records(files, shuffle=True)
+    assert bytes_read() - before < files.bytes / 2
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("target", ["a.tfrecord", "a.rec"])
+def test_an_index_that_lacks_any_line_shifts_no_record(target, large, monkeypatch):
+    if large:
+        monkeypatch.setattr(offsets, "_QUICK_SCAN_BYTES", 0)
+    tfsynth.write(varying(40), target, index=True, manifest=False)
+    (index,) = Path().glob("*.idx")
+    lines = index.read_text().splitlines(keepends=True)
+    for lost in (0, 1, 23, 39):
+        index.write_text("".join(lines[:lost] + lines[lost + 1 :]))
+        assert Records(target, shard=(1, 2), batch_size=20)[0]["id"].tolist() == [*range(20, 40)]
+
+
+def test_origins_and_holdouts_know_the_sets():
+    first = tfsynth.write(numbered(20), "one.tfrecord", shards=2)
+    second = tfsynth.write(numbered(20, first=20), "two.mindrecord", manifest=False)
+    source = Records([second, first], shuffle=True)
+    starts = dict(zip(first.paths + second.paths, (0, 10, 20)))
+    assert [starts[path] + number for path, number in source.origins(0, 40)] == ids(source)
+    alone = ids(Records(first, holdout=0.3, split="test"))
+    assert set(alone) == {n for n in ids(source.replace(holdout=0.3, split="test")) if n < 20}
