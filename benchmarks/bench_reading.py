@@ -138,7 +138,7 @@ def _mixing(folder: str) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for width, count, targets in (
-            (784, 150_000, [(2.5, 8), (3, 10), (0.9, 1.2)]),
+            (784, 150_000, [(3, 8), (3, 10), (0.9, 1.2)]),
             (32, 800_000, [(6, 20), (15, 40), (1.5, 2)]),
         ):
             kind = f"float32[{width}]"

@@ -1,4 +1,4 @@
-"""Grain's loader takes ``examples()``, also in worker processes."""
+"""Grain takes ``examples()``, also in worker processes, and our ArrayRecord files."""
 
 import numpy as np
 import pytest
@@ -41,3 +41,10 @@ def test_a_map_dataset_of_a_synthetic_source_has_its_records(grain):
     source = tfsynth.Gaussian(3, 2, size=8)
     x, y = grain.MapDataset.source(source.examples()).batch(8)[0]
     tfsynth.testing.assert_same_records((x, y), source.records(0, 8))
+
+
+def test_grain_reads_the_array_record_files_that_we_write(grain):
+    files = tfsynth.write({"id": np.arange(300)}, "a.array_record", shards=3)
+    records = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(files.paths))
+    found = files.parse(list(records.shuffle(seed=1)))["id"].numpy().tolist()
+    assert sorted(found) == list(range(300)) != found

@@ -91,3 +91,10 @@ def require(values: Any, condition: tf.Tensor, *message: Any) -> Any:
     check = tf.raw_ops.Assert(condition=condition, data=list(map(tf.convert_to_tensor, parts)))
     with tf.control_dependencies([] if check is None else [check]):
         return tf.identity(values)
+
+
+def dataset_of(variant: tf.Tensor, specs: Any, source: tf.data.Dataset) -> tf.data.Dataset:
+    """The Dataset that a raw operation has made of ``source``."""
+    dataset = tf.data.experimental.from_variant(variant, specs)
+    dataset.tfsynth_inner = source  # A tensor does not keep a Dataset's Python side alive.
+    return dataset

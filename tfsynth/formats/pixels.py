@@ -1,6 +1,5 @@
 """Image files as pixels."""
 
-import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +16,8 @@ from tfsynth.formats.images import channels_for
 from tfsynth.image_headers import MAX_PIXELS, ImageHeader, as_png, image_format, image_header
 from tfsynth.threads import usable_cores
 
-_IN_THIS_THREAD = "SINGLE_THREADED_EXECUTOR"
+# Whether EXIF's orientations 1 to 4 mirror the rows and the columns. 5 to 8 transpose them first.
+_MIRRORED = [[False, False], [False, True], [True, True], [True, False]]
 _LIMIT = f"the limit is {MAX_PIXELS:,} pixels"
 # EXIF's entry for the orientation, in either byte order. \C is any byte.
 _ORIENTATION = (
@@ -65,39 +65,36 @@ class ImageDecoder:
         """The pixels, decoded on all cores. Raises ``BadRecords`` for the rows' ``owners``."""
         per_row = math.prod(files.values.shape[1:])
         owners = owners.repeat(files.counts() * per_row if files.splits else per_row)
-        strings, orientations = self._prepared(files.values.ravel().tolist(), owners)
-        parts = np.array_split(np.arange(len(strings)), max(min(usable_cores(), len(strings)), 1))
-        decode = functools.partial(self._decoded, strings, orientations, owners)
-        with ThreadPoolExecutor(len(parts), "tfsynth-images") as threads:
-            flat = Column.concatenate(list(threads.map(decode, parts)))
-        if not flat.splits:
-            return Column(flat.values.reshape(*files.values.shape, *self.shape), files.splits)
+        strings = files.values.ravel().tolist()
+        headers = self._headers(strings, owners)
+        with ThreadPoolExecutor(usable_cores(), "tfsynth-images") as threads:
+            images = list(threads.map(self._array, strings, headers, owners))
+        if -1 not in self.shape:
+            pixels = np.array(images, self.type).reshape(*files.values.shape, *self.shape)
+            return Column(pixels, files.splits)
+        field = StoredField(self.type, self.shape)
+        each = (Column.from_array(image[None], field.ragged_rank) for image in images)
+        flat = Column.concatenate([Column.empty(field), *each])
         outer = Column.from_array(files.values, files.values.ndim - 1).splits
         return Column(flat.values, (*files.splits, *outer, *flat.splits))
 
-    def _prepared(self, files: list[bytes], owners: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-        """Files that TensorFlow can safely decode, and their orientations."""
+    def _headers(self, files: list[bytes], owners: np.ndarray) -> list[ImageHeader]:
+        """Refuses what cannot be decoded, before it takes any memory."""
         if lacking := [owner for owner, file in zip(owners, files) if not image_format(file)]:
             problem = f"has no image in {self.name!r}. Leave such records out with Records.select."
             raise Unusable(np.unique(lacking), problem)
-        orientations, total = np.ones(len(files), np.int32), 0
-        for place, file in enumerate(files):
-            owner = owners[place : place + 1]
-            try:
-                header = image_header(file, whole=False)
-                total += self._checked_values(header, owner)
-                # For the other formats, TensorFlow's results depend on its version, or are wrong.
-                files[place] = file if header.format in ("jpeg", "png") else as_png(file)
-            except ValueError:
-                raise self._broken(owner) from None
-            if total > MAX_DENSE_BYTES:
+        headers, total = [], 0
+        for file, owner in zip(files, owners[:, None]):
+            if not (header := _header(file)):
+                raise self._broken(owner)
+            headers.append(header)
+            if (total := total + self._checked_values(header, owner)) > MAX_DENSE_BYTES:
                 raise Mismatch(
                     owner,
                     f"and its neighbours have images in {self.name!r} that together are over the "
                     "limit of 2 GiB. Pass decode_images=(height, width).",
                 )
-            orientations[place] = header.orientation if self.upright else 1
-        return files, orientations
+        return headers
 
     def _checked_values(self, header: ImageHeader, owner: np.ndarray) -> int:
         """The number of values that an image will have, if it fits ``shape``."""
@@ -115,19 +112,31 @@ class ImageDecoder:
             )
         return math.prod(shape)
 
-    def _decoded(
-        self, files: list[bytes], orientations: np.ndarray, owners: np.ndarray, places: np.ndarray
-    ) -> Column:
+    def _array(self, file: bytes, header: ImageHeader, owner: int) -> np.ndarray:
+        """These two operations run in the calling thread, and so also in a forked child."""
         try:
-            # This thread does the work, since TensorFlow's own may all be waiting for it.
-            with tf.device("/CPU:0"), tf.experimental.function_executor_type(_IN_THIS_THREAD):
-                strings = tf.constant([files[place] for place in places], tf.string)
-                values, *splits = _traced(self)(strings, tf.constant(orientations[places]))
-            return Column(np.asarray(values), tuple(map(np.asarray, splits)))
-        except tf.errors.InvalidArgumentError:
-            for half in np.array_split(places, 2) if len(places) > 1 else ():
-                self._decoded(files, orientations, owners, half)  # One of them raises.
-            raise self._broken(owners[places[:1]]) from None
+            # For the other formats, TensorFlow's results depend on its version, or are wrong.
+            file = file if header.format in ("jpeg", "png") else as_png(file)
+            with tf.device("/CPU:0"):
+                image = np.asarray(self._decoded(file))
+                if self.upright and (orientation := header.orientation) > 1:
+                    image = image.swapaxes(0, 1) if orientation > 4 else image
+                    image = np.flip(image, np.flatnonzero(_MIRRORED[(orientation - 1) % 4]))
+                if self.resizes:
+                    image = np.rint(np.asarray(self._resized(image[None]))[0]).astype(self.type)
+            return image if self.shape[2:] else image[:, :, 0]
+        except (ValueError, tf.errors.InvalidArgumentError):
+            raise self._broken(np.array([owner])) from None
+
+    def _decoded(self, file: Any) -> tf.Tensor:
+        return tf.raw_ops.DecodeImage(
+            contents=file, channels=self.channels, dtype=self.type, expand_animations=False
+        )
+
+    def _resized(self, images: Any) -> tf.Tensor:
+        return tf.raw_ops.ResizeBilinear(
+            images=images, size=self.shape[:2], half_pixel_centers=True
+        )
 
     def _broken(self, owner: np.ndarray) -> BadRecords:
         return BadRecords(owner, f"has an image in {self.name!r} that does not decode.")
@@ -149,45 +158,24 @@ class ImageDecoder:
             orientations = tf.cast(tf.io.decode_raw(found, tf.uint8, fixed_length=1), tf.int32)[
                 :, 0
             ]
-        images = self.each(strings, orientations)
+        images = graph.map_arrays(self._tensor, (strings, orientations), self.type, self.shape)
         if not graph.is_ragged(images):
             return tf.reshape(images, [-1, *files.shape[1:], *self.shape])
         for size in reversed(files.shape[1:]):
             images = tf.RaggedTensor.from_uniform_row_length(images, size, validate=False)
         return images
 
-    def each(self, files: tf.Tensor, orientations: tf.Tensor) -> Any:
-        """The pixels of a vector of files."""
-        return graph.map_arrays(self._pixels, (files, orientations), self.type, self.shape)
-
-    def _pixels(self, file_and_orientation: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        file, orientation = file_and_orientation
-        image = tf.io.decode_image(file, self.channels, self.type, expand_animations=False)
+    def _tensor(self, file_and_orientation: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        image, orientation = self._decoded(file_and_orientation[0]), file_and_orientation[1]
         if self.upright:
-            image = tf.cond(orientation > 1, lambda: _turned(image, orientation), lambda: image)
+            turned = tf.cond(orientation > 4, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+            mirrored = tf.constant(_MIRRORED)[tf.maximum(orientation - 1, 0) % 4]
+            image = tf.reverse(turned, tf.where(mirrored)[:, 0])
         if self.resizes:
-            resized = tf.raw_ops.ResizeBilinear(
-                images=tf.expand_dims(image, 0), size=self.shape[:2], half_pixel_centers=True
+            image = tf.cast(
+                tf.math.rint(tf.squeeze(self._resized(tf.expand_dims(image, 0)), 0)), self.type
             )
-            image = tf.cast(tf.math.rint(tf.squeeze(resized, 0)), self.type)
         return image if self.shape[2:] else tf.squeeze(image, 2)
-
-
-@functools.lru_cache(maxsize=32)
-def _traced(decoder: ImageDecoder) -> Any:
-    def parts(files: tf.Tensor, orientations: tf.Tensor) -> list[tf.Tensor]:
-        images = decoder.each(files, orientations)
-        return [images.flat_values, *images.nested_row_splits] if -1 in decoder.shape else [images]
-
-    specs = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int32)
-    return tf.function(parts, autograph=False).get_concrete_function(*specs)
-
-
-def _turned(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """EXIF's orientations 1 to 4 mirror no axis, the columns, both, the rows; 5 to 8 transpose."""
-    mirrored = tf.constant([[False, False], [False, True], [True, True], [True, False]])
-    image = tf.cond(orientation > 4, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
-    return tf.reverse(image, tf.where(mirrored[(orientation - 1) % 4])[:, 0])
 
 
 def _shape_of(header: ImageHeader, upright: bool) -> tuple[int, int, int]:

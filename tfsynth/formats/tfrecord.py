@@ -33,16 +33,14 @@ class TFRecord(Framed):
 
     @staticmethod
     def recognises(head: bytes) -> bool:
-        return len(head) >= _HEADER and bool(_sound_headers(head, np.zeros(1, int))[0])
+        return _is_sound(head[:_HEADER])
 
     def index_columns(self, numbers: Any, offsets: Any, sizes: Any) -> tuple[str, Any, Any]:
         return "%d %d\n", offsets, sizes
 
     def frame_size(self, header: bytes) -> int | None:
-        length, crc = int.from_bytes(header[:8], "little"), crc32c(header[:8])
-        masked = ((crc >> 15 | crc << 17) + int(_MASK_DELTA)) & 0xFFFFFFFF
-        sound = header[8:] == masked.to_bytes(4, "little") and length <= MAX_RECORD_BYTES
-        return length + _FRAME if sound else None
+        length = int.from_bytes(header[:8], "little")
+        return length + _FRAME if _is_sound(header) and length <= MAX_RECORD_BYTES else None
 
     def unpack(self, seen: np.ndarray, frames: Spans) -> tuple[Spans, ...]:
         refuse(None, frames.lengths < _FRAME, "has a damaged length.")
@@ -146,6 +144,12 @@ def _next_header(data: bytes, position: int) -> tuple[int, bool]:
     return position, True
 
 
+def _is_sound(header: bytes) -> bool:
+    crc = crc32c(header[:8])
+    masked = ((crc >> 15 | crc << 17) + int(_MASK_DELTA)) & 0xFFFFFFFF
+    return header[8:] == masked.to_bytes(4, "little")
+
+
 def _sound_headers(data: bytes, starts: np.ndarray) -> np.ndarray:
     return _length_checksums(windows(data, "<u8")[starts]) == windows(data, "<u4")[starts + 8]
 
@@ -173,8 +177,8 @@ def _checksums(payloads: Spans) -> np.ndarray:
 def _length_checksums(lengths: Any) -> np.ndarray:
     """A CRC is affine, so that of eight bytes is the XOR of a table entry for each."""
     octets = np.array(lengths, "<u8", ndmin=1).view(np.uint8).reshape(-1, 8)
-    crcs = np.full(len(octets), crc32c(bytes(8)), np.uint32)
-    for place in range((int(np.max(lengths, initial=0)).bit_length() + 7) // 8):
+    crcs = _table(0).take(octets[:, 0]) ^ np.uint32(crc32c(bytes(8)))
+    for place in range(1, (int(octets.view("<u8").max(initial=0)).bit_length() + 7) // 8):
         crcs ^= _table(place).take(octets[:, place])
     return _masked(crcs).reshape(np.shape(lengths))
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -34,7 +35,8 @@ for call in [
         print(" ".join(str(error).split()))
 
 def in_child():
-    print("child", shuffled[1]["id"].tolist(), Records("ids.rec")[0]["id"][:2], flush=True)
+    photos = Records("photos.tfrecord", decode_images=(224, 224))
+    print("child", shuffled[1]["id"].tolist(), photos[0]["x"].mean(), flush=True)
 
 shuffled = Records("ids.rec", shuffle=True, batch_size=4)
 child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
@@ -52,6 +54,7 @@ def test_what_would_be_gigabytes_is_refused_and_a_forked_child_reads():
     tfsynth.write({"ids": [[[1] * 20_000], [[]] * 20_000]}, "nested.tfrecord")
     tfsynth.write({"x": tf.SparseTensor([[0, 5]], [1.0], [2, 10**10])}, "sparse.tfrecord")
     tfsynth.write(numbered(20), "ids.rec")
+    tfsynth.write({"x": np.full((8, 300, 300, 3), 7, "uint8")}, "photos.tfrecord", encoding="png")
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=300
     )
@@ -60,4 +63,4 @@ def test_what_would_be_gigabytes_is_refused_and_a_forked_child_reads():
     assert all("the limit is 134,217,728 pixels" in line for line in refusals[:3]), refusals
     assert ["2 GiB" in line for line in refusals[3:]] == [True] * 5, refusals
     expected = tfsynth.Records("ids.rec", shuffle=True, batch_size=4)[1]["id"].tolist()
-    assert child == f"child {expected} [0 1]"
+    assert child == f"child {expected} 7.0"

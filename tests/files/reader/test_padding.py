@@ -80,7 +80,7 @@ def test_a_dict_pads_only_its_fields_and_truncate_cuts_every_varying_axis(native
 
 def test_wrong_padding_options_are_refused():
     tfsynth.write({"ids": [[1], []]}, "a.tfrecord")
-    with pytest.raises(ValueError, match="Unknown field 'idz' in pad. Did you mean 'ids'"):
+    with pytest.raises(ValueError, match=r"Unknown field 'idz' in pad\. Did you mean 'ids'"):
         tfsynth.read("a.tfrecord", pad={"idz": 4})
     for pad in (None, True):
         with pytest.raises(ValueError, match="truncate=True cuts rows to the length of pad"):

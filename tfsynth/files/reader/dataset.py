@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tfsynth import rebatch
 from tfsynth.columns.block import Block, Column, block_length, join_blocks
 from tfsynth.columns.field import Fields, StoredField
 from tfsynth.files.reader.decoder import Decoder
@@ -44,12 +45,12 @@ def dataset_of(passes: Passes) -> Dataset:
     length = batching.batch_size if batching.drop_remainder else None
     specs = arrange(structure, {name: _spec(field, length) for name, field in fields.items()})
     with tf.device("/CPU:0"):
-        batches = _with_specs(_flat_batches(passes, fields), specs)
+        batches = _batches(passes, fields, specs)
         return batches.map(_plain(lambda b: _assembled(decoder, b))) if is_assembled else batches
 
 
-def _flat_batches(passes: Passes, fields: Fields) -> Dataset:
-    """Batches as flat tuples, with a ragged field as the variant in which any Dataset holds it.
+def _batches(passes: Passes, fields: Fields, specs: Any) -> Dataset:
+    """Until the end a block is a flat tuple, with ragged fields as variants, as in any Dataset.
 
     Tracing ragged tensors through each step would take seconds for a wide table. And ``rebatch``
     knows none, so with them NumPy cuts the batches, and a block comes as a stack of them.
@@ -95,10 +96,17 @@ def _flat_batches(passes: Passes, fields: Fields) -> Dataset:
         blocks = counting_epochs(0, lambda done: one_pass(done, slice(1, 3)))
     else:
         blocks = one_pass(Dataset.from_tensors(np.int64(0)).repeat(), 2)
-    if not is_stacked:
-        specs = tuple(_spec(field, None) for field in fields.values())
-        return _with_specs(blocks, specs).rebatch(batch_size)
-    return blocks.unbatch()
+    if is_stacked:  # The method `unbatch` would trace every field once more.
+        dtypes = [spec.dtype for spec in blocks.element_spec]
+        variant = tf.raw_ops.UnbatchDataset(
+            input_dataset=tf.data.experimental.to_variant(blocks),
+            output_types=dtypes,
+            output_shapes=[None] * len(dtypes),
+        )
+        return graph.dataset_of(variant, specs, blocks)
+    any_length = rebatch.with_length(specs, None)
+    described = graph.dataset_of(tf.data.experimental.to_variant(blocks), any_length, blocks)
+    return described.rebatch(batch_size, passes.batching.drop_remainder)
 
 
 def _arrays(fields: Fields, block: Block, length: int | None) -> Iterator[np.ndarray]:
@@ -120,14 +128,6 @@ def _spec(field: StoredField, length: int | None) -> Any:
     rank = field.ragged_rank
     shape = [length, *[None] * rank, *field.shape[rank:]]
     return tf.RaggedTensorSpec(shape, dtype, rank) if rank else tf.TensorSpec(shape, dtype)
-
-
-def _with_specs(dataset: Dataset, specs: Any) -> Dataset:
-    """The same elements, described anew at no cost."""
-    described = tf.data.experimental.from_variant(tf.data.experimental.to_variant(dataset), specs)
-    # A tensor does not keep its Dataset's Python side alive, and the reader lives there.
-    described.tfsynth_inner = dataset
-    return described
 
 
 def _assembled(decoder: Decoder, batch: dict[str, Any]) -> Any:

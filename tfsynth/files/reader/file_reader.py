@@ -185,7 +185,7 @@ class FileReader:
 
     def check_sizes(self) -> None:
         """Fail now, and not in the middle of training, if a file's length is not the listed one."""
-        local = storage.is_local(self.paths[0])
+        local = self.shards[0].is_local
         for shard in [] if self.skip else self.shards[: None if local else _REMOTE_SIZE_CHECKS]:
             if shard.info and shard.size() != shard.info.bytes:
                 self.explain(shard)
@@ -278,7 +278,7 @@ class FileReader:
         A key that has several types is an error, unless ``omit_conflicts`` leaves it out.
         """
         if not (whole or records or self.has_layout) and len(self.shards) <= _FEW_SHARDS:
-            local = all(storage.is_local(shard.path) and not shard.pipe for shard in self.shards)
+            local = all(shard.is_local and not shard.pipe for shard in self.shards)
             whole = local and sum(shard.size() for shard in self.shards) <= _SURVEY_BYTES
         spread = self.shards[:: -(-len(self.shards) // _SURVEY_SHARDS)]
         groups = [self.shards] if whole or records else [[shard] for shard in spread]

@@ -159,6 +159,4 @@ def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> 
         output_types=[spec.dtype for spec in specs],
         output_shapes=[spec.shape for spec in specs],
     )
-    described = tf.data.experimental.from_variant(shuffled, dataset.element_spec)
-    described.tfsynth_inner = dataset  # whose functions must stay alive
-    return described
+    return graph.dataset_of(shuffled, dataset.element_spec, dataset)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfsynth import arguments, storage
+from tfsynth import arguments
 from tfsynth.columns.block import Block, block_length, cut_block
 from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
@@ -126,7 +126,7 @@ def read(
     indexed = None
     # From start to end, one stream is quicker; and at a URL each record would be a request.
     jumps = (shuffle or skip or shard[1] > 1) and not (native or files.skip)
-    if jumps and all(map(storage.is_local, files.paths)):
+    if jumps and all(each.is_local for each in files.shards):
         with contextlib.suppress(NotSeekableError):
             indexed = IndexedFiles(files, whole=shard[1] == 1)
             if verify:

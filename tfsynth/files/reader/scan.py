@@ -53,14 +53,18 @@ class Shard:
         """Text that changes when the file is written again."""
         return f"crc32c {self.info.crc32c:08x}" if self.info else str(self.stamp())
 
+    @property
+    def is_local(self) -> bool:
+        """Whether ``os`` can be asked, which for each of many files is far quicker."""
+        return os.path.isabs(self.location)
+
     def size(self) -> int:
-        return storage.size(self.location)
+        return os.path.getsize(self.location) if self.is_local else storage.size(self.location)
 
     def stamp(self) -> Any:
         """What the file system says of its version, or None if it is gone."""
         try:
-            # This runs for each file in each random access, so a local one takes the shortest way.
-            if not os.path.isabs(self.location):
+            if not self.is_local:
                 return storage.stamp(self.location)
             status = os.stat(self.location)
             return status.st_size, status.st_mtime_ns, status.st_ino
@@ -74,7 +78,7 @@ class _Checked:
     def __init__(self, file: Any, shard: Shard) -> None:
         self._file, self._wanted, self.piece_bytes = file, shard.info is not None, shard.piece_bytes
         #: For a format whose library opens files itself.
-        self.local_path = None if shard.pipe or not storage.is_local(shard.path) else shard.location
+        self.local_path = shard.location if shard.is_local and not shard.pipe else None
         self._position = self._summed = self._crc = 0
         self._ahead = b""
 
@@ -192,7 +196,7 @@ def scan(
             format = format.opened(stream, shard.path)
         except CorruptRecordError as error:
             return damage.report(error.problem, error.record, error.offset)
-        unchecked = info if format.streams or thorough or storage.is_local(shard.path) else None
+        unchecked = info if format.streams or thorough or shard.is_local else None
         for records in format.scan(stream, damage):
             count, end = int(records.numbers[-1]) + 1, int(records.offsets[-1])
             if info and count > info.records and not damage.count:
