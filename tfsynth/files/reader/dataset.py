@@ -59,7 +59,7 @@ def _batches(passes: Passes, fields: Fields, specs: Any) -> Dataset:
     is_stacked = any(field.ragged_rank for field in fields.values())
 
     def items(done: int) -> Iterator[list[Any]]:
-        for blocks, mark in passes.batches(done):
+        for blocks, mark in prefetch(passes.batches(done)):
             blocks = [join_blocks(blocks)] if is_stacked or mark else blocks
             for block in blocks:
                 length = min(batch_size, block_length(block)) if is_stacked else None
@@ -172,7 +172,7 @@ class Bridge:
                 self._kept += 1
         if not cursor:
             rest = itertools.islice(self._generate(number), position, None)
-            cursor = _Cursor(prefetch(rest), (number, position))
+            cursor = _Cursor(rest, (number, position))
         if item := next(cursor.items, None):
             cursor.place = number, position + 1
             with self._lock:
