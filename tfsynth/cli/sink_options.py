@@ -13,7 +13,7 @@ from tfsynth.cli.reader_options import DIALECT, description
 from tfsynth.display import counted
 from tfsynth.extras import require
 
-FORMATS = ("tfrecord", "recordio", "mindrecord")
+FORMATS = ("tfrecord", "recordio", "mindrecord", "arrayrecord")
 
 
 def _pairs(texts: tuple[str, ...]) -> Any:

@@ -123,5 +123,5 @@ def test_a_record_without_an_image_is_not_corrupt_and_can_be_left_out():
         source.records(0, 4)
     assert not isinstance(refusal.value, tfsynth.CorruptRecordError)
     np.testing.assert_array_equal(source.select([1, 2])[0]["data"], [PIXELS] * 2)
-    with pytest.warns(UserWarning, match="Skipped 2 "):
+    with pytest.warns(UserWarning, match="has no image"):
         assert ids(tfsynth.read("a.rec", decode_images=True, on_error="skip")) == [1, 2]

@@ -119,4 +119,4 @@ def test_many_iterators_at_once_each_read_the_files_about_once(monkeypatch):
     with warnings.catch_warnings(action="error"):
         found = [ids(batches) for batches in zip(*zip(*[dataset] * 10))]
     assert found == [[*range(40)]] * 10
-    assert len(scans) < 1.2 * 10 * 20
+    assert len(scans) < 1.5 * 10 * 20

@@ -142,6 +142,9 @@ def _shuffled(
     at_once = min(max(buffer // _OPEN_FILE_BYTES, _FEWEST_FILES), _MOST_FILES, count)
     capacity = max(buffer // record_bytes, 2)
     files = _shuffle(Dataset.from_tensor_slices(table), count, random)
+    # Straight behind a plain interleave, a shuffle would give each worker of the tf.data service
+    # all the files.
+    files = files.interleave(_plain(lambda *row: Dataset.from_tensors(row)), 1, 1, 1)
     reader = _file_reader(table, min(max(capacity // at_once // 4, 1), 256))
     return _shuffle(files.interleave(reader, at_once).unbatch(), capacity, random)
 

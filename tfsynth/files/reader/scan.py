@@ -50,8 +50,10 @@ class Shard:
 
     @property
     def version(self) -> str:
-        """Text that changes when the file is written again."""
-        return f"crc32c {self.info.crc32c:08x}" if self.info else str(self.stamp())
+        """Text that changes when the file is written again, and is the same on every machine."""
+        if self.info:
+            return f"crc32c {self.info.crc32c:08x}"
+        return str(self.stamp()[:2] if self.is_local else self.stamp())
 
     @property
     def is_local(self) -> bool:

@@ -56,7 +56,7 @@ class Plan:
 def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptions) -> Plan:
     """The plan to write ``data``. ``payload`` is the one that the user asked for, if any."""
     info = info_of(data)
-    if _is_records(data) or _is_stored(data):
+    if _is_stored(data):
         changed = payload or options.given()
         data, info = source_blocks(data, () if changed else format.payloads), _as_stored(info)
     naming = Naming(options, info.schema or {}, info.stored_names)
@@ -77,11 +77,7 @@ def plan_for(data: Any, format: Format, payload: str | None, options: FieldOptio
 
 def source_blocks(source: Any, payloads: Container[str | None]) -> Blocks:
     """A source's records. Those of ``Records`` stay finished ``payloads`` of these kinds."""
-    if _is_stored(source):
-        from tfsynth.stored import copying
-
-        return copying.stored_blocks(source, payloads)
-    if not _is_records(source):
+    if not _is_stored(source):
         return adapt(source).blocks()
     from tfsynth.stored.copying import stored_blocks
 
@@ -107,14 +103,6 @@ def _as_stored(info: Info) -> Info:
         units={names.get(name, name): own for name, own in info.units.items()},
         label=names.get(info.label or "", info.label),
     )
-
-
-def _is_records(data: Any) -> bool:
-    if not info_of(data).inputs:  # The import below takes seconds.
-        return False
-    from tfsynth.files.reader.records import Records
-
-    return type(data) is Records  # A subclass may give other records than the files hold.
 
 
 def _holds_examples(blocks: Blocks) -> bool:

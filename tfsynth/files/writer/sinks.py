@@ -198,7 +198,7 @@ def write(
     Args:
         data: As for `write`.
         path: A file name or URL, a binary file object, or "-" for standard output.
-        format: "tfrecord", "recordio" or "mindrecord", if the suffix does not show it.
+        format: "tfrecord", "recordio", "mindrecord" or "arrayrecord", unless the suffix shows it.
         **options: The options below, and those of `write_tfrecord`, `write_recordio` or
             `write_mindrecord`, such as `compression`.
         **options: Those of every sink.
