@@ -93,7 +93,7 @@ def require(values: Any, condition: tf.Tensor, *message: Any) -> Any:
         return tf.identity(values)
 
 
-def dataset_of(variant: tf.Tensor, specs: Any, source: tf.data.Dataset) -> tf.data.Dataset:
+def dataset_of(variant: tf.Tensor, specs: Any, source: Any) -> tf.data.Dataset:
     """The Dataset that a raw operation has made of ``source``."""
     dataset = tf.data.experimental.from_variant(variant, specs)
     dataset.tfsynth_inner = source  # A tensor does not keep a Dataset's Python side alive.

@@ -30,7 +30,7 @@ _OPEN_FILE_BYTES = 2 * _READ_BYTES  # TensorFlow has two buffers for a compresse
 _FEWEST_FILES, _MOST_FILES = 8, 192
 _MOST_THREADS = 8
 
-_plain = tf.autograph.experimental.do_not_convert
+_plain, to_variant = tf.autograph.experimental.do_not_convert, tf.data.experimental.to_variant
 
 
 def native_dataset(passes: Passes) -> Dataset:
@@ -142,11 +142,32 @@ def _shuffled(
     at_once = min(max(buffer // _OPEN_FILE_BYTES, _FEWEST_FILES), _MOST_FILES, count)
     capacity = max(buffer // record_bytes, 2)
     files = _shuffle(Dataset.from_tensor_slices(table), count, random)
-    # Straight behind a plain interleave, a shuffle would give each worker of the tf.data service
-    # all the files.
-    files = files.interleave(_plain(lambda *row: Dataset.from_tensors(row)), 1, 1, 1)
     reader = _file_reader(table, min(max(capacity // at_once // 4, 1), 256))
-    return _shuffle(files.interleave(reader, at_once).unbatch(), capacity, random)
+    return _shuffle(_interleave(files, reader, at_once).unbatch(), capacity, random)
+
+
+def _interleave(files: Dataset, reader: Any, at_once: int) -> Dataset:
+    """``Dataset.interleave`` has two forms, and neither will do behind a shuffle.
+
+    The plain one gives every file to every worker of the tf.data service. The parallel one opens
+    three times as many files as it is asked to.
+    """
+    as_variant = tf.function(lambda *row: to_variant(reader(*row)), autograph=False)
+    function = as_variant.get_concrete_function(*files.element_spec)
+    blocks = tf.raw_ops.ParallelInterleaveDatasetV4(
+        input_dataset=to_variant(files),
+        other_arguments=function.captured_inputs,
+        cycle_length=at_once,
+        block_length=1,
+        buffer_output_elements=1,
+        prefetch_input_elements=0,
+        num_parallel_calls=1,
+        f=function,
+        output_types=[tf.string],
+        output_shapes=[[None]],
+        deterministic="true",
+    )
+    return graph.dataset_of(blocks, tf.TensorSpec([None], tf.string), (files, function))
 
 
 def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> Dataset:
@@ -154,7 +175,7 @@ def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> 
     specs = tf.nest.flatten(dataset.element_spec)
     seed, seed2 = random.randint(1, 2**62, 2, np.int64)
     shuffled = tf.raw_ops.ShuffleDatasetV3(
-        input_dataset=tf.data.experimental.to_variant(dataset),
+        input_dataset=to_variant(dataset),
         buffer_size=capacity,
         seed=seed,
         seed2=seed2,

@@ -232,8 +232,8 @@ def format_for(path: Any, format: str | None) -> str:
     if found := registry.by_name(storage.split(name)[1]):
         return found.name
     raise ValueError(
-        f"The format of {name!r} is not clear from its suffix. End it with .tfrecord, .rec "
-        f"or .mindrecord, or pass format={' or '.join(map(repr, SINKS))}."
+        f"The format of {name!r} is not clear from its suffix. End it with .tfrecord, .rec, "
+        f".mindrecord or .array_record, or pass format={' or '.join(map(repr, registry.FORMATS))}."
     )
 
 
