@@ -229,9 +229,3 @@ def test_array_record_files_replace_tfrecord_files(data):
         "ids-train.array_record-00000-of-00001"
     ]
     assert ids_in("data") == [*range(8)]
-
-
-def test_a_dataset_may_be_at_a_url():
-    tfsynth.write_tfds({"train": numbered(3)}, "memory://tfds-test/ids", name="ids")
-    assert ids_in("memory://tfds-test/ids") == [0, 1, 2]
-    assert list(tfsynth.Schema("memory://tfds-test/ids")) == ["id", "x"]

@@ -62,6 +62,14 @@ class StorageContract:
         assert storage.glob(f"{folder}/[1]/*/*.x") == paths[2:]
         assert storage.glob(f"{folder}/[1]/absent/**") == []
 
+    def test_a_dataset_is_replaced_by_one_that_is_made_of_it(self, folder):
+        tfsynth.write_tfds({"old": numbered(3)}, folder, name="a", shards=2)
+        tfsynth.write_tfds(
+            {"new": tfsynth.Records(folder, split="old")}, folder, name="a", overwrite=True
+        )
+        assert ids_in(folder) == [0, 1, 2]
+        assert len(files_under(folder)) == 4
+
     def test_a_schema_is_saved(self, folder):
         schema = tfsynth.Schema({"x": "float32"})
         schema.save(f"{folder}/schema.json")
