@@ -45,10 +45,11 @@ def test_the_content_decides_the_format_and_not_the_name():
     np.testing.assert_array_equal(model_files.load(Path("model.h5").rename("a.keras"))(X), model(X))
 
 
-def test_old_arguments_and_initializers_are_translated():
+@pytest.mark.parametrize("version", ["2.15.0", "3.3.3"])
+def test_old_arguments_and_initializers_are_translated(version):
     old = {"time_major": False, "recurrent_initializer": {"class_name": "OrthogonalInitializer"}}
     model = chain(L.LSTM(2))
-    path = rewritten(model, lambda entry: entry["config"].update(old))
+    path = rewritten(model, lambda entry: entry["config"].update(old), version)
     np.testing.assert_array_equal(model_files.load(path)(X), model(X))
 
 

@@ -58,8 +58,9 @@ class Translator:
             del config[key]
         if entry["class_name"] == "Sequential":
             _start_with_input(entry)
+        _respell(entry)
         if self.version < (3,):
-            self._from_keras_2(entry)
+            self._keep_meaning_of_keras_2(entry)
         for key in filter(config.get, _INNER_LAYERS):
             config[key] = self.translate(config[key])
         self.has_masks |= _makes_mask(entry)
@@ -103,26 +104,15 @@ class Translator:
             return (found[0].__module__, kind) if found else None
         return ("keras.layers", kind) if hasattr(keras.layers, kind) else None
 
-    def _from_keras_2(self, entry: dict[str, Any]) -> None:
+    def _keep_meaning_of_keras_2(self, entry: dict[str, Any]) -> None:
         kind, config = entry["class_name"], entry["config"]
-        if kind == "Functional":
-            connections.from_keras_2(config)
         if kind != "Sequential":
             entry.pop("build_config", None)  # connecting the layers builds them
-        if kind == "InputLayer":
-            config.setdefault("batch_shape", config.get("batch_input_shape"))
-        for key in _DERIVED:
-            config.pop(key, None)
-        removed = _REMOVED | ({"groups": 1} if _WITHOUT_GROUPS.fullmatch(kind) else {})
-        for key, neutral in removed.items():
-            if (value := config.pop(key, neutral)) != neutral:
-                self._refuse(entry, f"has {key}={value}, which has no equal in Keras 3. {_REBUILD}")
-        if isinstance(config.get("dtype"), dict):
-            config["dtype"] = config["dtype"]["config"]["name"]
+        for key in config.keys() & _removed(kind):
+            reason = f"has {key}={config[key]}, which has no equal in Keras 3. {_REBUILD}"
+            self._refuse(entry, reason)
         if kind == "Embedding" and "int" in str(config.get("dtype")):  # the type of its ids
             del config["dtype"]
-        if kind in _ONE_AXIS and isinstance(config["axis"], list) and len(config["axis"]) == 1:
-            (config["axis"],) = config["axis"]
         if kind in ("GRU", "GRUCell"):
             config.setdefault("reset_after", False)
         for key in ("activation", "recurrent_activation"):
@@ -136,6 +126,26 @@ class Translator:
     def _refuse(self, entry: dict[str, Any], reason: str) -> None:
         name = entry["config"].get("name")
         self.refusals.append(f"Layer {name!r} ({entry['class_name']}) {reason}")
+
+
+def _respell(entry: dict[str, Any]) -> None:
+    """Change what Keras 2 wrote in another way, and leave out what it need not have said."""
+    kind, config = entry["class_name"], entry["config"]
+    if kind == "Functional":
+        connections.from_keras_2(config)
+    if kind == "InputLayer" and "batch_input_shape" in config:
+        config["batch_shape"] = config["batch_input_shape"]
+    neutral = [key for key, value in _removed(kind).items() if config.get(key) == value]
+    for key in (*_DERIVED, *neutral):
+        config.pop(key, None)
+    if isinstance(policy := config.get("dtype"), dict) and policy["class_name"] == "Policy":
+        config["dtype"] = policy["config"]["name"]
+    if kind in _ONE_AXIS and isinstance(config["axis"], list) and len(config["axis"]) == 1:
+        (config["axis"],) = config["axis"]
+
+
+def _removed(kind: str) -> dict[str, Any]:
+    return _REMOVED | ({"groups": 1} if _WITHOUT_GROUPS.fullmatch(kind) else {})
 
 
 def loss_of(saved: Any) -> Any:
@@ -165,7 +175,9 @@ def _makes_mask(entry: dict[str, Any]) -> bool:
 
 def _operations(base: type) -> list[type]:
     """The classes behind ``keras.ops``."""
-    direct = [each for each in base.__subclasses__() if not issubclass(each, keras.Layer)]
+    direct: list[type] = [
+        each for each in base.__subclasses__() if not issubclass(each, keras.Layer)
+    ]
     return direct + [each for parent in direct for each in _operations(parent)]
 
 

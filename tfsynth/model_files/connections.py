@@ -14,6 +14,8 @@ def from_keras_2(config: dict[str, Any]) -> None:
     """Change the configuration of a Functional model in place."""
     kinds = {layer["name"]: layer["class_name"] for layer in config["layers"]}
     nodes = [layer["inbound_nodes"] for layer in config["layers"]]
+    if not any(isinstance(node, list) for calls in nodes for node in calls):
+        return  # it is from Keras 3
     # Most nested models count their own definition as their call 0.
     first_calls: dict[str, int] = {}
     for name, call, *_ in _tensors([nodes, config["input_layers"], config["output_layers"]]):

@@ -13,8 +13,15 @@ import keras
 from keras import layers, ops
 
 _RECURRENT = (layers.RNN, layers.Bidirectional)
-_MERGES = (layers.Add, layers.Average, layers.Concatenate, layers.Subtract)
-_MERGES += (layers.Maximum, layers.Minimum, layers.Multiply)
+_MERGES = (
+    layers.Add,
+    layers.Average,
+    layers.Concatenate,
+    layers.Maximum,
+    layers.Minimum,
+    layers.Multiply,
+    layers.Subtract,
+)
 
 
 def as_saved(layer: Any, version: tuple[int, ...]) -> Any:

@@ -11,7 +11,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from tfsynth.onnx.conformance import specification
+from tfsynth.onnx import specification
 from tfsynth.onnx.errors import VerificationError, summary
 
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx.reference"

@@ -19,8 +19,13 @@ from tfsynth.onnx.errors import UnsupportedLayerError, refusal, summary
 from tfsynth.onnx.walker import Graph
 
 _TRIAL_ROWS, _TRIAL_CHUNKS = 3, (33, 30, 1)
-_CONVOLUTIONS = (layers.Conv1D, layers.Conv2D, layers.Conv3D, layers.SeparableConv1D)
-_CONVOLUTIONS += (layers.DepthwiseConv1D,)
+_CONVOLUTIONS = (
+    layers.Conv1D,
+    layers.Conv2D,
+    layers.Conv3D,
+    layers.SeparableConv1D,
+    layers.DepthwiseConv1D,
+)
 
 
 class StreamingGraph(Graph):

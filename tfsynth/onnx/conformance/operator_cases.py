@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from tfsynth.onnx.builder import Value, declaration
 from tfsynth.onnx.conformance.case import Case, Draws
-from tfsynth.onnx.conformance.specification import (
+from tfsynth.onnx.specification import (
     ACTIVATIONS,
     DEFAULT_ACTIVATIONS,
     GATES,

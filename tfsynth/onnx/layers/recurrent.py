@@ -167,7 +167,8 @@ class _Run:
 
         # Without states, `_output` makes zeros of the steps before the first real one.
         y = if_any(seen, after(seen), self.states[0]) if self.states else after(seen)
-        finals[0], starts = after(lengths), self.states or [0.0] * len(finals)
+        finals[0] = after(lengths)
+        starts: Any = self.states or [0.0] * len(finals)
         return y, [if_any(lengths, final, start) for final, start in zip(finals, starts)]
 
     def _padding_first(self, x: Value, mask: Value) -> tuple[Value, list[Value]]:

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from tfsynth.onnx import cases
-from tfsynth.onnx.conformance.specification import INPUTS, OUTPUTS, evaluate
+from tfsynth.onnx.specification import INPUTS, OUTPUTS, evaluate
 
 
 def run_node(node, arrays):
