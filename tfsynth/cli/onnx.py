@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import tfsynth
+from tfsynth import storage
 
 _BACKENDS = "onnxruntime, openvino, reference, or a module that follows onnx.backend.base"
 
@@ -58,7 +59,8 @@ def export(model: str, path: str, opset: int, verify: bool | None, **options: bo
     loops = ("LSTM", "GRU", "RNN", "Scan", "Loop")
     counts = "".join(f", {kinds.count(kind)} {kind}" for kind in loops if kind in kinds)
     click.echo(
-        f"Wrote {path} (opset {opset}{counts}), {'' if verified else 'not '}verified against Keras."
+        f"Wrote {storage.redacted(path)} (opset {opset}{counts}), "
+        f"{'' if verified else 'not '}verified against Keras."
         f"\ninputs:  {', '.join(entry.name for entry in proto.graph.input)}"
         f"\noutputs: {', '.join(entry.name for entry in proto.graph.output)}",
         err=Path(path).exists() and not Path(path).is_file(),  # the model may be on stdout

@@ -3,6 +3,7 @@
 import click
 
 import tfsynth
+from tfsynth import storage
 
 _COUNT = click.IntRange(1)
 
@@ -32,4 +33,4 @@ def command(
         file, num_records, dimension, classes, data_feature_name, multipart, seed=seed
     )
     compat.validate_record_file(file, dimension, data_feature_name)
-    click.echo(f"Wrote and validated {num_records:,} records in {file}.")
+    click.echo(f"Wrote and validated {num_records:,} records in {storage.redacted(file)}.")

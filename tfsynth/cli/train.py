@@ -144,7 +144,7 @@ def _given(values: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _protect(paths: list[str], overwrite: bool) -> None:
-    for path in paths:
+    for path in map(storage.as_text, paths):
         if not overwrite and storage.exists(path):
             raise FileExistsError(f"{path} exists. Pass --overwrite to replace it.")
 
@@ -242,8 +242,8 @@ def _as_table(path: str, data: Any, label: str) -> Any:
 
     if len(data.element_spec) > 2:
         raise ValueError(
-            f"{path} has sample weights, which cannot be used with text or gaps. Name the label "
-            "with --label, and list the other fields with --features."
+            f"{storage.redacted(path)} has sample weights, which cannot be used with text or gaps. "
+            "Name the label with --label, and list the other fields with --features."
         )
     return RecordsTable(path, data.map(lambda x, y: name_parts((x,))[1] | {label: y}))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfsynth.storage import filesystem
+from tfsynth.storage.location import redacted
 from tfsynth.storage.paths import as_text, is_local, join, split
 
 
@@ -91,7 +92,7 @@ def file_path(path: Any) -> str:
     """A path or URL at which a file can stand."""
     text = as_text(path)
     if text.endswith(("/", os.sep)) or os.path.isdir(text):
-        raise IsADirectoryError(f"{path} is a folder; give the name of the file to write.")
+        raise IsADirectoryError(f"{text} is a folder; give the name of the file to write.")
     return text
 
 
@@ -101,7 +102,7 @@ def local_path(**subject: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"{name} must be a str or a Path, got {path!r}.")
     if "://" in os.fspath(path) or not os.fspath(path):
-        raise ValueError(f"{name} must be a local path, got {path!r}.")
+        raise ValueError(f"{name} must be a local path, got {redacted(os.fspath(path))!r}.")
     return Path(path).expanduser()
 
 

@@ -102,7 +102,8 @@ class TableEncoder(Encoding):
             >>> TableEncoder.load("model.encoder.json").encode({"x": [5]}).tolist()
             [[5.0]]
         """
-        with storage.open_read(storage.as_text(path)) as file:
+        path = storage.as_text(path)
+        with storage.open_read(path) as file:
             text = file.read()
         try:
             return from_json(json.loads(text))
