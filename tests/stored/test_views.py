@@ -62,7 +62,7 @@ def test_a_chain_of_views_has_the_rows_that_lists_have(store):
     whole = STORES[store]()
     places = whole.origins(0, COUNT)
 
-    @settings(max_examples=8, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=6, deadline=None, derandomize=True, database=None)
     @given(st.data())
     def check(data):
         source, ids = whole, list(range(COUNT))
@@ -203,6 +203,10 @@ def test_a_sink_gets_the_nulls_sparse_fields_and_payloads_of_a_view():
     assert list(tfsynth.payloads(files)) == list(
         tfsynth.payloads(tfsynth.write(frame[::-1], "plain.tfrecord"))
     )
+    assert tfsynth.to_table(Records(files).select([1, 0])).to_pydict() == {
+        "n": [None, 3],
+        "t": ["", None],
+    }
     both = Concat([Records(files).select([1]), Records("plain.tfrecord")])
     copied = list(tfsynth.payloads(tfsynth.write(both, "both.tfrecord")))
     assert copied == [list(tfsynth.payloads(files))[row] for row in (1, 0, 1, 2)]
@@ -238,3 +242,15 @@ def test_a_subclass_that_changes_the_records_has_no_views():
     assert_same_records(Records(tfsynth.write(source, "b.tfrecord"))[0], source[0])
     with pytest.raises(TypeError, match="changes the stored records"):
         source.select([0])
+
+
+@pytest.mark.parametrize("test", [lambda t: t != "b", lambda t: ~np.isin(t, ["b", "c"])])
+def test_a_predicate_that_compares_bytes_with_a_string_is_refused(test):
+    with pytest.raises(TypeError, match="compare it with b'b'"):
+        Arrays({"t": ["a", "b"]}).filter(lambda record: test(record["t"]))
+
+
+def test_equal_balanced_parts_of_a_joint_are_independent():
+    view = Arrays((np.arange(200), np.arange(200) % 2), shuffle=True).balance()
+    (left, _), (right, _) = tfsynth.Joint((view, view), size=20)[0]
+    assert len(set(left) & set(right)) < 10

@@ -17,7 +17,7 @@ class Keys:
     """The different values of a field, and which of them each row has."""
 
     codes: np.ndarray
-    values: Sequence[Any]
+    values: Sequence[Any] | np.ndarray
 
     @classmethod
     def of(cls, column: Column) -> "Keys":

@@ -52,26 +52,30 @@ class Balanced(InOrder):
     """Rounds in which each class gives its next row. The rows are sorted by class.
 
     An epoch of ``size`` records goes on where the one before it stopped, so that in time all the
-    rows of a large class are used. Without a ``seed`` nothing is shuffled.
+    rows of a large class are used. ``stream`` is the seed and the split, or None for no shuffle.
     """
 
     runs_in_graph = False
 
-    def __init__(self, class_sizes: np.ndarray, size: int | None, seed: int | None) -> None:
+    def __init__(
+        self, class_sizes: np.ndarray, size: int | None, stream: tuple[int, str] | None
+    ) -> None:
         super().__init__(int(class_sizes.sum()))
         self._sizes, self._firsts, self._size = class_sizes, bounds(class_sizes), size
-        self._within = None
-        if seed is not None:
-            keys = (records_key(seed, "balance", number) for number in range(len(class_sizes)))
+        self._stream = stream
+        if stream is not None:
+            keys = (records_key(stream[0], "balance", number) for number in range(len(class_sizes)))
             self._within = Permutations(map(int, keys), class_sizes)
 
     def positions(self, key: np.uint64, epoch: int, index: np.ndarray) -> np.ndarray:
         classes, first = len(self._sizes), epoch * (self._size or self.count) % MAX_RECORDS
         turn, own = np.divmod(first + index, classes)
-        if self._within is None:
+        if self._stream is None:
             return self._firsts[own] + turn % self._sizes[own]
         # A round that two epochs share keeps its order, or a class could come twice in it.
         begins = turn * classes - first
         is_whole = (begins >= 0) & (begins + classes <= (self._size or MAX_RECORDS))
         own = np.where(is_whole, shuffled(key, first + index, classes), own)
-        return self._firsts[own] + self._within.at(own, turn)
+        # This is 0 but in a Joint, whose parts must be independent even if they are equal.
+        salt = key ^ records_key(*self._stream, epoch)
+        return self._firsts[own] + self._within.at(own, turn, salt)

@@ -33,10 +33,10 @@ class Permutations:
         self._keys = np.array(list(keys), np.uint64)
         self._sizes = np.array([_sizes(_NUMPY, int(count)) for count in counts], np.uint64).T
 
-    def at(self, group: np.ndarray, index: np.ndarray) -> np.ndarray:
-        """Where each index goes within its group."""
+    def at(self, group: np.ndarray, index: np.ndarray, salt: Any = 0) -> np.ndarray:
+        """Where each index goes within its group. A ``salt`` changes all the keys."""
         which: Any = group if len(self._keys) > 1 else 0
-        return _walked(self._keys[which], index, *self._sizes[:, which])
+        return _walked(self._keys[which] ^ np.uint64(salt), index, *self._sizes[:, which])
 
 
 class _Words(NamedTuple):

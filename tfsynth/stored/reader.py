@@ -50,8 +50,8 @@ class StoreReader(Source):
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         """The records if they are in tensors, or else what `fetch` finds them by."""
         if self.fetches:
-            key = tf.bitcast(rng.key, tf.int64)
-            return tf.fill(index.shape, key), tf.fill(index.shape, rng.epoch), tf.identity(index)
+            key, epoch = tf.bitcast(rng.key, tf.int64), rng.epoch  # type: ignore[attr-defined]
+            return tf.fill(index.shape, key), tf.fill(index.shape, epoch), tf.identity(index)
         return self.store.gather(self.store_rows.in_graph(self.order.in_graph(rng, index)))
 
     def fetch(self, block: Batch) -> Batch:
@@ -60,12 +60,8 @@ class StoreReader(Source):
         with called_by_tensorflow():
             if not len(index):
                 return self.store.batch(self._nothing)
-            key, epoch = keys.view(np.uint64)[0], int(epochs[0])
-            if self._read_ahead is None:
-                rows = _rows_at(self.store_rows, self.order, key, epoch, index)
-                return self.store.batch(self._taken(rows))
-            taken = self._read_ahead.take(int(key), epoch, index)
-            return self.store.batch(self.store.finished(taken))
+            block = self._block(keys.view(np.uint64)[0], int(epochs[0]), index)
+            return self.store.batch(block)
 
     def from_store(self, epoch: int, index: np.ndarray) -> Batch:
         """Return these records of an epoch, unless a subclass changes them."""
@@ -81,10 +77,7 @@ class StoreReader(Source):
 
     def block_at(self, epoch: int, index: np.ndarray) -> Block:
         """Return these records of an epoch as columns, with their nulls and sparse fields."""
-        if self._read_ahead is None:
-            return self._taken(self.rows_at(epoch, index))
-        key = int(records_key(self.seed, self.split, epoch))
-        return self.store.finished(self._read_ahead.take(key, epoch, index))
+        return self._block(records_key(self.seed, self.split, epoch), epoch, index)
 
     def listed_rows(self) -> Rows:
         """Return the store's rows in the order that `shuffle=False` gives."""
@@ -118,8 +111,12 @@ class StoreReader(Source):
         """The source that is no view, and which of its rows ``shuffle=False`` gives in turn."""
         return self, Rows(range(self.rows))
 
-    def _taken(self, rows: np.ndarray) -> Block:
-        return self.store.finished(self.store.take(rows))
+    def _block(self, key: np.uint64, epoch: int, index: np.ndarray) -> Block:
+        if self._read_ahead is None:
+            taken = self.store.take(_rows_at(self.store_rows, self.order, key, epoch, index))
+        else:
+            taken = self._read_ahead.take(int(key), epoch, index)
+        return self.store.finished(taken)
 
 
 def shows_its_store(source: Any) -> bool:

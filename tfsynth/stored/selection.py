@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.columns.block import Block, cut_block
+from tfsynth.columns.block import Block, Column, cut_block, objects
 from tfsynth.stored.rows import Rows, compact, room_for
 from tfsynth.stored.store import Store
 from tfsynth.threads import prefetch
@@ -50,10 +50,39 @@ def kept(store: Store, rows: Rows, predicate: Callable[..., Any]) -> np.ndarray:
     for piece, block in prefetch(map(taken, store.pieces(range(len(rows))))):
         for first in range(0, len(piece), store.block_records):
             own = piece[first : first + store.block_records]
-            record = store.batch(store.finished(cut_block(block, first, first + len(own))))
+            finished = store.finished(cut_block(block, first, first + len(own)))
+            record = store.batch(finished if own.start else _guarded(finished))
             answer = predicate(*record) if isinstance(record, tuple) else predicate(record)
             mask[own.start : own.stop] = _checked_answer(np.asarray(answer), len(own))
     return mask
+
+
+class _Text(bytes):
+    """Bytes that refuse to be compared with a string, to which they would never be equal."""
+
+    __hash__ = bytes.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            raise TypeError(
+                f"The predicate gets text as bytes, so compare it with {other.encode()!r} and not "
+                f"with {str(other)!r}."
+            )
+        return bytes(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _guarded(block: Block) -> Block:
+    """The block with a ``_Text`` as the first value of each field of text."""
+    guarded = dict(block)
+    for name, column in block.items():
+        if column.values.dtype == object and column.values.size and not column.splits:
+            values = column.values.copy()
+            values.ravel()[:1] = objects([_Text(values.flat[0])])
+            guarded[name] = Column(values)
+    return guarded
 
 
 def _checked_answer(answer: np.ndarray, count: int) -> np.ndarray:

@@ -107,10 +107,7 @@ class StoredSource(StoreReader):
         self._check_has_views()
         mask = kept(self.store, self.listed_rows(), predicate)
         if not mask.any():
-            raise ValueError(
-                f"The predicate keeps no rows of the {self.rows:,}. If it compares text, write "
-                "bytes, such as b'cat'."
-            )
+            raise ValueError(f"The predicate keeps no rows of the {self.rows:,}.")
         return self.select(mask)
 
     def partition(
@@ -377,7 +374,8 @@ class View(StoredSource):
     def _order_of(self, count: int) -> InOrder:
         if self._class_sizes is None:
             return super()._order_of(count)
-        return Balanced(self._class_sizes, self.size, self.seed if self.shuffle else None)
+        stream = (self.seed, self.split) if self.shuffle else None
+        return Balanced(self._class_sizes, self.size, stream)
 
     def _listed(self) -> tuple[StoredSource, Rows]:
         if self._class_sizes is None:
