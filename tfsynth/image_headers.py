@@ -26,7 +26,7 @@ _STARTS = re.compile(
     re.DOTALL,
 )
 # `Image.open` would warn of large images, by a limit that belongs to the whole process.
-_READERS = {
+_READERS: dict[str, Any] = {
     "jpeg": JpegImagePlugin.JpegImageFile,
     "png": PngImagePlugin.PngImageFile,
     "gif": GifImagePlugin.GifImageFile,
@@ -55,7 +55,7 @@ class ImageHeader(NamedTuple):
         with contextlib.suppress(*_PILLOW_ERRORS):
             tags.load(self.exif)
             if (found := tags.get(ExifTags.Base.Orientation)) in range(1, 9):
-                return int(found)
+                return int(found or 1)
         return 1
 
     @property

@@ -5,10 +5,9 @@ from typing import Any
 from tfsynth.columns.field import WITH_SHAPE
 from tfsynth.files.fileset import FileSet, features
 from tfsynth.formats import images
+from tfsynth.formats.encodings.flat import SIGNED
 from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.schema.types import TEXT
-
-_SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these two.
 
 
 def parsing_code(files: FileSet, fields: Fields, facts: dict[str, Any]) -> str | None:
@@ -50,8 +49,8 @@ def _decoding(field: StoredField, tensor: dict[str, Any] | None) -> str | None:
         value = f'tf.io.decode_compressed({value}, "ZLIB")'
     if field.feature_list:  # Its steps may differ in length.
         value = f"tf.strings.reduce_join({value})"
-    value = f"tf.io.decode_raw({value}, tf.{_SIGNED.get(field.type, field.type)})"
-    if field.type in _SIGNED:
+    value = f"tf.io.decode_raw({value}, tf.{SIGNED.get(field.type, field.type)})"
+    if field.type in SIGNED:
         value = f"tf.bitcast({value}, tf.{field.type})"
     if field.encoding.endswith(WITH_SHAPE):
         return f"tf.reshape({value}, record[{field.extra_keys[0]!r}])"

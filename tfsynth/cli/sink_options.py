@@ -145,8 +145,8 @@ def take(values: dict[str, Any], path: str, tables: bool = False) -> dict[str, A
         format = formats.format_for(path, given.pop("format", None))
     except ValueError:
         raise click.UsageError(
-            f"The suffix of {path!r} does not show a format. End it with .tfrecord, .rec or "
-            ".mindrecord, or pass --format."
+            f"The suffix of {path!r} does not show a format. End it with .tfrecord, .rec, "
+            ".mindrecord or .array_record, or pass --format."
         ) from None
     for name in given:
         if name not in formats.options_of(format):

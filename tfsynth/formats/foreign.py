@@ -5,7 +5,7 @@ import contextlib
 import io
 
 from tfsynth.formats.compression import BrokenStream, Decompressor
-from tfsynth.image_headers import JPEG_START, PNG_START
+from tfsynth.image_headers import image_format
 
 _TABLE = "tfsynth.convert makes records of a table, and tfsynth.sample draws from one."
 _ARRAYS = "Load its arrays, and pass them to tfsynth.write."
@@ -21,8 +21,6 @@ _SIGNATURES = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it first.",
     b"\xfd7zXZ\0": "compressed with xz. Decompress it first.",
     **{b"BZh%d1AY" % n: "compressed with bzip2. Decompress it first." for n in range(1, 10)},
-    PNG_START: f"a PNG image. {_IMAGE}",
-    JPEG_START: f"a JPEG image. {_IMAGE}",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
 }
 _NOT_IN_TEXT = bytes(set(range(32)) - set(b"\t\n\r"))
@@ -37,6 +35,8 @@ def describe(head: bytes, compression: str | None) -> str | None:
     for signature, description in _SIGNATURES.items():
         if head.startswith(signature):
             return description
+    if kind := image_format(head):
+        return f"a {kind.upper()} image. {_IMAGE}"
     if head[257:262] == b"ustar":
         return "a tar archive. Unpack it first."
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

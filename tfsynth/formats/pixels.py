@@ -88,7 +88,8 @@ class ImageDecoder:
             if not (header := _header(file)):
                 raise self._broken(owner)
             headers.append(header)
-            if (total := total + self._checked_values(header, owner)) > MAX_DENSE_BYTES:
+            total += self._checked_values(header, owner)
+            if total > MAX_DENSE_BYTES and -1 in self.shape:  # Other sizes are known in advance.
                 raise Mismatch(
                     owner,
                     f"and its neighbours have images in {self.name!r} that together are over the "
@@ -121,7 +122,7 @@ class ImageDecoder:
                 image = np.asarray(self._decoded(file))
                 if self.upright and (orientation := header.orientation) > 1:
                     image = image.swapaxes(0, 1) if orientation > 4 else image
-                    image = np.flip(image, np.flatnonzero(_MIRRORED[(orientation - 1) % 4]))
+                    image = np.flip(image, tuple(np.flatnonzero(_MIRRORED[(orientation - 1) % 4])))
                 if self.resizes:
                     image = np.rint(np.asarray(self._resized(image[None]))[0]).astype(self.type)
             return image if self.shape[2:] else image[:, :, 0]
@@ -145,13 +146,7 @@ class ImageDecoder:
         """The pixels of a dense or ragged tensor of files, in TensorFlow operations."""
         if graph.is_ragged(files):
             return files.with_flat_values(self.in_graph(files.flat_values))
-        strings = tf.reshape(files, [-1])
-        # Only a PNG can be tiny and yet so large. Its width and its height begin at byte 16.
-        heads = tf.io.decode_raw(strings, tf.int32, little_endian=False, fixed_length=24)
-        pixels = tf.reduce_prod(tf.cast(heads[:, 4:], tf.int64), 1)
-        small = (heads[:, 3] != int.from_bytes(b"IHDR")) | (pixels <= MAX_PIXELS)
-        problem = f"A record has too large an image in {self.name!r}; {_LIMIT}."
-        strings = graph.require(strings, tf.reduce_all(small), problem)
+        strings = self._checked_in_graph(tf.reshape(files, [-1]))
         orientations = tf.ones_like(strings, tf.int32)
         if self.upright:
             found = tf.strings.regex_replace(strings, _ORIENTATION, r"\1", replace_global=False)
@@ -164,6 +159,19 @@ class ImageDecoder:
         for size in reversed(files.shape[1:]):
             images = tf.RaggedTensor.from_uniform_row_length(images, size, validate=False)
         return images
+
+    def _checked_in_graph(self, files: tf.Tensor) -> tf.Tensor:
+        # Only a PNG can be tiny and yet so large. Its width and its height begin at byte 16.
+        words = tf.io.decode_raw(files, tf.int32, little_endian=False, fixed_length=24)
+        pixels = tf.reduce_prod(tf.cast(words[:, 4:], tf.int64), 1)
+        small = (words[:, 3] != int.from_bytes(b"IHDR")) | (pixels <= MAX_PIXELS)
+        problem = f"A record has too large an image in {self.name!r}; {_LIMIT}."
+        files = graph.require(files, tf.reduce_all(small), problem)
+        # TensorFlow takes the numbers in a BMP of 8 bits for shades, whatever its palette says.
+        heads = tf.io.decode_raw(files, tf.uint8, fixed_length=29)
+        plain = (heads[:, 0] != ord("B")) | (heads[:, 28] > 8)
+        problem = f"A record has a BMP with a palette in {self.name!r}. Leave out native=True."
+        return graph.require(files, tf.reduce_all(plain), problem)
 
     def _tensor(self, file_and_orientation: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         image, orientation = self._decoded(file_and_orientation[0]), file_and_orientation[1]

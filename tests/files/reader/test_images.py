@@ -83,6 +83,8 @@ def test_bmp_gif_and_webp_files_give_pillows_pixels():
     np.testing.assert_array_equal(
         tfsynth.Records("a.tfrecord", decode_images=True)[0]["x"], expected
     )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="BMP with a palette"):
+        list(tfsynth.read("a.tfrecord", decode_images=True, native=True))
 
 
 @pytest.mark.parametrize("native", [False, True])

@@ -34,6 +34,8 @@ for call in [
     except (ValueError, tf.errors.OpError) as error:
         print(" ".join(str(error).split()))
 
+print(Records("wide.tfrecord", batch_size=2)[7]["x"].shape)
+
 def in_child():
     photos = Records("photos.tfrecord", decode_images=(224, 224))
     print("child", shuffled[1]["id"].tolist(), photos[0]["x"].mean(), flush=True)
@@ -53,13 +55,15 @@ def test_what_would_be_gigabytes_is_refused_and_a_forked_child_reads():
     tfsynth.write({"ids": [[1], [2, 3]] * 16}, "lists.tfrecord")
     tfsynth.write({"ids": [[[1] * 20_000], [[]] * 20_000]}, "nested.tfrecord")
     tfsynth.write({"x": tf.SparseTensor([[0, 5]], [1.0], [2, 10**10])}, "sparse.tfrecord")
+    tfsynth.write({"x": tf.sparse.eye(2000, 10**6)}, "wide.tfrecord")
     tfsynth.write(numbered(20), "ids.rec")
     tfsynth.write({"x": np.full((8, 300, 300, 3), 7, "uint8")}, "photos.tfrecord", encoding="png")
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
-    *refusals, child = done.stdout.splitlines()
+    *refusals, wide, child = done.stdout.splitlines()
+    assert wide == "(2, 1000000)"
     assert all("the limit is 134,217,728 pixels" in line for line in refusals[:3]), refusals
     assert ["2 GiB" in line for line in refusals[3:]] == [True] * 5, refusals
     expected = tfsynth.Records("ids.rec", shuffle=True, batch_size=4)[1]["id"].tolist()

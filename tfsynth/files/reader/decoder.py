@@ -94,7 +94,7 @@ class Decoder:
             if size > MAX_DENSE_BYTES and -1 not in shape:
                 fix = "Pass a smaller batch_size, pad or size of images."
                 if fields[name].has_indices:
-                    fix = "Use read(), which keeps it sparse, or a schema without it."
+                    fix = "Use read(), which keeps it sparse, or a smaller batch_size."
                 raise ValueError(
                     f"A batch of {name!r} would be {fields[name].type}{[records, *shape]}, which "
                     f"takes {size / 2**30:,.1f} GiB; the limit is 2 GiB. {fix}"

@@ -219,7 +219,7 @@ class FileReader:
             try:
                 for format, run in scan.scan(shard, self.dialect, damage, thorough):
                     if format.payloads and not self._listed:
-                        listed = shard.format and format.payload
+                        listed = format.payload if shard.format else None
                         self._payload = self._payload or guessed(
                             run.parts[0], format.payloads, listed
                         )

@@ -135,11 +135,13 @@ def read(
     records = len(indexed) if indexed else None if files.skip else files.records
     decoder = Decoder(files, label, pad, truncate, decode_images)
     batch_size = options["batch_size"]
-    batching = Batching(records or 0, batch_size, options["drop_remainder"], *shard, skip=skip)
+    batching = Batching(
+        records or 0, batch_size, options["drop_remainder"], shard[0], shard[1], skip
+    )
     decoder.check_batch(min(batch_size, files.records or records or batch_size), densify=False)
     if records is not None:
         check_share(batching)
-    store = RecordStore(indexed, decoder, None) if indexed else None
+    store = RecordStore(indexed, decoder, None, densify=False) if indexed else None
     order = options["seed"] if shuffle else None
     passes = Passes(decoder, store, batching, order, options["epoch"], buffer, verify)
     dataset = native_dataset(passes) if native else dataset_of(passes)

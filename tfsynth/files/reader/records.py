@@ -106,7 +106,8 @@ class Records(StoredSource):
             batch_size = int(options.get("batch_size", DEFAULTS["batch_size"]))
             decoder.check_batch(min(batch_size, len(indexed)), densify=True)
             is_changed = schema is not None or pad or decode_images
-            return RecordStore(indexed, decoder, None if is_changed else files.layout.fields)
+            written = None if is_changed else files.layout.fields
+            return RecordStore(indexed, decoder, written, densify=True)
 
         super().__init__(
             open_store,

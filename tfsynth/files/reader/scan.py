@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -190,7 +190,7 @@ def _detected(path: str, head: bytes) -> Format:
 
 def scan(
     shard: Shard, dialect: str | None, damage: Damage, thorough: bool = False
-) -> Iterator[tuple[Format, RawRecords]]:
+) -> Generator[tuple[Format, RawRecords], None, None]:
     """The intact records. ``thorough`` checks a checksum even if that means a second download."""
     info, rows, count, end = shard.info, shard.rows, 0, 0
     with opened(shard, dialect) as (format, stream):
@@ -266,7 +266,7 @@ def decoded(
     records: RawRecords, decode: Callable[[RawRecords], T], damage: Damage, paths: Sequence[str]
 ) -> Iterator[tuple[RawRecords, T]]:
     """Runs of the records that ``decode`` takes, with their results. The others are reported."""
-    runs: list[RawRecords | tuple[BadRecords, str, int, int]] = [records]
+    runs: list[RawRecords | tuple[Any, ...]] = [records]
     while runs:
         run = runs.pop()
         if isinstance(run, tuple):

@@ -9,8 +9,9 @@ import numpy as np
 from tfsynth.columns.block import Column
 from tfsynth.formats import tensors
 from tfsynth.formats.buffers import Spans
-from tfsynth.image_headers import JPEG_START, PNG_START, image_header
+from tfsynth.image_headers import image_format, image_header
 
+_SHORTEST_IMAGE = 8
 _MOST_CLASSES = 1000
 _LONGEST_CLASS_NAME = 100
 
@@ -84,15 +85,12 @@ class FieldStatistics:
 
     def add_images(self, files: Spans) -> None:
         """Count those of these strings that are image files."""
-        filled = files[files.lengths > 8]
-        first_bytes = np.frombuffer(filled.data, np.uint8)[filled.starts]
         headers = []
-        for file in filled[np.isin(first_bytes, (JPEG_START[0], PNG_START[0]))].to_list():
+        for file in filter(image_format, files[files.lengths > _SHORTEST_IMAGE].to_list()):
             try:
                 headers.append(image_header(file))
             except ValueError:
-                if file.startswith((JPEG_START, PNG_START)):
-                    self.image_formats["damaged"] += 1
+                self.image_formats["damaged"] += 1
         self.image_formats.update(header.format for header in headers)
         for side, sizes in zip(self.image_sides, list(zip(*headers))[1:4]):
             side.add(np.array(sizes))

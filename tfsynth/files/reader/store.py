@@ -1,8 +1,8 @@
 """Record files that can seek, as a store."""
 
-import copy
 import functools
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,12 +22,21 @@ from tfsynth.stored.store import Store
 class RecordStore(Store):
     """The store behind ``Records``, and behind ``read`` where that needs random access."""
 
-    def __init__(self, indexed: IndexedFiles, decoder: Decoder, written: Fields | None) -> None:
-        """``written`` are the fields as the files hold them, unless an option changes those."""
+    def __init__(
+        self, indexed: IndexedFiles, decoder: Decoder, written: Fields | None, densify: bool
+    ) -> None:
+        """``written`` are the fields as the files hold them, unless an option changes those.
+
+        ``densify`` is whether a batch will have the sparse fields dense.
+        """
         self._indexed, self._decoder, self._reader = indexed, decoder, decoder.files
         self._written = written
         self.count, self.layout, self.info = len(indexed), decoder.layout, decoder.info
-        self.record_bytes = max(indexed.record_bytes, decoder.record_bytes)
+        sparse = (field for field in self.layout.fields.values() if field.has_indices)
+        dense = Layout.flat({f.key: replace(f, shape=f.dense_shape or ()) for f in sparse})
+        self.record_bytes = max(
+            indexed.record_bytes, decoder.record_bytes + densify * dense.record_bytes
+        )
 
     def take(self, rows: np.ndarray) -> Block:
         return self._indexed.take(rows, self._reader, self._decoder.blocks)
@@ -64,7 +73,7 @@ class RecordStore(Store):
             return _Payloads(
                 self._indexed, self._reader, Layout(self.layout.structure, self._written)
             )
-        other = copy.copy(self)
+        other = RecordStore(self._indexed, self._decoder, None, densify=False)
         fields = {name: field.unplanned(payload) for name, field in self.layout.fields.items()}
         other.layout = Layout(self.layout.structure, fields)
         return other
