@@ -121,11 +121,61 @@ def inference(source: tfsynth.Source, suffix: str, folder: str) -> Iterator[Row]
         yield Row(work, "10,000 records", ratio, target=1.15, at_most=True, note=note)
 
 
+def correlated_table(rows: int = 100_000) -> dict[str, np.ndarray]:
+    """Twenty columns of three classes: bells, long tails and counts. Each call gives new ones."""
+    classes = rng.integers(3, size=rows)
+    values = rng.normal(size=(rows, 19)) @ rng.normal(size=(19, 19)) / 4
+    values += rng.normal(size=(3, 19))[classes] / 2
+    values[:, 7:13] = np.exp(values[:, 7:13])
+    columns = {f"c{n}": values[:, n].copy() for n in range(13)}
+    counts = {f"c{n}": (3 * values[:, n]).astype(np.int64) for n in range(13, 19)}
+    return columns | counts | {"y": classes}
+
+
+def dependence() -> Iterator[Row]:
+    """Every round has a new table, so our side traces and compiles each time, as a user's does."""
+    from sklearn.mixture import GaussianMixture
+
+    def renew() -> None:
+        table.update(correlated_table())
+
+    def mixture() -> object:
+        values = np.stack(list(table.values()), 1)
+        return GaussianMixture(10, random_state=0).fit(values).sample(len(values))
+
+    table: dict[str, np.ndarray] = {}
+    seconds = race(
+        3,
+        renew,
+        peer=mixture,
+        ours=lambda: tfsynth.Like(table, label="y", size=100_000).records(0, 100_000),
+    )
+    yield Row(
+        "`like`: infer from 100,000 rows of 20 columns, and draw as many",
+        "scikit-learn's `GaussianMixture(10)`",
+        seconds["peer"] / seconds["ours"],
+        target=1,
+        note=f"{seconds['ours']:.2f} s",
+    )
+    schema = tfsynth.infer_schema(table, label="y")
+    apart = {n: f.replace(given=None, cases=None, correlations=None) for n, f in schema.items()}
+    sides = (tfsynth.from_schema(each, size=None, batch_size=4096) for each in (schema, apart))
+    seconds = race(**{name: stepping(side, BATCHES) for name, side in zip(("ours", "peer"), sides)})
+    yield Row(
+        "That mock, streamed at batch 4,096",
+        "its columns without dependence",
+        seconds["peer"] / seconds["ours"],
+        target=0.5,
+        note=f"{BATCHES * 4096 / seconds['ours']:,.0f} records/s",
+    )
+
+
 def rows() -> Iterator[Row]:
     yield streaming("3 x int32[128]", TOKENS, numpy_tokens)
     for endless in (True, False):
         yield streaming("a vector, a label, ragged ids and text", MIXED, numpy_mixed, 1, endless)
         yield streaming("the BERT preset", "bert", numpy_bert, 2, endless)
+    yield from dependence()
     source = tfsynth.FromSchema(MIXED, size=100_000)
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".tfrecord", ".rec", ".mindrecord"):

@@ -68,12 +68,13 @@ def test_records_differ_by_type_shape_bits_names_and_row_lengths(a, b):
         assert_same_records(a, b)
 
 
-def test_a_sound_model_passes_and_is_left_as_it_was():
+def test_a_sound_model_passes_and_is_left_as_it_was(capsys):
     model = checked_models.SOUND["many_one_hot_classes"]()
     model.optimizer.build(model.trainable_variables)
     variables = [*model.variables, *model.optimizer.variables]
     before = [variable.numpy() for variable in variables]
-    check_model(model)
+    check_model(model, progress=True)
+    assert "chance=" in capsys.readouterr().err
     assert_same_records([variable.numpy() for variable in variables], before)
 
 
@@ -84,6 +85,9 @@ def test_a_sound_model_passes_and_is_left_as_it_was():
         "no_gradient_at_all",
         "transposed_reshape",
         "ignored_input",
+        "logits_for_probabilities",
+        "softmax_of_a_softmax",
+        "softmax_for_logits",
         "logarithm_of_zero",
         "tiny_learning_rate",
     ],

@@ -4,6 +4,8 @@ from . import onnx as onnx
 from . import random as random
 from . import testing as testing
 from .channels import AWGN as AWGN
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
 from .conversion import convert as convert
 from .conversion import to_table as to_table
 from .errors import CorruptRecordError as CorruptRecordError

@@ -170,6 +170,22 @@ def softmax_of_one_unit():
     return compiled(stack((4,), layers.Dense(1), layers.Softmax()), "binary_crossentropy")
 
 
+@faulty("takes probabilities.*'scores' gives logits")
+def logits_for_probabilities():
+    return compiled(stack((4,), layers.Dense(3, name="scores")), "sparse_categorical_crossentropy")
+
+
+@faulty("softmax is applied twice.*'inner'.*'outer'")
+def softmax_of_a_softmax():
+    parts = layers.Dense(3, "softmax", name="inner"), layers.Softmax(name="outer")
+    return compiled(stack((4,), *parts), "sparse_categorical_crossentropy")
+
+
+@faulty("softmax is applied twice.*from_logits")
+def softmax_for_logits():
+    return compiled(stack((4,), layers.Dense(3, "softmax")))
+
+
 @faulty("not finite before.*'logarithm'")
 def logarithm_of_zero():
     return dense(layers.Lambda(ops.log, name="logarithm"))

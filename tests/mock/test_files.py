@@ -76,7 +76,7 @@ def detection(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def detection_mock(detection):
-    return Like(detection, size=400)
+    return Like(detection, keep="object/text", size=400)
 
 
 @pytest.mark.parametrize("name", ["mock.tfrecord", "mock.rec"])
@@ -95,7 +95,7 @@ def test_the_mock_of_a_detection_file_passes_its_parser(detection_mock, name):
     labels = lists["object/label"].values.numpy()
     assert set(labels) == set(CLASSES)
     assert np.mean(labels == 1) == pytest.approx(0.7, abs=0.07)
-    assert set(lists["object/text"].values.numpy()) == set(CLASSES.values())
+    assert list(lists["object/text"].values.numpy()) == [CLASSES[label] for label in labels]
     assert np.all(lists["object/xmin"].values < lists["object/xmax"].values)
     assert np.mean(parsed["image/weight"] >= 0) == pytest.approx(0.25, abs=0.06)
     assert np.abs(tf.io.decode_raw(parsed["image/embedding"], tf.float32)).max() < 6
@@ -107,14 +107,12 @@ def test_the_mock_of_a_detection_file_passes_its_parser(detection_mock, name):
 
     sizes = list(zip(*(parsed[f"image/{side}"].numpy() for side in ("width", "height"))))
     assert [Image.open(io.BytesIO(data)).size for data in parsed["image/encoded"].numpy()] == sizes
-    assert kinds(parsed["image/encoded"]) == {
-        ("JPEG", "RGB", (w, h)) for w in (8, 16) for h in (12, 20)
-    }
+    assert kinds(parsed["image/encoded"]) == {("JPEG", "RGB", (16, 12)), ("JPEG", "RGB", (8, 20))}
     assert kinds(lists["image/crops"].values) == {("PNG", "L", (6, 4))}
 
 
 def test_a_saved_schema_is_short_copies_no_names_and_gives_the_same_mock(detection, detection_mock):
-    infer_schema(detection).save("schema.json")
+    infer_schema(detection, keep="object/text").save("schema.json")
     schema = tfsynth.Schema("schema.json")
     assert schema == detection_mock.schema
     assert len(schema.to_json()) < 2500
@@ -156,15 +154,6 @@ def test_the_structure_in_a_manifest_is_kept(name):
     x = np.random.default_rng(0).random((40, 2, 3)).astype("float16")
     tfsynth.write((x, np.arange(40, dtype="uint8") % 2), name, shards=2)
     assert Like(name, size=33).element_spec == tfsynth.read(name).element_spec
-
-
-def test_only_the_start_of_a_file_is_read(tmp_path):
-    tfsynth.write({"n": np.arange(300_000)}, "real.tfrecord", manifest=False)
-    with open(tmp_path / "real.tfrecord", "r+b") as file:
-        file.seek(-100, 2)
-        file.write(bytes(100))
-    assert infer_schema("real.tfrecord")["n"].high == 1000
-    assert infer_schema("real.tfrecord", records=5000)["n"].high == 5000
 
 
 def test_an_empty_or_missing_file_is_named(tmp_path):

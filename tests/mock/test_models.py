@@ -108,9 +108,11 @@ def test_a_model_without_an_input_shape_is_told_how_to_get_one():
     assert Like(zoo.Tagger(), schema=given).element_spec.shape == (32, 3)
 
 
-def test_a_length_that_the_model_cannot_take_is_named():
+def test_the_default_length_fits_a_table_of_positions_and_a_given_one_must():
+    model = zoo.compiled("transformer")
+    assert {part.shape[1] for part in keras.tree.flatten(Like(model).element_spec[0])} == {20}
     with pytest.raises(ValueError, match="length of 128, pass another seq_length"):
-        Like(zoo.compiled("transformer"))
+        Like(model, seq_length=128)
 
 
 def test_labels_that_cannot_be_inferred_can_be_described():

@@ -30,11 +30,8 @@ def test_a_small_set_keeps_its_values_and_frequencies():
 def test_a_range_is_uniform_unless_its_values_gather():
     flat, bell = rng.uniform(-2, 7, COUNT).astype("float32"), rng.normal(50, 3, COUNT)
     field = inferred(flat)
-    assert (np.float32(field.low), np.float32(field.high), field.std) == (
-        flat.min(),
-        flat.max(),
-        None,
-    )
+    assert field.std is None
+    assert flat.min() < field.low < flat.min() + 0.09 < flat.max() - 0.09 < field.high < flat.max()
     assert (inferred(bell).mean, inferred(bell).std) == pytest.approx(
         (bell.mean(), bell.std()), 1e-3
     )
@@ -63,15 +60,14 @@ def test_extreme_values_give_a_finite_mock_of_the_same_type(values):
     assert mock.dtype == object or np.isfinite(mock.astype(float)).all()
 
 
-def test_only_short_values_that_recur_across_records_are_copied():
+def test_keep_copies_only_short_values_that_recur_across_records():
     secrets = {
         "email": texts(f"SECRET{i}@example.org" for i in range(COUNT)),
         "note": texts(f"SECRET {i % 3} " * 20 for i in range(COUNT)),
         "city": texts(["SECRET", *["Oslo", "Lima"] * COUNT][:COUNT]),
         "visits": texts([["SECRET"] * 3] + [["home"] * 3] * (COUNT - 1)),
-        "pairs": texts(f"SECRET{i // 2}" for i in range(COUNT)),
     }
-    schema = infer_schema(secrets)
+    schema = infer_schema(secrets, keep=True)
     assert "SECRET" not in schema.to_json()
     assert (schema["city"].choices, schema["visits"].choices) == (("Lima", "Oslo"), ("home",))
 
@@ -180,7 +176,7 @@ def test_endless_data_is_sampled_and_a_source_stays_at_its_epoch():
         def __getitem__(self, index):
             return [np.arange(index * 10, index * 10 + 10)], np.zeros(10)
 
-    assert infer_schema(Endless())["x/0"].high == 1000
+    assert infer_schema(Endless(), records=1000)["x/0"].high == 1000
     assert infer_schema(tf.data.Dataset.counter(), records=50, batched=False)["x"].high == 50
     source = tfsynth.OneHot(5, size=10)
     assert infer_schema(source)["y"] == Field("float32", (5,), one_hot=True)

@@ -98,6 +98,13 @@ def test_the_shape_of_a_single_image_is_that_of_its_pixels():
         ({"type": "float32", "shape": [2], "low": [1, 2], "high": 2}, "at place 1, high"),
         ({"type": "bytes", "image": "png", "image_shape": [[9, 3], 4]}, "min <= max"),
         ({"type": "bytes", "tensor_shape": [3]}, "needs the type of the tensor"),
+        ({"type": "float32", "unique": True}, "integers or text"),
+        ({"type": "int32", "unit": "seconds"}, "like 'datetime64"),
+        ({"type": "int32", "correlations": {"a": 2}}, "at most 1"),
+        ({"type": "string", "correlations": {"a": 0.5}}, "not a single value or a vector"),
+        ({"type": "int32", "given": "y"}, "go together"),
+        ({"type": "int32", "given": "y", "cases": [{}, {"hihg": 3}]}, "case 1.*mean 'high'"),
+        ({"type": "int8", "given": "y", "cases": [{"high": 300}]}, "case 0.*int8 holds only"),
         ({"type": "int8", "shape": [3], "default": [1, 2]}, "fills the shape"),
     ],
 )

@@ -63,6 +63,9 @@ def test_a_bad_file_is_refused_with_the_reason(tmp_path, content, message):
         ({"a": {"length_of": "b"}, "b": {"steps": "a"}}, "a -> b -> a"),
         ({"a": {"at_least": "a"}}, "circle"),
         ({"a": {"mask_of": "b"}, "b": {"length": [1, 2]}}, "has no padding"),
+        ({"a": {"given": "b", "cases": [{}]}, "b": {"choices": [1, 2]}}, "has 2 classes"),
+        ({"a": {"choice_of": "b", "choices": [1]}, "b": {}}, "no plain choices"),
+        ({"a": {"correlations": {"b": 0.5}}, "b": {"shape": [3]}}, "list of up to 3 numbers"),
     ],
 )
 def test_a_tie_must_lead_to_a_suitable_field(ties, message):

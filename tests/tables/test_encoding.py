@@ -130,7 +130,7 @@ def test_amounts_with_a_unit_are_categories_or_are_left_out():
     pd.DataFrame(table).to_csv("t.csv", index=False)
     source = Sample("t.csv", categorical=True)
     assert (source.feature_names, list(source.left_out)) == (["rate=10%", "rate=20%"], ["price"])
-    assert tfsynth.infer_schema("t.csv")["rate"].choices == ("10%", "20%")
+    assert tfsynth.infer_schema("t.csv", keep=True)["rate"].choices == ("10%", "20%")
 
 
 @pytest.mark.parametrize("cells", [np.float32([0.1, 2]), [Decimal("0.10"), Decimal("2.00")]])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tfsynth
-from tfsynth.cli import reader_options
+from tfsynth.cli import reader_options, source_options
 from tfsynth.display import text_table
 
 if TYPE_CHECKING:
@@ -20,7 +20,12 @@ _LINE = 100
 _CLASSES_SHOWN = 12
 
 
-@click.command(short_help="Show the counts, fields and values of record files.")
+_KEEP = source_options.some_or_all(
+    "keep", bool | list[str], "With --schema: the fields whose real categories it may hold, or all."
+)
+
+
+@click.command(short_help="Show the counts, fields and values of record files.", params=[_KEEP])
 @reader_options.paths
 @click.option(
     "--head",
@@ -32,6 +37,7 @@ _CLASSES_SHOWN = 12
     help="Also show the first N records, or 5 without a number.",
 )
 @click.option("--schema", is_flag=True, help="Print only a schema, for `write from-schema`.")
+@click.option("--label", help="With --schema: the field whose classes are described one by one.")
 @reader_options.split
 @reader_options.dialect
 @reader_options.as_json
@@ -39,6 +45,8 @@ def command(
     paths: tuple[str, ...],
     head: int,
     schema: bool,
+    keep: Any,
+    label: str | None,
     split: str | None,
     dialect: str | None,
     as_json: bool,
@@ -54,7 +62,11 @@ def command(
     path = reader_options.one_or_list(paths)
     if schema:
         given: dict[str, Any] = {"dialect": dialect} if dialect else {}
-        return click.echo(tfsynth.infer_schema(path, **given).to_json())
+        return click.echo(
+            tfsynth.infer_schema(path, label=label, keep=keep or (), **given).to_json()
+        )
+    if keep or label:
+        raise click.UsageError("--keep and --label go with --schema.")
     if split or len(sets := sets_at(path)) < 2:
         report = _Report.of(FileReader(path, dialect, split=split), head)
         return click.echo(json.dumps(report.to_json()) if as_json else report.to_text())

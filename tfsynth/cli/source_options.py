@@ -33,6 +33,8 @@ class _Value(click.ParamType):
             return value
         if type(None) in self.kinds and value.lower() == "none":
             return None
+        if bool in self.kinds and value.lower() == "true":
+            return True
         if self.listed:
             items = [item.strip() for item in value.strip("()[] ").split(",") if item.strip()]
             return tuple(
@@ -48,6 +50,12 @@ class _Value(click.ParamType):
         return json.loads(value) if Any in self.kinds and value.startswith("{") else value
 
 
+def some_or_all(flag: str, annotation: Any, help: str) -> click.Option:
+    """A flag that takes a list of names, and alone stands for True."""
+    settings: dict[str, Any] = {"is_flag": False, "flag_value": "true", "metavar": "[a,b,...]"}
+    return click.Option([f"--{flag}"], type=_Value(annotation), help=help, **settings)
+
+
 def parameters(source: type) -> list[click.Parameter]:
     """What the source reads, such as a file, is an argument; everything else is a flag."""
     found: list[click.Parameter] = []
@@ -58,6 +66,8 @@ def parameters(source: type) -> list[click.Parameter]:
         required, help = declared.default is declared.empty, described.get(name, "")
         if required and value.name == "text":
             found.append(click.Argument([name]))
+        elif bool in value.kinds and value.listed:
+            found.append(some_or_all(flag, declared.annotation, help))
         elif bool in value.kinds:
             found.append(click.Option([f"--{flag}/--no-{flag}"], default=None, help=help))
         elif not any("Callable" in str(kind) for kind in value.kinds):

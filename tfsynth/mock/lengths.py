@@ -11,15 +11,15 @@ Shape: TypeAlias = tuple[Any, ...]
 DEFAULT_LENGTH = 128
 
 
-def default_length(seq_length: SeqLength) -> int:
+def default_length(seq_length: SeqLength | None) -> int:
     """The length of the open axes that ``with_lengths`` leaves open."""
-    if isinstance(seq_length, Mapping):
+    if seq_length is None or isinstance(seq_length, Mapping):
         return DEFAULT_LENGTH
     lengths = _listed(seq_length)
     return lengths[0] if len(lengths) == 1 else DEFAULT_LENGTH
 
 
-def with_lengths(shapes: Mapping[str, Shape], seq_length: SeqLength) -> dict[str, Shape]:
+def with_lengths(shapes: Mapping[str, Shape], seq_length: SeqLength | None) -> dict[str, Shape]:
     """The shapes, with the lengths of a list or a dict in place of their None or -1."""
     counts = {name: sum(size in (None, -1) for size in shape) for name, shape in shapes.items()}
     if isinstance(seq_length, Mapping):
@@ -30,7 +30,7 @@ def with_lengths(shapes: Mapping[str, Shape], seq_length: SeqLength) -> dict[str
             by_name[name] = lengths * counts[name] if len(lengths) == 1 else lengths
             if len(by_name[name]) != counts[name]:
                 raise _mismatch(lengths, {name: shapes[name]})
-    elif len(lengths := _listed(seq_length)) == 1:
+    elif seq_length is None or len(lengths := _listed(seq_length)) == 1:
         return dict(shapes)
     elif len(lengths) == max(counts.values(), default=0):
         by_name = dict.fromkeys(shapes, lengths)

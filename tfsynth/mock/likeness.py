@@ -1,6 +1,7 @@
 """What inference finds out about a thing."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tfsynth.schema import Schema
@@ -19,3 +20,13 @@ class Likeness:
     payload: str | None = None
     batch_size: int | None = None
     for_model: bool = False
+
+    @classmethod
+    def of(cls, thing: Any) -> "Likeness | None":
+        """The thing if it is a likeness, or the one whose ``vars`` it is; else None."""
+        if isinstance(thing, Likeness):
+            return thing
+        if not isinstance(thing, Mapping) or thing.keys() != {key.name for key in fields(cls)}:
+            return None
+        is_described = isinstance(thing["schema"], Mapping)
+        return cls(**{**thing, "schema": Schema(thing["schema"])}) if is_described else None

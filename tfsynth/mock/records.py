@@ -7,32 +7,55 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tfsynth.schema import Schema, types
+from tfsynth.mock.dependence import with_dependence
+from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.kinds import KINDS, lengths
+from tfsynth.schema.kinds.base import Kind
+from tfsynth.schema.kinds.determined import Determined
+from tfsynth.schema.kinds.images import Image
+from tfsynth.schema.kinds.numbers import Numbers
 from tfsynth.schema.kinds.observed import Findings, Keys, Observed
 from tfsynth.schema.kinds.padding import find_padding, tie_padding
+from tfsynth.schema.kinds.stand_ins import hidden_names
+from tfsynth.schema.kinds.tied import Count, Indices
+from tfsynth.schema.kinds.unique import Key, TextKey
 
 _SIZE_NAME = re.compile(r"height|width|depth|channel|rows|cols|len|size|dim|frames|^[hwc]$", re.I)
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def describe_records(columns: Mapping[str, Observed]) -> Schema:
-    """A schema whose records a parser of these columns would accept."""
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def describe_records(columns: Mapping[str, Observed], label: str | None, by_class: bool) -> Schema:
+    """A schema whose records a parser of these columns would accept, and a model could learn."""
     paddings = find_padding(columns)
     columns = {n: paddings[n].real if n in paddings else column for n, column in columns.items()}
-    found = Findings(columns, {name: _describe(column) for name, column in columns.items()})
+    found = Findings(columns, {name: _describe(column) for name, column in columns.items()}, label)
     tie_padding(paddings, found.keys)
     lengths.relate(found)
-    # Images come last, since they take what is left for the integers that state their sizes.
-    for kind in sorted(KINDS, key=lambda kind: "image" in kind.keys):
+    kind: Kind
+    # Each step takes only the fields that the earlier ones have left free.
+    for kind in (Count(), Indices(), Image()):
         kind.relate(found)
     _pin_stated_sizes(found)
-    return Schema(found.keys)
+    for kind in (Numbers(), Determined(), Key(), TextKey()):
+        kind.relate(found)
+    fields = {n: Field.from_dict(found.keys[n] | _meaning(columns[n])) for n in columns}
+    return Schema(with_dependence(fields, columns, label if by_class else None))
 
 
 def _describe(column: Observed) -> Keys:
     values = next((keys for kind in KINDS if (keys := kind.infer(column)) is not None), {})
     return {"type": column.type} | ({} if column.is_padded else lengths.infer(column)) | values
+
+
+def _meaning(column: Observed) -> Keys:
+    names = column.class_names and [str(name) for name in column.class_names]
+    if names and not column.keep:
+        codes = column.values if column.type in types.INTEGERS else np.zeros(0, int)
+        counts = np.bincount(
+            codes[(codes >= 0) & (codes < len(names))].astype(int), minlength=len(names)
+        )
+        names = hidden_names(column.class_names or (), counts)
+    return {"unit": column.unit if column.type in types.INTEGERS else None, "class_names": names}
 
 
 def _pin_stated_sizes(found: Findings) -> None:

@@ -13,8 +13,10 @@ from tfsynth.adapters import adapt
 from tfsynth.adapters.structure import batch_length, first_rows
 from tfsynth.arguments import positive
 from tfsynth.channels import ErrorRates
+from tfsynth.comparison import Comparison
 from tfsynth.extras import require
 from tfsynth.files import FileSet, preview
+from tfsynth.plotting.comparison import comparison_panels
 from tfsynth.plotting.history import history_panels
 from tfsynth.plotting.panels import Panel
 from tfsynth.plotting.records import record_panels
@@ -36,8 +38,8 @@ def plot(
 
     Args:
         thing: A Source, Dataset, Sequence, tuple of arrays, record file path or ``FileSet``; a
-            Keras ``History``; a ``SoftmaxResult``; an input profile; or ``ErrorRates``, alone or in
-            a dict by name.
+            Keras ``History``; a ``SoftmaxResult``; a ``Comparison``; an input profile; or
+            ``ErrorRates``, alone or in a dict by name.
         records: The most records to look at, from the start. Large records get fewer.
         ax: Matplotlib axes to draw the first panel on, or a list of them for the first panels.
         baseline: For a ``History``, the source or the ``Baseline`` whose ``chance`` and ``best``
@@ -90,6 +92,8 @@ def _panels(thing: Any, records: int, baseline: Any, theory: Any) -> list[Panel]
         return error_rate_panels(thing, theory)
     if isinstance(thing, SoftmaxResult):
         return softmax_panels(thing)
+    if isinstance(thing, Comparison):
+        return comparison_panels(thing)
     if isinstance(thing, InputProfile):
         return profile_panels(thing)
     return record_panels(_first_records(thing, records), getattr(thing, "class_names", None))

@@ -25,8 +25,8 @@ class Field:
     """The type and shape of one field, and optionally what its values are like.
 
     A pair ``(min, max)`` includes both ends. One number stands for both, and -1 for the source's
-    ``seq_length``. ``low``, ``high``, ``mean``, ``std``, ``quantiles`` and ``whole`` may be lists,
-    with one entry for each place of the last axis.
+    ``seq_length``. ``low``, ``high``, ``mean``, ``std``, ``quantiles``, ``whole`` and ``weights``
+    may be lists, with one entry for each place of the last axis.
 
     Args:
         type: A name such as ``"int64"``, ``"float32"``, ``"string"`` or ``"bytes"``, or a dtype.
@@ -36,7 +36,7 @@ class Field:
         mean: The mean of a normal distribution.
         std: Its standard deviation.
         choices: The only values that occur.
-        weights: The relative frequency of each choice.
+        weights: The relative frequency of each choice, or of each class of ``one_hot``.
         length: The pair within which the first open axis varies. The field is then ragged.
         length_of: Another field, whose length this one has in each record.
         present: The share of records that have the field.
@@ -68,6 +68,14 @@ class Field:
         tensor_shape: The bytes are a tensor of this shape from ``tf.io.serialize_tensor``. Its
             first size may be a pair.
         default: What ``read`` gives for a record that lacks the field: one value, or all of them.
+        unique: Whether no two records of an epoch have the same integer or text.
+        choice_of: Another field. This one has the choice that stands where the other's does.
+        correlations: The correlation of the ranks, as normal scores, by the name of another field.
+        given: A field with classes, on which this one depends.
+        cases: For each of those classes, the keys that this field has in it: a range or
+            ``weights``, ``present`` and ``correlations``.
+        unit: The NumPy type that integers of time count in, such as ``"datetime64[s]"``.
+        class_names: What the numbers 0, 1, 2 and so on stand for.
 
     Raises:
         ValueError: If a key has an impossible value, or does not go with the others.
@@ -84,7 +92,7 @@ class Field:
     mean: float | tuple[float, ...] | None = None
     std: float | tuple[float, ...] | None = None
     choices: tuple[Any, ...] | None = None
-    weights: tuple[float, ...] | None = None
+    weights: tuple[Any, ...] | None = None
     length: tuple[int, int] | None = None
     length_of: str | None = None
     present: float = 1.0
@@ -115,6 +123,13 @@ class Field:
     boxes: bool = False
     tensor_shape: tuple[Any, ...] | None = None
     default: Any = None
+    unique: bool = False
+    choice_of: str | None = None
+    correlations: Mapping[str, Any] | None = None
+    given: str | None = None
+    cases: tuple[Mapping[str, Any], ...] | None = None
+    unit: str | None = None
+    class_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         draft = Draft(_DEFAULTS, vars(self))
@@ -202,6 +217,9 @@ class Field:
     def per_place(self) -> bool:
         """Whether each place of the last axis has a range of its own."""
         return any(types.is_per_place(key, getattr(self, key)) for key in types.PER_PLACE)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Field.from_dict, (self.to_dict(),)
 
     def __repr__(self) -> str:
         return f"Field({', '.join(f'{key}={value!r}' for key, value in self._given().items())})"

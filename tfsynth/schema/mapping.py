@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib import resources
 from typing import Any
 
@@ -14,7 +14,7 @@ from tfsynth.arguments import one_of, suggestion
 from tfsynth.display import html_table
 from tfsynth.schema import tfds
 from tfsynth.schema.field import Field
-from tfsynth.schema.kinds import kind_of, lengths, ties
+from tfsynth.schema.kinds import ties, unsuitable
 from tfsynth.schema.structure import MOST_DEPTH, check_depth, too_deep
 
 PRESETS = ("imagenet", "coco", "bert", "causal-lm")
@@ -81,7 +81,15 @@ class Schema(Mapping[str, Field]):
         return hash(frozenset(self.items()))
 
     def __or__(self, fields: Mapping[str, Any]) -> "Schema":
-        return Schema({**self, **fields})
+        new = named_fields(fields)
+        # A dependence on a field that is replaced lasts as far as the new one suits it.
+        lost = {
+            other
+            for field in self.values()
+            for key, other in ties(field)
+            if other in new and unsuitable(key, field, new[other], other)
+        }
+        return Schema({name: apart_from(lost, field) for name, field in self.items()} | new)
 
     def __repr__(self) -> str:
         return f"Schema({self.to_dict()!r})"
@@ -136,13 +144,9 @@ class Schema(Mapping[str, Field]):
             if other not in self:
                 near = suggestion(other, [known for known in self if known != name])
                 raise ValueError(f"{problem}, which is not a field.{near}")
-            if key in ("length_of", "steps"):
-                fault = lengths.unsuitable(self[other])
-            else:
-                fault = kind_of(self[name]).unsuitable(self[name], self[other])
-            if fault:
+            if fault := unsuitable(key, self[name], self[other], other):
                 raise ValueError(f"{problem}, which {fault}.")
-        for keys in (("length_of", "steps", "mask_of"), ("at_least", "copy_of")):
+        for keys in (("length_of", "steps", "mask_of"), ("at_least", "copy_of", "choice_of")):
             chain = [name]
             while links := [link for key, link in ties(self[chain[-1]]) if key in keys]:
                 if links[0] in chain:
@@ -156,6 +160,24 @@ class Schema(Mapping[str, Field]):
                 if links[0] not in self:
                     break
                 chain.append(links[0])
+
+
+def apart_from(names: Collection[str], field: Field) -> Field:
+    """The field without its dependence on the values of these others."""
+
+    def rest(keys: Mapping[str, Any]) -> dict[str, Any]:
+        stated = keys.get("correlations")
+        kept = {name: value for name, value in (stated or {}).items() if name not in names}
+        return {**keys, "correlations": kept} if stated else dict(keys)
+
+    if not any(other in names for _, other in ties(field)):
+        return field
+    keys = rest(vars(field)) | {"cases": field.cases and list(map(rest, field.cases))}
+    if field.given in names:
+        keys |= {"given": None, "cases": None}
+    if field.choice_of in names:
+        keys["choice_of"] = None
+    return Field.from_dict(keys | {"correlations": keys.get("correlations") or None})
 
 
 def named_fields(fields: Any) -> dict[str, Field]:

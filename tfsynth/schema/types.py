@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -108,8 +109,8 @@ def ends(size: int | tuple[int, int]) -> tuple[int, int]:
 
 
 def is_per_place(key: str, value: Any) -> bool:
-    """Whether a range's key has an entry for each place. Each entry of quantiles is a list."""
-    if key == "quantiles":
+    """Whether a key has an entry for each place. That of quantiles or weights is a list."""
+    if key in ("quantiles", "weights"):
         value = value[0] if value else None
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
@@ -118,6 +119,8 @@ def to_json_value(value: Any) -> Any:
     """``value`` with lists for tuples, and bytes as text or else as ``{"hex": ...}``."""
     if isinstance(value, tuple):
         return [to_json_value(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: to_json_value(item) for key, item in value.items()}
     if not isinstance(value, bytes):
         return value
     text = value.decode(errors="replace")

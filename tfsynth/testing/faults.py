@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfsynth.mock.models.losses import expected_outputs, losses_of_outputs
 from tfsynth.mock.models.trial import call, layers_in, watched
 
 _CUT = (
@@ -36,6 +37,38 @@ def not_finite_at_first(model: keras.Model, inputs: Any, training: bool) -> str:
         f"{start}, although the outputs are. Look in the loss for a log, a root or a division, and "
         "check that the last activation suits it."
     )
+
+
+def unsuited_outputs(model: keras.Model, inputs: Any, training: bool) -> list[str]:
+    """Whether a loss gets logits for probabilities, or a softmax is applied twice."""
+    if getattr(model, "loss", None) is None:
+        return []
+    outputs = call(model, inputs, **training_option(model, training))
+    steps, causes = _layer_outputs(model, inputs, training), []
+    for loss, (_, output) in zip(losses_of_outputs(model, outputs), _own_outputs(model, steps)):
+        takes = expected_outputs(loss)
+        if takes is None or not np.isfinite(output).all():
+            continue
+        alike = [(layer, values) for layer, values in steps if values.shape == output.shape]
+        last = next(layer for layer, values in alike if np.array_equal(values, output))
+        first = next((layer for layer, values in alike if _is_softmax_again(values, output)), None)
+        if first is not None:
+            causes.append(
+                f"A softmax is applied twice: the layer {first.name!r} gives probabilities, and "
+                f"{last.name!r} takes their softmax again. Remove one of the two."
+            )
+        elif takes == "logits" and (squashing := _squashing(last, output)):
+            causes.append(
+                f"A {squashing} is applied twice: the layer {last.name!r} gives probabilities, and "
+                "the loss has from_logits=True. Remove the activation, or set from_logits=False."
+            )
+        elif takes == "probabilities" and not -1e-3 <= output.min() <= output.max() <= 1.001:
+            causes.append(
+                f"The loss takes probabilities, but the layer {last.name!r} gives logits, from "
+                f"{output.min():.3g} to {output.max():.3g}. Give the loss from_logits=True, or end "
+                "the model with a softmax or a sigmoid."
+            )
+    return causes
 
 
 def mixed_rows(model: keras.Model, inputs: Any, others: Any) -> list[str]:
@@ -131,6 +164,29 @@ def training_option(model: keras.Model, training: bool) -> dict[str, bool]:
 def as_tensor(part: Any) -> Any:
     """A part of a batch as a tensor of the Keras backend. Text is a TensorFlow tensor already."""
     return keras.ops.convert_to_tensor(part) if isinstance(part, np.ndarray) else part
+
+
+def _own_outputs(model: keras.Model, steps: list[Any]) -> list[Any]:
+    return [step for step in steps if step[0] is model]
+
+
+def _are_probabilities(values: np.ndarray) -> bool:
+    has_classes = values.ndim > 1 and values.shape[-1] > 1
+    return bool(has_classes and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=0.01))
+
+
+def _is_softmax_again(values: np.ndarray, output: np.ndarray) -> bool:
+    """Whether the output is the softmax of these probabilities, and not merely as even as they."""
+    if not _are_probabilities(values):
+        return False
+    again = np.exp(values) / np.exp(values).sum(-1, keepdims=True)
+    return bool(np.abs(again - output).max() < 0.1 * np.abs(values - output).max())
+
+
+def _squashing(layer: keras.Layer, output: np.ndarray) -> str | None:
+    if _are_probabilities(output):
+        return "softmax"
+    return "sigmoid" if getattr(layer, "activation", None) is keras.activations.sigmoid else None
 
 
 def _is_text(part: Any) -> bool:

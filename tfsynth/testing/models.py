@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -11,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.display import progress_bar
 from tfsynth.mock import Like
-from tfsynth.mock.inference import likeness_of
+from tfsynth.mock.inference import check_inferred, given_fields
 from tfsynth.mock.lengths import SeqLength, default_length
-from tfsynth.mock.likeness import Likeness
+from tfsynth.mock.models.likeness import model_likeness
 from tfsynth.mock.models.trial import Trial, brief, layers_in
 from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.kinds.ranges import ranges_of
@@ -22,7 +22,7 @@ from tfsynth.sources.fields.scores import is_id
 from tfsynth.testing import faults
 from tfsynth.training import fit, restored
 
-_LENGTHS = (16, 32, 128)
+_LENGTHS = (16, 32)
 _MOST_IDS, _MOST_CLASSES = 16, 4
 _ROUND_STEPS = 100
 _TEST_BATCHES, _TEST_RECORDS = 16, 512
@@ -37,6 +37,7 @@ def check_model(
     seq_length: SeqLength | None = None,
     steps: int = 6000,
     seed: int = 0,
+    progress: bool | None = None,
 ) -> None:
     """Require that a compiled model learns an easy task that is made to fit it.
 
@@ -47,15 +48,17 @@ def check_model(
     Args:
         model: A compiled Keras model that takes labels.
         schema: Fields that replace or add to the inferred ones, as for `like`.
-        seq_length: The length of open axes, as for `like`. By default the first of 16, 32 and 128
-            that the model takes.
+        seq_length: The length of open axes, as for `like`. By default 16, or another that the
+            model takes.
         steps: The most training steps. It stops as soon as the model has learned.
         seed: Picks the task and the records.
+        progress: Whether to show a progress bar. None shows it to a person, on slow work.
 
     Raises:
         AssertionError: If the model does not learn, or has a fault that learning can hide. The
             message names the likely cause: a cut gradient, a layer that mixes the rows of a
-            batch, a dead input, or a loss that is not finite.
+            batch, a dead input, a loss that is not finite, logits where the loss takes
+            probabilities, or a softmax that is applied twice.
         ValueError: If the model is not compiled, or no inputs or labels can be made for it.
 
     Example:
@@ -69,10 +72,10 @@ def check_model(
         raise ValueError("The model has no optimizer; call model.compile(optimizer, loss) first.")
     rounds = math.ceil(arguments.positive(steps=steps) / _ROUND_STEPS)
     source = _easy_source(model, schema, seq_length, seed)
-    judge = _Judge(model, source)
-    with warnings.catch_warnings():
-        # The judge reports missing gradients itself.
-        warnings.filterwarnings("ignore", "Gradients do not exist")
+    with warnings.catch_warnings(), progress_bar(progress, steps, "Checking", "steps") as bar:
+        judge = _Judge(model, source, bar)
+        # The judge reports these itself.
+        warnings.filterwarnings("ignore", "Gradients do not exist|.*from_logits")
         try:
             with restored(model, source[0]):
                 judge.begin()
@@ -95,13 +98,14 @@ class _EasyLike(Like, self_contained=True):
 class _Judge(keras.callbacks.Callback):
     """Looks for faults, and stops the training once it finds one or the model has learned."""
 
-    def __init__(self, model: keras.Model, source: Like) -> None:
+    def __init__(self, model: keras.Model, source: Like, bar: Any) -> None:
         super().__init__()
+        self._bar = bar
         self.set_model(model)
         self.causes: list[str] = []
         self.has_learned = False
         self._doubts: list[str] = []  # which count only if the model does not learn
-        self._names = tf.nest.flatten(source.own_arguments()["thing"].layout[0])
+        self._names = tf.nest.flatten(source.own_arguments()["thing"]["layout"][0])
         test = source.replace(split="test")
         count = max(_TEST_BATCHES, min(_TEST_RECORDS // source.batch_size, 128))
         self._batches = [tf.nest.map_structure(faults.as_tensor, test[i]) for i in range(count)]
@@ -118,6 +122,8 @@ class _Judge(keras.callbacks.Callback):
         self._steps = 0
         if not self._weights:
             self.causes.append("It has no trainable weights; set trainable=True on its layers.")
+        elif causes := faults.unsuited_outputs(self.model, self._batches[0][0], self._training):
+            self.causes += causes
         elif not np.isfinite(self._first).all():
             batch = self._batches[int(np.isfinite(self._first).argmin())]
             self.causes.append(faults.not_finite_at_first(self.model, batch[0], self._training))
@@ -126,11 +132,15 @@ class _Judge(keras.callbacks.Callback):
         model, inputs = self.model, self._batches[0][0]
         self._steps += self.params["steps"]
         self._last, self._chance = self._scores()
+        self._bar.set_postfix(loss=self._last.mean(), chance=self._chance.mean(), refresh=False)
+        self._bar.update(self.params["steps"])
         losses = [*self._last, float((logs or {}).get("loss", 0))]
         weights = (weight.numpy().astype(float) for weight in model.trainable_weights)
         if not (np.isfinite(losses).all() and all(np.isfinite(each).all() for each in weights)):
             self.causes.append(faults.NOT_FINITE_LATER.format(steps=self._steps))
         elif epoch == 0:
+            # Outputs that are logits may have looked like probabilities while they were small.
+            self.causes += faults.unsuited_outputs(model, inputs, self._training)
             self.causes += faults.mixed_rows(model, inputs, self._batches[1][0])
             self.causes += faults.dead_inputs(model, inputs, self._batches[1][0], self._names)
             cut = faults.cut_gradients(model, self._weights)
@@ -155,7 +165,10 @@ class _Judge(keras.callbacks.Callback):
 
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:
         """The model's loss on each test batch, and that of the best constant answer."""
-        rows = [list(map(float, self._score(*batch))) for batch in self._batches]
+        rows = []
+        for batch in self._batches:
+            rows.append(list(map(float, self._score(*batch))))
+            self._bar.update(0)
         own, *constants = np.array(rows).T
         return own, min(constants, key=lambda losses: np.nan_to_num(losses.mean(), nan=np.inf))
 
@@ -185,7 +198,9 @@ def _is_clearly_below(losses: np.ndarray, others: np.ndarray, chance: np.ndarray
 
 
 def _easy_source(model: keras.Model, schema: Any, seq_length: SeqLength | None, seed: int) -> Like:
-    likeness, length = _likeness(model, schema, _LENGTHS if seq_length is None else [seq_length])
+    given, length = given_fields(schema), default_length(seq_length)
+    likeness = model_likeness(model, seq_length, given, _LENGTHS)
+    check_inferred(given, likeness)
     if not isinstance(likeness.layout, tuple) or len(likeness.layout) < 2:
         raise ValueError(
             "check_model needs a model that takes labels. Compile it with a loss, or describe the "
@@ -200,17 +215,6 @@ def _easy_source(model: keras.Model, schema: Any, seq_length: SeqLength | None, 
     likeness = dataclasses.replace(likeness, schema=Schema(easy))
     options: Any = {"task_seed": seed, "seed": seed, "size": None}
     return _EasyLike(likeness, seq_length=length, learnable=True, **options)
-
-
-def _likeness(
-    model: keras.Model, schema: Any, lengths: Sequence[SeqLength]
-) -> tuple[Likeness, int]:
-    try:
-        return likeness_of(model, schema, lengths[0], 1, None, None), default_length(lengths[0])
-    except ValueError as error:
-        if len(lengths) == 1 or "another seq_length" not in str(error):
-            raise
-    return _likeness(model, schema, lengths[1:])
 
 
 def _easier(field: Field, shape: list[int], is_label: bool) -> Field:

@@ -2,30 +2,79 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.mock.lengths import SeqLength, default_length, with_lengths
+from tfsynth.mock.lengths import DEFAULT_LENGTH, SeqLength, default_length, with_lengths
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models.inputs import Input, input_fields, made_dense
 from tfsynth.mock.models.losses import label_field, losses_of_outputs
-from tfsynth.mock.models.trial import Fields, Trial, advice, layers_in
+from tfsynth.mock.models.trial import Fields, RefusedLength, Trial, advice, layers_in
 from tfsynth.schema import Field, Schema
+from tfsynth.schema.kinds.lengths import with_length
 from tfsynth.schema.structure import name_parts
 
 _TRIAL_BATCH = 2
 _WEIGHT = "sample_weight"
 
 
-def model_likeness(model: keras.Model, seq_length: SeqLength, given: Fields) -> Likeness:
+def model_likeness(
+    model: keras.Model, seq_length: SeqLength | None, given: Fields, usual: Sequence[int] = ()
+) -> Likeness:
     """The model's ``(inputs, labels)``, or its inputs alone if it needs no labels.
 
-    The ``given`` fields are taken on trust, in place of those of the same names.
+    The ``given`` fields are taken on trust, in place of those of the same names. Without a
+    ``seq_length``, the open axes get the first length that the model takes, trying the ``usual``
+    ones first. They stay open only if that is the default length.
     """
+    if seq_length is not None:
+        return _likeness_at(model, seq_length, given)
+    errors = []
+    for length in dict.fromkeys([*usual, DEFAULT_LENGTH, *_likely_lengths(model)]):
+        try:
+            found = _likeness_at(model, length, given)
+        except RefusedLength as error:
+            errors.append(error)
+            continue
+        if length == DEFAULT_LENGTH:
+            return found
+        return dataclasses.replace(found, schema=_closed(found.schema, length))
+    raise errors[0]
+
+
+def _likely_lengths(model: keras.Model) -> list[int]:
+    """The sizes that a table of positions may have, from the default length down, and then up."""
+    sizes = {size for weight in model.weights for size in weight.shape[:-1] if 1 < size < 2**14}
+    tables = {
+        layer.input_dim for layer in layers_in(model) if isinstance(layer, keras.layers.Embedding)
+    }
+    shorter = sorted((size for size in sizes if size < DEFAULT_LENGTH), reverse=True)
+    longer = sorted(size for size in sizes if size > DEFAULT_LENGTH)
+    return [
+        *sorted(tables & set(shorter), reverse=True)[:4],
+        *shorter[:4],
+        64,
+        32,
+        16,
+        8,
+        *longer[:4],
+    ]
+
+
+def _closed(schema: Schema, length: int) -> Schema:
+    """The schema with this length for every -1 that stands for ``seq_length``."""
+    fields = {name: with_length(field, length) for name, field in schema.items()}
+    for name, field in fields.items():
+        if not (field.length or field.length_of or field.mask_of):
+            fields[name] = field.replace(shape=[length if n < 0 else n for n in field.shape])
+    return Schema(fields)
+
+
+def _likeness_at(model: keras.Model, seq_length: SeqLength, given: Fields) -> Likeness:
     declared, typed = _declared_inputs(model, given)
     layout, inputs = name_parts((declared,))
     shapes = with_lengths({name: each.shape[1:] for name, each in inputs.items()}, seq_length)

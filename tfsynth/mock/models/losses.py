@@ -1,5 +1,7 @@
 """Labels that are valid for a compiled loss."""
 
+import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,6 +68,19 @@ def label_field(loss: Any, output: np.ndarray) -> Field | None:
         case "groups":
             return Field("int64", low=0, high=4)
     return None
+
+
+def expected_outputs(loss: Any) -> str | None:
+    """For one of Keras' cross-entropies, whether it takes "logits" or "probabilities"."""
+    loss = None if loss is None else keras.losses.get(loss)
+    loss = loss() if isinstance(loss, type) else loss
+    own = loss if inspect.isfunction(loss) else type(loss)
+    if not (
+        own.__module__.startswith("keras.") and re.search("(?i)crossentropy|^kl", own.__name__)
+    ):
+        return None
+    takes_logits = own is not loss and loss.get_config().get("from_logits")
+    return "logits" if takes_logits else "probabilities"
 
 
 def _spread(loss: Any, outputs: Any) -> list[Any]:

@@ -15,6 +15,10 @@ from tfsynth.schema.structure import arrange
 Fields = Mapping[str, Field]
 
 
+class RefusedLength(ValueError):
+    """A model refused inputs with an open axis, and may take them at another length."""
+
+
 class Trial:
     """A model, with the structure of its inputs and the sizes at which it is tried."""
 
@@ -67,7 +71,7 @@ class Trial:
             if any(-1 in field.shape for field in fields.values())
             else ""
         )
-        return ValueError(
+        return (RefusedLength if shorter else ValueError)(
             f"The model refused the inputs that were inferred for it ({shapes}). {shorter}"
             f"{advice(next(iter(fields)))} It said: {brief(error)}"
         )

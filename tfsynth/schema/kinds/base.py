@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
+
 from tfsynth.schema import deferred_tf as tf
 from tfsynth.schema.draft import Draft
 from tfsynth.schema.field import Field
@@ -47,6 +49,8 @@ class Drawing(Protocol):
 
     def values(self, name: str) -> list[tf.Tensor]: ...
     def extent(self, name: str) -> Extent: ...
+    def places(self, name: str) -> tf.Tensor: ...
+    def is_dependent(self, name: str) -> bool: ...
     def real(self, name: str) -> tf.Tensor: ...
     def held(self, name: str) -> tf.Tensor: ...
 
@@ -67,6 +71,7 @@ class Kind:
     keys: tuple[str, ...] = ()  # that it takes; by default the first tells it from other kinds
     flags: tuple[str, ...] = ()  # those of them that are True or False
     links: tuple[str, ...] = ()  # those of them that name another field
+    case_keys: tuple[str, ...] = ()  # that may differ by class; without any it has no dependence
 
     def matches(self, field: Field | Draft) -> bool:
         value = getattr(field, self.keys[0])
@@ -88,7 +93,7 @@ class Kind:
 
     def draw(self, field: Field, slot: Slot) -> list[tf.Tensor]:
         """The padded values, or for text the numbers from which ``join`` makes it."""
-        return [self.draw_together([field], slot.rng, slot.shape)]
+        return [self.draw_together([field], slot)]
 
     def method(self, field: Field) -> Hashable | None:
         """Equal for fields of one type and shape that can be drawn together, or None.
@@ -98,7 +103,7 @@ class Kind:
         """
         return None
 
-    def draw_together(self, fields: Sequence[Field], rng: Random, shape: list[int]) -> tf.Tensor:
+    def draw_together(self, fields: Sequence[Field], slot: Slot) -> tf.Tensor:
         """What each would get alone, from a stream whose index has an axis for the fields."""
         raise NotImplementedError
 
@@ -109,6 +114,14 @@ class Kind:
     def infer(self, column: Observed) -> Keys | None:
         """The keys of a field whose values are like the column's, if they are of this kind."""
         return None
+
+    def levels(self, field: Field, column: Observed) -> np.ndarray:
+        """For a field that may depend on others: small integers in the order of its values."""
+        raise NotImplementedError
+
+    def infer_cases(self, field: Field, column: Observed, groups: list[np.ndarray]) -> list[Keys]:
+        """The ``case_keys`` of each group of the records that have a value."""
+        raise NotImplementedError
 
     def relate(self, found: Findings) -> None:
         """Tie fields to others, once each has been described alone."""

@@ -12,7 +12,7 @@ from tfsynth.schema.draft import Draft
 from tfsynth.schema.field import Field
 from tfsynth.schema.kinds import skew
 from tfsynth.schema.kinds.base import Kind, Slot
-from tfsynth.schema.kinds.distributions import FEWEST_VALUES, SortedValues, is_whole, python_values
+from tfsynth.schema.kinds.distributions import FEWEST_VALUES, SortedValues, is_whole
 from tfsynth.schema.kinds.observed import Keys, Observed
 from tfsynth.schema.kinds.range_draws import draw_range, from_quantiles
 from tfsynth.schema.kinds.ranges import check_range, ranges_of
@@ -55,7 +55,7 @@ class Boxes(Kind):
             # Two ends from the same quarter can swap, and each place still keeps its quartiles.
             words = rng.words("values", stacked)
             words = skew.with_quarter_of(words, tf.concat([words[..., :2]] * 2, -1))
-            values = from_quantiles(words, ranges, 0)
+            values = from_quantiles(words, ranges, np.arange(4, dtype=np.int32))
         else:
             values = draw_range(rng, [field], stacked)
         ranges *= 4 // len(ranges)
@@ -92,7 +92,12 @@ class Boxes(Kind):
         if lie_apart or np.mean(first < last) < 0.8 or not np.ptp(rows, 0).all():
             return None
         are_whole = column.type in types.INTEGERS or is_whole(rows, column.type)
-        lows, tops = (python_values(end(rows.reshape(-1, 2), 0)) * 2 for end in (np.min, np.max))
+        axes = [
+            SortedValues(axis, are_whole).rounding(column.type) for axis in rows.reshape(-1, 2).T
+        ]
+        if any(axis.low == axis.high for axis in axes):
+            return None
+        lows, tops = [axis.low for axis in axes] * 2, [axis.high for axis in axes] * 2
         highs = [top + 1 for top in tops] if are_whole else tops
         keys: Keys = {"boxes": True, "low": lows, "high": highs}
         keys["whole"] = are_whole and column.type in types.FLOATS
@@ -102,5 +107,7 @@ class Boxes(Kind):
         )
         if are_sorted_pairs or len(rows) < FEWEST_VALUES:
             return keys
-        # The same probabilities, unblurred, keep each quantile of a start below that of its end.
-        return keys | {"quantiles": [sample.quantiles(8) for sample in samples]}
+        # The same probabilities and rounding keep each quantile of a start below that of its end.
+        return keys | {
+            "quantiles": [axis(each.quantiles(8)) for axis, each in zip(2 * axes, samples)]
+        }

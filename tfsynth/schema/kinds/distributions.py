@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfsynth.schema import types
+from tfsynth.schema.kinds.stand_ins import Rounding
 
 # With fewer values than this, only their range is described.
 FEWEST_VALUES = 30
+_FEWEST_IN_CASE = 10
 _MOST_VALUES = 1 << 17
 _PROBABILITIES = np.arange(1, 128) / 128
 _QUARTILES = [31, 63, 95]  # their places among the probabilities
@@ -30,19 +32,19 @@ def describe_range(
     values = values[np.isfinite(values)]
     if not values.size:
         return {}
-    low, high = python_values(np.array([values.min(), values.max()]))
     whole = kind in types.FLOATS and is_whole(values, kind)
-    counts = whole or kind in types.INTEGERS
-    keys: dict[str, Any] = {"low": low, "high": high + 1 if counts else high, "whole": whole}
-    if not counts and low == high:  # one record's value, which is not ours to copy
-        return {"low": min(0, 2 * low), "high": max(0, 2 * low)} if abs(low) < 3e4 else {}
-    if len(values) < FEWEST_VALUES or low == high:
-        return keys
-    sample = SortedValues(values, counts)
-    if sample.is_flat():
+    sample = SortedValues(values, whole or kind in types.INTEGERS)
+    rounding = sample.rounding(kind)
+    low, high = rounding.low, rounding.high
+    if low == high and not sample.are_whole:
+        return {"quantiles": [low, high]}
+    keys: dict[str, Any] = {"low": low, "high": high + sample.are_whole, "whole": whole}
+    if len(values) < FEWEST_VALUES or low == high or sample.is_flat():
         return keys
     simple = None if only_quantiles else _bell(sample, low, high) or _zipf(sample, low, high)
-    return keys | (simple or {"quantiles": blurred(sample.quantiles(sample.fewest_pieces()))})
+    return keys | (
+        simple or {"quantiles": rounding(sample.quantiles_with_tails(sample.fewest_pieces()))}
+    )
 
 
 class SortedValues:
@@ -61,6 +63,22 @@ class SortedValues:
         places = np.linspace(0, len(self.values) - 1, pieces + 1).round().astype(int)
         found = python_values(self.values[places])
         return [int(value) for value in found] if self.are_whole else found
+
+    def quantiles_with_tails(self, pieces: int) -> list[Any]:
+        """The quantiles, whose outer pieces end where they have the mean of their values.
+
+        One far value would otherwise stretch a whole piece.
+        """
+        knots, count = self.quantiles(pieces), round((len(self.values) - 1) / pieces) + 1
+        for end, inner, tail in ((0, 1, self.floats[:count]), (-1, -2, self.floats[-count:])):
+            balanced = 2 * float(tail.mean()) - knots[inner]
+            if min(knots[end], knots[inner]) < balanced < max(knots[end], knots[inner]):
+                knots[end] = round(balanced) if self.are_whole else balanced
+        return knots
+
+    def rounding(self, kind: str) -> Rounding:
+        """How a schema may show the bounds and the quantiles of these numbers."""
+        return Rounding(self.quantiles(4), kind, self.are_whole)
 
     def is_flat(self) -> bool:
         """Whether uniform values from the least to the greatest would pass for these."""
@@ -149,29 +167,59 @@ def has_unlike_places(rows: np.ndarray, are_choices: bool) -> bool:
 
 def describe_places(rows: np.ndarray, kind: str) -> dict[str, Any]:
     """Lists of ranges if the places are all flat or all bells, and else lists of quantiles."""
-    places = [place[np.isfinite(place)] for place in rows.T]
-    ranges = [describe_range(place, kind) for place in places]
+    ranges = [describe_range(place, kind) for place in rows.T]
     first, forms = ranges[0], {(*keys, keys.get("whole")) for keys in ranges}
     if len(forms) == 1 and "whole" in first and first.keys().isdisjoint(["quantiles", "zipf"]):
         return {key: [keys[key] for keys in ranges] for key in first} | {"whole": first["whole"]}
-    wholes = [kind in types.FLOATS and is_whole(place, kind) for place in places]
-    samples = [SortedValues(p, whole or kind in types.INTEGERS) for p, whole in zip(places, wholes)]
-    most = max(4, _MOST_QUANTILES // len(places) // 4 * 4)
-    pieces = min(max(sample.fewest_pieces() for sample in samples), most)
-    quantiles = [blurred(sample.quantiles(pieces)) for sample in samples]
-    keys = {"quantiles": quantiles, "whole": wholes if len(set(wholes)) > 1 else wholes[0]}
+    wholes, samples = _sorted_places(rows, kind)
+    pieces = _shared_pieces(samples, _MOST_QUANTILES)
+    quantiles = [sample.rounding(kind)(sample.quantiles_with_tails(pieces)) for sample in samples]
+    keys = {"quantiles": quantiles, "whole": wholes}
     if all("whole" in each for each in ranges):  # which a constant float has not
         keys |= {end: [each[end] for each in ranges] for end in ("low", "high")}
     return keys
 
 
-def blurred(quantiles: list[Any]) -> list[Any]:
-    """The quantiles without the digits that tell one record from another, as identifiers have."""
-    inner = []
-    for before, value, after in zip(quantiles, quantiles[1:], quantiles[2:]):
-        scale = min((value - before) / 10, (after - value) / 10, abs(value) / 100)
-        inner.append(round(value, -math.floor(math.log10(scale))) if scale > 0 else value)
-    return [quantiles[0], *inner, quantiles[-1]]
+def describe_groups(rows: np.ndarray, kind: str, groups: list[np.ndarray]) -> list[dict[str, Any]]:
+    """For each group of these rows, the quantiles of each place; nothing if it has too few."""
+    if not np.isfinite(rows).any(0).all():
+        return [{} for _ in groups]
+    wholes, samples = _sorted_places(rows, kind)
+    roundings, cases = [sample.rounding(kind) for sample in samples], list[dict[str, Any]]()
+    for group in groups:
+        if np.isfinite(rows[group]).sum(0).min() < _FEWEST_IN_CASE:
+            cases.append({})
+            continue
+        own = [
+            SortedValues(place[np.isfinite(place)], sample.are_whole)
+            for place, sample in zip(rows[group].T, samples)
+        ]
+        pieces = _shared_pieces(own, 4 * _MOST_QUANTILES)
+        quantiles = [fit(each.quantiles_with_tails(pieces)) for fit, each in zip(roundings, own)]
+        keys = {"quantiles": quantiles if len(own) > 1 else quantiles[0]}
+        cases.append(keys | {"whole": wholes} if len(own) > 1 else keys)
+    return cases
+
+
+def rank_levels(values: np.ndarray) -> np.ndarray:
+    """Small integers in the order of the values, or -1. A common value has one to itself."""
+    finite = np.sort(values[np.isfinite(values)])
+    edges = np.unique(finite[:: len(finite) // 256 + 1])
+    levels = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+    return np.where(np.isfinite(values), levels, -1)
+
+
+def _sorted_places(rows: np.ndarray, kind: str) -> tuple[Any, list[SortedValues]]:
+    """The key ``whole`` for these places, and the numbers of each."""
+    places = [place[np.isfinite(place)] for place in rows.T]
+    wholes = [kind in types.FLOATS and is_whole(place, kind) for place in places]
+    samples = [SortedValues(p, whole or kind in types.INTEGERS) for p, whole in zip(places, wholes)]
+    return wholes if len(set(wholes)) > 1 else wholes[0], samples
+
+
+def _shared_pieces(samples: list[SortedValues], most_quantiles: int) -> int:
+    most = max(4, most_quantiles // len(samples) // 4 * 4)
+    return min(max(sample.fewest_pieces() for sample in samples), most)
 
 
 def _bell(sample: SortedValues, low: Any, high: Any) -> dict[str, Any] | None:
@@ -186,7 +234,7 @@ def _bell(sample: SortedValues, low: Any, high: Any) -> dict[str, Any] | None:
 
 
 def _zipf(sample: SortedValues, low: Any, high: Any) -> dict[str, Any] | None:
-    ranks = sample.floats - low + 1
+    ranks = np.maximum(sample.floats - low, 0) + 1
     if not sample.are_whole or high - low >= 2**48 or np.median(ranks) > (high - low) / 3:
         return None
     edges = np.unique(np.geomspace(1, high - low + 2, 1024).round())

@@ -67,7 +67,13 @@ class Image(Kind):
         is_tied = (
             other.count_of or other.at_least or other.mask_of or other.index_of or other.copy_of
         )
-        is_drawn = not (other.ragged or other.pad is not None or other.one_hot or other.positions)
+        is_drawn = not (
+            other.unique
+            or other.ragged
+            or other.pad is not None
+            or other.one_hot
+            or other.positions
+        )
         return None if is_single and is_drawn and not is_tied else "is not a plain integer"
 
     def draw(self, field: Field, slot: Slot) -> list[tf.Tensor]:
@@ -152,7 +158,7 @@ def _draw_side(field: Field, slot: Slot, axis: int) -> tuple[tf.Tensor, int]:
             f"of 1 or more, and a high of at most {longest + 1:,}."
         )
     sizes = tf.reshape(tf.cast(slot.drawing.values(side)[0], tf.int32), [-1])
-    return spread(sizes, slot.shape), int(most)
+    return spread(tf.clip_by_value(sizes, int(least), int(most)), slot.shape), int(most)
 
 
 def _header(file: bytes) -> ImageHeader | None:

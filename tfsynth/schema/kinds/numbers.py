@@ -13,16 +13,20 @@ from tfsynth.schema import types
 from tfsynth.schema.draft import Draft
 from tfsynth.schema.field import Field
 from tfsynth.schema.kinds.base import Kind, Slot, alike
+from tfsynth.schema.kinds.cases import table_rows
+from tfsynth.schema.kinds.correlations import width_of
 from tfsynth.schema.kinds.distributions import (
     FEWEST_VALUES,
     SortedValues,
+    describe_groups,
     describe_places,
     describe_range,
     has_unlike_places,
+    rank_levels,
 )
 from tfsynth.schema.kinds.lengths import are_equally_long
 from tfsynth.schema.kinds.observed import Findings, Keys, Observed
-from tfsynth.schema.kinds.range_draws import Floor, draw_range, range_method
+from tfsynth.schema.kinds.range_draws import Floor, draw_range, from_quantiles, raised, range_method
 from tfsynth.schema.kinds.ranges import RANGE_KEYS, check_range, ranges_of
 
 if TYPE_CHECKING:
@@ -36,7 +40,7 @@ class Numbers(Kind):
 
     called = "numbers without choices"
     keys = (*RANGE_KEYS, "at_least")
-    links = ("at_least",)
+    links, case_keys = ("at_least",), RANGE_KEYS
 
     def matches(self, field: Field | Draft) -> bool:
         return field.type in types.NUMBERS
@@ -47,14 +51,26 @@ class Numbers(Kind):
         check_range(field, field.type, field.shape)
 
     def method(self, field: Field) -> Hashable | None:
+        if field.given and not field.at_least:
+            return "cases"
         if field.at_least or field.zipf is not None or field.per_place:
             return None
         return range_method(field), len(field.quantiles or ())
 
-    def draw_together(self, fields: Sequence[Field], rng: Random, shape: list[int]) -> tf.Tensor:
-        return draw_range(rng, fields, shape)
+    def draw_together(self, fields: Sequence[Field], slot: Slot) -> tf.Tensor:
+        if fields[0].given is None:
+            return draw_range(slot.rng, fields, slot.shape)
+        ranges, which = table_rows(fields, slot, lambda f: [each.rising() for each in ranges_of(f)])
+        return from_quantiles(slot.rng.words("values", slot.shape), ranges, which)
 
     def draw(self, field: Field, slot: Slot) -> list[tf.Tensor]:
+        if slot.drawing.is_dependent(slot.name):
+            values = self.draw_together(
+                [field if field.given else field.replace(at_least=None)], slot
+            )
+            if field.at_least:
+                values = raised(values, alike(field, "at_least", slot), ranges_of(field)[0])
+            return [values]
         rng, shape, floor = slot.rng, slot.shape, None
         if field.at_least:
             words = slot.drawing.rng.fold(field.at_least).words("values", shape)
@@ -69,6 +85,12 @@ class Numbers(Kind):
         if column.rows is not None and has_unlike_places(column.rows, are_choices=False):
             return describe_places(column.rows, column.type)
         return describe_range(column.values, column.type)
+
+    def levels(self, field: Field, column: Observed) -> np.ndarray:
+        return np.stack(list(map(rank_levels, column.values.reshape(-1, width_of(field)).T)), 1)
+
+    def infer_cases(self, field: Field, column: Observed, groups: list[np.ndarray]) -> list[Keys]:
+        return describe_groups(column.values.reshape(-1, width_of(field)), column.type, groups)
 
     def relate(self, found: Findings) -> None:
         """Keep ``xmax`` above ``xmin``, and the like, where the sample always has it so."""
@@ -89,8 +111,8 @@ class Bits(Kind):
     def method(self, field: Field) -> Hashable:
         return "bits"
 
-    def draw_together(self, fields: Sequence[Field], rng: Random, shape: list[int]) -> tf.Tensor:
-        return rng.bits("values", shape)
+    def draw_together(self, fields: Sequence[Field], slot: Slot) -> tf.Tensor:
+        return slot.rng.bits("values", slot.shape)
 
 
 class Complex(Kind):
@@ -153,5 +175,6 @@ def _order_ends(found: Findings, start: str, end: str) -> None:
     described = describe_range(ends, kind, only_quantiles=True)
     if len(ends) >= FEWEST_VALUES and "quantiles" not in described:
         are_whole = kind in types.INTEGERS or described["whole"]
-        described["quantiles"] = SortedValues(ends, are_whole).quantiles(4)
+        sample = SortedValues(ends, are_whole)
+        described["quantiles"] = sample.rounding(kind)(sample.quantiles(4))
     found.redescribe(end, described | {"at_least": start})

@@ -11,10 +11,9 @@ import numpy as np
 
 from tfsynth.schema import types
 from tfsynth.schema.draft import Draft
-from tfsynth.schema.kinds.choices import LONGEST_CHOICE
 from tfsynth.schema.kinds.distributions import describe_lengths, places_differ, python_values
-from tfsynth.schema.kinds.observed import Observed
-from tfsynth.schema.kinds.text import is_text
+from tfsynth.schema.kinds.observed import LONGEST_CATEGORY, Observed
+from tfsynth.schema.kinds.stand_ins import is_text, stand_ins
 
 _FEWEST_PADDED_STEPS = 8
 
@@ -193,10 +192,15 @@ class _Steps:
         is_pad: np.ndarray,
     ) -> Padding | None:
         column = self._column
-        if column.type in types.TEXT and (len(value[0]) > LONGEST_CHOICE or not is_text(value[0])):
+        if column.type in types.TEXT and (
+            len(value[0]) > LONGEST_CATEGORY or not is_text(value[0])
+        ):
             return None
         is_plain = column.type not in types.FLOATS or np.isfinite(value[0])
         pad = python_values(value)[0] if is_plain else float(value[0])
+        # What fills the same few places again and again may as well be data.
+        if len(np.unique(lengths)) < 4 and not column.keep:
+            pad = stand_ins([pad], column.type)[0]
         values, counts = self._steps[is_real].ravel(), lengths * self._steps.shape[1]
         real = dataclasses.replace(
             column,

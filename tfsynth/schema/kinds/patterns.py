@@ -9,8 +9,10 @@ from tfsynth.schema import types
 from tfsynth.schema.draft import Draft
 from tfsynth.schema.field import Field
 from tfsynth.schema.kinds.base import Kind, Slot
-from tfsynth.schema.kinds.observed import Keys, Observed
+from tfsynth.schema.kinds.choices import check_weights, draw_places, weights_by_group
+from tfsynth.schema.kinds.observed import Keys, Observed, shares
 from tfsynth.schema.kinds.ranges import ranges_of
+from tfsynth.schema.kinds.stand_ins import stand_ins
 
 
 class Pattern(Kind):
@@ -36,21 +38,31 @@ class Pattern(Kind):
 class OneHot(Pattern):
     """A single 1 among zeros."""
 
-    keys = flags = ("one_hot",)
+    keys, flags, case_keys = ("one_hot", "weights"), ("one_hot",), ("weights",)
 
     def check(self, field: Draft) -> None:
         if field.type in types.TEXT or not field.shape or field.shape[-1] < 1:
             raise ValueError("one_hot needs numbers, and a shape that ends with the classes.")
+        check_weights(field)
 
     def compute(self, field: Field, slot: Slot) -> tf.Tensor:
-        hot = slot.rng.integers("values", slot.shape[:-1], high=slot.shape[-1])
-        return hot[..., None] == tf.range(slot.shape[-1], dtype=tf.int64)
+        return draw_places([field], slot)[..., None] == tf.range(slot.shape[-1])
 
     def infer(self, column: Observed) -> Keys | None:
         rows = column.rows
         if rows is None or not ((rows == 0) | (rows == 1)).all():
             return None
-        return {"one_hot": True} if (rows.sum(1) == 1).all() else None
+        if (rows.sum(1) != 1).any():
+            return None
+        counts = rows.sum(0, np.float64)
+        is_even = ((counts - counts.mean()) ** 2).sum() / counts.mean() < 2 * len(counts) + 12
+        return {"one_hot": True, "weights": None if is_even else shares(counts)}
+
+    def levels(self, field: Field, column: Observed) -> np.ndarray:
+        return column.values.reshape(-1, field.shape[-1]).argmax(1)
+
+    def infer_cases(self, field: Field, column: Observed, groups: list[np.ndarray]) -> list[Keys]:
+        return weights_by_group(field, self.levels(field, column), groups)
 
 
 class Positions(Pattern):
@@ -73,7 +85,10 @@ class Positions(Pattern):
         rises, _ = _rises(column)
         if rises is None or not (rises == 1).all():
             return None
-        return {"positions": True, "low": int(column.values[0]) or None}
+        return {
+            "positions": True,
+            "low": stand_ins([int(column.values[0])], column.type)[0] or None,
+        }
 
 
 class Segments(Pattern):

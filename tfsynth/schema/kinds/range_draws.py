@@ -66,9 +66,12 @@ def draw_range(
         case "bell":
             values = tf.bitcast(_bell(rng, ranges, shape, rank), wide)
         case "quantiles" if floor is not None:
-            values = _quantiles_above(rng.words("values", shape), ranges, floor)
+            # Drawn from the same quarter as the floor, few are below it, so the quartiles hold.
+            words = skew.with_quarter_of(rng.words("values", shape), floor.words)
+            values = raised(from_quantiles(words, ranges, 0), floor.values, ranges[0])
         case "quantiles":
-            values = from_quantiles(rng.words("values", shape), ranges, rank)
+            which = one_each(range(len(ranges)), "int32", rank)
+            values = from_quantiles(rng.words("values", shape), ranges, which)
         case "zipf":
             low, high = ranges[0].bounds
             ranks = skew.zipf_ranks(rng.words("values", shape), field.zipf or 0.0, high - low)
@@ -82,33 +85,31 @@ def _wide(kind: str) -> tf.DType:
     return tf.uint64 if kind == "uint64" else tf.int64
 
 
-def from_quantiles(words: tf.Tensor, ranges: Sequence[Range], rank: int) -> tf.Tensor:
+def from_quantiles(words: tf.Tensor, ranges: Sequence[Range], which: Any) -> tf.Tensor:
+    """The values for these words. ``which`` has the number of each word's range."""
     kind, are_whole = ranges[0].kind, [bool(each.is_whole) for each in ranges]
     rows = [each.quantiles for each in ranges]
     if any(are_whole):
         kept = [row if is_whole else [0] * len(row) for row, is_whole in zip(rows, are_whole)]
-        whole = tf.cast(tf.bitcast(skew.interpolated(words, kept, rank, True), _wide(kind)), kind)
+        whole = tf.cast(tf.bitcast(skew.interpolated(words, kept, which, True), _wide(kind)), kind)
         if all(are_whole):
             return whole
-    real = skew.interpolated(words, rows, rank, False)
+    real = skew.interpolated(words, rows, which, False)
     # As the type holds it, the greatest quantile may be `high` itself, which is exclusive.
     ends = [(each.quantiles[0], each.quantiles[-1], each.high) for each in ranges]
     firsts, lasts, highs = np.array(ends, float).T.astype(types.numpy_type(kind))
     tops = np.array(np.where(lasts == highs, np.nextafter(lasts, firsts), lasts), float)
-    real = tf.cast(tf.minimum(real, one_each(tops.tolist(), "float64", rank)), kind)
-    return tf.where(one_each(are_whole, "bool", rank), whole, real) if any(are_whole) else real
+    real = tf.cast(tf.minimum(real, tf.gather(tops, which)), kind)
+    return tf.where(tf.gather(are_whole, which), whole, real) if any(are_whole) else real
 
 
-def _quantiles_above(words: tf.Tensor, ranges: Sequence[Range], floor: Floor) -> tf.Tensor:
-    """Drawn from the same quarter as the floor, few values are below it, so the quartiles hold."""
-    wide = _wide(ranges[0].kind) if ranges[0].is_whole else tf.float64
-    values = tf.cast(from_quantiles(skew.with_quarter_of(words, floor.words), ranges, 0), wide)
-    least, top = (
-        tf.cast(floor.values, wide),
-        tf.constant(np.array(ranges[0].quantiles[-1]).astype(wide.as_numpy_dtype)),
-    )
+def raised(values: tf.Tensor, floor: tf.Tensor, numbers: Range) -> tf.Tensor:
+    """The values, with those below the floor mirrored to above it as far as the range goes."""
+    wide = _wide(numbers.kind) if numbers.is_whole else tf.float64
+    top = tf.constant(np.array(numbers.bounds[1] - numbers.is_whole).astype(wide.as_numpy_dtype))
+    values, least = tf.cast(values, wide), tf.cast(floor, wide)
     mirrored = least + tf.minimum(least - values, tf.maximum(top, least) - least)
-    return tf.where(values < least, mirrored, values)
+    return tf.cast(tf.where(values < least, mirrored, values), numbers.kind)
 
 
 def one_each(values: Sequence[Any], dtype: str, rank: int) -> Any:

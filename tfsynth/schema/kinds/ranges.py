@@ -3,15 +3,18 @@
 import itertools
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from tfsynth.arguments import flag, real
 from tfsynth.schema import types
 from tfsynth.schema.draft import Draft, as_list, as_rising
 from tfsynth.schema.field import Field
+from tfsynth.schema.kinds import skew
 
 RANGE_KEYS = (*types.PER_PLACE, "zipf")
 _INTEGER_SPAN = 1024
+_PIECES = 256
 
 
 class Range(NamedTuple):
@@ -24,6 +27,7 @@ class Range(NamedTuple):
     std: Any
     quantiles: Any
     whole: Any
+    zipf: Any
 
     @property
     def is_whole(self) -> bool:
@@ -64,6 +68,37 @@ class Range(NamedTuple):
             )
         return math.ceil(low), math.ceil(high)
 
+    def rising(self) -> "Range":
+        """About the same distribution as quantiles, from which values rise with their words."""
+        (low, high), steps = self.bounds, range(_PIECES + 1)
+        if self.quantiles:
+            return self
+        if self.zipf is not None:
+            knots = [low + rank for rank in skew.zipf_quantiles(self.zipf, high - low, _PIECES)]
+        elif self.is_normal:
+            (mean, std), shares = (
+                self.moments,
+                (min(max(n / _PIECES, 1e-3), 1 - 1e-3) for n in steps),
+            )
+            values = (mean + std * round(NormalDist().inv_cdf(share), 6) for share in shares)
+            knots = [min(max(value, low), high - self.is_whole) for value in values]
+            knots = [round(value) for value in knots] if self.is_whole else knots
+        elif self.is_whole:
+            knots = [min(low + (high - low) * step // _PIECES, high - 1) for step in steps]
+        else:
+            knots = [low, high]
+        top = high if knots == [low, high] else self.high
+        return self._replace(high=top, mean=None, std=None, zipf=None, quantiles=tuple(knots))
+
+
+def ordered(field: Field) -> Field:
+    """The field, or one of about its distribution whose values rise with their words."""
+    if field.zipf is None and field.mean is None and field.std is None:
+        return field
+    rows = [each.rising().quantiles for each in ranges_of(field)]
+    quantiles = rows if field.per_place else rows[0]
+    return field.replace(mean=None, std=None, zipf=None, quantiles=quantiles)
+
 
 def ranges_of(field: Field) -> list[Range]:
     """The field's one range, or one for each place of its last axis."""
@@ -71,7 +106,7 @@ def ranges_of(field: Field) -> list[Range]:
     are_lists = list(map(types.is_per_place, types.PER_PLACE, values))
     places = max((len(value) for value in itertools.compress(values, are_lists)), default=1)
     columns = (value if is_list else [value] * places for value, is_list in zip(values, are_lists))
-    return [Range(field.number_type, *row) for row in zip(*columns)]
+    return [Range._make([field.number_type, *row, field.zipf]) for row in zip(*columns)]
 
 
 def check_range(field: Draft, kind: str, shape: tuple[Any, ...]) -> None:

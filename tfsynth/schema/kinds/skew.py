@@ -19,30 +19,36 @@ _SINGLE_RANKS = 128
 _COIN_BITS = 24
 
 
-def interpolated(words: tf.Tensor, rows: Sequence[Sequence[Any]], rank: int, whole: bool) -> Any:
-    """The inverse of the distribution that each row of quantiles describes, at the words.
+def interpolated(words: tf.Tensor, rows: Sequence[Sequence[Any]], which: Any, whole: bool) -> Any:
+    """The inverse of the distribution that a row of quantiles describes, at the words.
 
-    There is one row, or one for each place of the axis that has ``rank`` axes after it. Whole
-    numbers come as uint64 modulo 2**64, and others as float64.
+    ``which`` has the number of each word's row, and broadcasts against the words. Whole numbers
+    come as uint64 modulo 2**64, and others as float64.
     """
-    pieces = len(rows[0]) - 1
-    scaled = _top(words, _HALF) * _u64(pieces)
-    piece, fraction = tf.cast(_top(scaled, _HALF), tf.int32), _bottom(scaled, _HALF)
-    if len(rows) > 1:
-        piece += np.arange(len(rows), dtype=np.int32).reshape(-1, *[1] * rank) * pieces
+    counts = np.array([len(row) - 1 for row in rows], np.int32)
+    if np.ptp(counts):
+        pieces = tf.gather(counts.astype(np.uint64), which)
+        first = tf.gather(np.cumsum(counts, dtype=np.int32) - counts, which)
+    else:
+        pieces, first = _u64(counts[0]), which * int(counts[0])
+    scaled = _top(words, _HALF) * pieces
+    piece, fraction = tf.cast(_top(scaled, _HALF), tf.int32) + first, _bottom(scaled, _HALF)
+    starts, stops = (
+        [value for row in rows for value in row[cut]] for cut in (np.s_[:-1], np.s_[1:])
+    )
     if not whole:
-        knots = np.array(rows, np.float64)
-        start, stop = (tf.gather(ends.ravel(), piece) for ends in (knots[:, :-1], knots[:, 1:]))
+        start, stop = (tf.gather(np.array(ends, np.float64), piece) for ends in (starts, stops))
         share = tf.cast(tf.bitcast(fraction, tf.int64), tf.float64) * 2.0**-_HALF
         # Halved, since the width of the widest range is more than a float64 holds.
         return tf.clip_by_value((start / 2 + (stop / 2 - start / 2) * share) * 2, start, stop)
-    knots = np.array([[int(value) % 2**64 for value in row] for row in rows], np.uint64)
-    widths = np.diff(knots).ravel()
-    width = tf.gather(widths, piece)
+    firsts, lasts = (
+        np.array([int(n) % 2**64 for n in ends], np.uint64) for ends in (starts, stops)
+    )
+    width = tf.gather(lasts - firsts, piece)
     offset = _top(_bottom(width, _HALF) * fraction + _u64(2**31), _HALF)
-    if widths.max() >= 2**_HALF:
+    if (lasts - firsts).max() >= 2**_HALF:
         offset += _top(width, _HALF) * fraction
-    return tf.gather(knots[:, :-1].ravel(), piece) + offset
+    return tf.gather(firsts, piece) + offset
 
 
 def zipf_ranks(words: tf.Tensor, exponent: float, count: int) -> tf.Tensor:

@@ -115,9 +115,8 @@ class Tensor(Kind):
             return keys | (describe_range(widened(values), kind) if values.size else {})
         counts = np.bincount([owner for _, owner in kept], [a.size for a in arrays]).astype(int)
         strings = dataclasses.replace(column, values=values, counts=counts, lengths=(counts,))
-        return keys | (
-            Choices().infer(strings) or Text().infer(strings) or describe_nbytes(strings)
-        )
+        described = Choices().infer(strings) or Text().infer(strings) or describe_nbytes(strings)
+        return keys | described
 
 
 def _element(field: Field | Draft) -> tuple[Kind, Field]:

@@ -17,9 +17,9 @@ from tfsynth.schema.kinds.base import Kind, Slot
 from tfsynth.schema.kinds.distributions import describe_lengths
 from tfsynth.schema.kinds.lengths import draw_sizes
 from tfsynth.schema.kinds.observed import Keys, Observed
+from tfsynth.schema.kinds.stand_ins import is_text
 
-_DEFAULT_BYTES = (8, 16)
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f]")
+DEFAULT_BYTES = (8, 16)
 _ALPHABETS = {
     string.digits: re.compile(rb"[-+]?\d+(\.\d*)?"),
     "0123456789abcdef": re.compile(rb"[0-9a-f]{8,}"),
@@ -76,7 +76,7 @@ def draw_nbytes(field: Field, slot: Slot, unit: int = 1) -> tuple[tf.Tensor, int
     is_list = field.length or field.length_of
     multiple = math.lcm(unit, 1 if is_list else field.multiple)
     quantiles = None if is_list else field.length_quantiles
-    span = field.nbytes or _DEFAULT_BYTES
+    span = field.nbytes or DEFAULT_BYTES
     return draw_sizes(slot.rng, "nbytes", slot.shape, span, multiple, quantiles)
 
 
@@ -86,15 +86,6 @@ def describe_nbytes(column: Observed) -> Keys:
     keys = {"nbytes": (int(sizes.min()), int(sizes.max()))}
     # For a list of texts, length_quantiles would describe the length of the list.
     return keys | describe_lengths(sizes) if not column.lengths and np.ptp(sizes) >= 8 else keys
-
-
-def is_text(value: bytes) -> bool:
-    """Whether the bytes are readable UTF-8."""
-    try:
-        value.decode()
-    except UnicodeDecodeError:
-        return False
-    return not _CONTROL.search(value)
 
 
 def cut_strings(values: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:

@@ -19,16 +19,17 @@ import tensorflow as tf
 from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.kinds import kind_of, ties
-from tfsynth.schema.kinds.choices import draw_places, has_rows
-from tfsynth.schema.kinds.ranges import ranges_of
+from tfsynth.schema.kinds.base import Slot
+from tfsynth.schema.kinds.choices import draw_places, has_rows, weight_rows
+from tfsynth.schema.kinds.ranges import ordered, ranges_of
+from tfsynth.schema.mapping import apart_from
 from tfsynth.sources.baseline import Baseline
-from tfsynth.sources.fields.sampler import Drawing
+from tfsynth.sources.fields.sampler import Drawing, GivenWords
 from tfsynth.sources.fields.scores import (
     PIECES,
     has_channels,
     is_id,
     is_input,
-    ordered,
     pooled,
     rank_words,
     shared_axes,
@@ -46,6 +47,7 @@ _MOST_ROWS = 1 << 16  # of a sample of scores
 class HiddenFunction:
     """Which fields are the labels of which. ``knots`` has the quantiles of each label's scores."""
 
+    schema: Schema
     inputs: tuple[str, ...]
     labels: tuple[str, ...]
     task_seed: int
@@ -64,11 +66,15 @@ class LearnableDrawing(Drawing):
         super().__init__(schema, seq_length, rng, alone=hidden.labels)
         self._hidden = hidden
 
+    def stream(self, name: str) -> Random:
+        rng = super().stream(name)
+        if name not in self._hidden.labels:
+            return rng
+        return GivenWords(rng.key, rng.index, given=self._words(name))
+
     def draw(self, name: str, rng: Random, field: Field) -> list[tf.Tensor]:
         if name in self._hidden.labels:
-            return super().draw(
-                name, _GivenWords(rng.key, rng.index, self._words(name)), ordered(field)
-            )
+            return super().draw(name, rng, ordered(field))
         first, *others = super().draw(name, rng, field)
         if self._hidden.streaks and name in self._hidden.inputs and field.pad is None:
             rank = first.shape.rank - 1 - has_channels(field)
@@ -137,14 +143,16 @@ class LearnableDrawing(Drawing):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _GivenWords(Random):
-    """A stream whose draws are all made from these words."""
-
-    given: tf.Tensor
-
-    def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
-        return tf.reshape(self.given, [self.given.shape[0], *shape])
+def without_dependence(schema: Schema, labels: Sequence[str]) -> Schema:
+    """The schema with labels that follow no field, and on which no input depends."""
+    return Schema(
+        {
+            name: apart_from(schema if name in labels else labels, field)
+            if name in labels or not field.choice_of
+            else field
+            for name, field in schema.items()
+        }
+    )
 
 
 @functools.lru_cache(32)
@@ -166,7 +174,7 @@ def hidden_function(
             f"None of {list(inputs)} is one."
         )
     picked = sorted(usable, key=lambda name: label_number(f"{task_seed}/{name}"))[:_MOST_INPUTS]
-    hidden = HiddenFunction(tuple(picked), labels, task_seed, streaks)
+    hidden = HiddenFunction(schema, tuple(picked), labels, task_seed, streaks)
     with tf.init_scope(), tf.device("/CPU:0"):
         samples = _sample_scores(schema, seq_length, hidden)
         ranks = np.linspace(0, 1, PIECES + 1)
@@ -183,7 +191,9 @@ def _check_label(name: str, field: Field) -> None:
     is_drawn = field.type in (*types.NUMBERS, "bool") or (field.choices and not field.words)
     patterns = [key for key, _ in ties(field) if key not in ("length_of", "steps")]
     patterns += [
-        key for key in ("positions", "segments", "boxes", "tensor_shape") if getattr(field, key)
+        key
+        for key in ("positions", "segments", "boxes", "tensor_shape", "unique")
+        if getattr(field, key)
     ]
     if patterns or not is_drawn:
         what = f"has {patterns[0]}" if patterns else f"has the type {field.type!r}"
@@ -226,15 +236,16 @@ def _sample_scores(
 def _baseline(label: Field, words: tf.Tensor) -> Baseline:
     """The score of the best constant, on labels drawn from a sample of words."""
     field, count = ordered(label), words.shape[0]
-    width = len(ranges_of(field)) if field.per_place else words.shape[1]
+    width = max(len(ranges_of(field)), len(weight_rows(field)))
+    width = width if width > 1 or field.per_place else words.shape[1]
     words = tf.gather(words, np.arange(width) % words.shape[1], axis=1)
-    rng = _GivenWords(words, tf.zeros([count], tf.uint64), words)
-    if field.one_hot:
-        values = rng.integers("values", [width], high=field.shape[-1])
-    elif field.choices:
-        values = draw_places(rng, [field], [width, 1] if has_rows(field) else [width])
+    rng = GivenWords(words, tf.zeros([count], tf.uint64), given=words)
+    is_row = field.one_hot or has_rows(field)
+    slot = Slot("", rng, [width, 1] if is_row else [width], Drawing(Schema({}), 1, rng))
+    if field.one_hot or field.choices:
+        values = draw_places([field], slot)
     else:
-        values = kind_of(field).draw_together([field], rng, [width])
+        values = kind_of(field).draw_together([field], slot)
     columns = values.numpy().T
     is_amount = label.quantiles or ranges_of(label)[0].is_normal
     is_integer = label.type in types.INTEGERS and not is_amount

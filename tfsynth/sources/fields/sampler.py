@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from tfsynth.random import Random, label_number
 from tfsynth.schema import Field, Schema, types
 from tfsynth.schema.kinds import kind_of
 from tfsynth.schema.kinds.base import Extent, Slot, real_places
+from tfsynth.schema.kinds.cases import has_classes, variants
+from tfsynth.schema.kinds.choices import draw_places
+from tfsynth.schema.kinds.correlations import Copula, width_of
 from tfsynth.schema.kinds.lengths import measure, with_length
+from tfsynth.schema.kinds.ranges import ordered
 from tfsynth.schema.kinds.skew import CHANCE_STEPS
 
 # "parts" has each field's padded values, and "lengths" its lengths along each axis that varies.
@@ -25,13 +30,27 @@ Padded = dict[str, dict[Any, Any]]
 _SMALL = 8
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GivenWords(Random):
+    """A stream whose draws are all made from these words."""
+
+    given: tf.Tensor
+
+    def words(self, name: str, shape: Sequence[int] = ()) -> tf.Tensor:
+        return tf.reshape(self.given, [*self.given.shape[: self.index.shape.rank], *shape])
+
+
 class Drawing:
-    """The draws for one block. Each field has a stream of its own name, so none affects another."""
+    """The draws for one block. Each field has a stream of its own name, unless it is correlated."""
 
     def __init__(
-        self, schema: Mapping[str, Field], seq_length: int, rng: Random, alone: Container[str] = ()
+        self, schema: Schema, seq_length: int, rng: Random, alone: Container[str] = ()
     ) -> None:
-        self.schema, self.seq_length, self.rng = schema, seq_length, rng
+        self.schema: Mapping[str, Field] = schema
+        self.seq_length, self.rng = seq_length, rng
+        self._copula = _copula(schema)
+        self._correlated = self._copula.places if self._copula else {}
+        self._places: dict[str, tf.Tensor] = {}
         self._alone = alone  # the fields that may not be drawn together with others
         self._extents: dict[str, Extent] = {}
         self._parts: dict[str, list[tf.Tensor]] = {}
@@ -54,27 +73,71 @@ class Drawing:
 
     def draw_together(self) -> dict[tuple[str, ...], tf.Tensor]:
         """Draw the small fields in groups. Each group's values have an axis for its names."""
-        groups: dict[Any, tuple[str, ...]] = {}
-        for name, field in self.schema.items():
+        groups: dict[Any, dict[str, Field]] = {}
+        for name in self.schema:
             with _about(name):
-                kind, shape = kind_of(field), self.extent(name).shape
-                is_small = math.prod(shape) <= _SMALL and field.pad is None
+                field, shape = self._field(name), self.extent(name).shape
+                kind, is_small = kind_of(field), math.prod(shape) <= _SMALL and field.pad is None
                 if is_small and name not in self._alone and (method := kind.method(field)):
-                    key = kind, field.type, method, *shape
-                    groups[key] = (*groups.get(key, ()), name)
+                    key = kind, field.type, method, field.given, name in self._correlated, *shape
+                    groups.setdefault(key, {})[name] = field
         shared = {}
-        for (kind, _, _, *shape), names in groups.items():
-            fields = [self.schema[name] for name in names]
-            shared[names] = kind.draw_together(fields, self._streams(names), shape)
+        for (kind, *_), fields in groups.items():
+            names = tuple(fields)
+            rng, shape = self._streams(names), self.extent(names[0]).shape
+            if names[0] in self._correlated:
+                words = tf.gather(self._mixed, [list(self._correlated[n]) for n in names], axis=1)
+                rng = GivenWords(rng.key, rng.index, given=words)
+            slot = Slot(names[0], rng, shape, self)
+            shared[names] = kind.draw_together(list(fields.values()), slot)
         self._parts |= {name: [values] for name, values in _apart(shared).items()}
         return shared
 
     def values(self, name: str) -> list[tf.Tensor]:
         """A field's padded values, or the numbers that its text is made from."""
         if name not in self._parts:
-            field = with_length(self.schema[name], self.seq_length)
-            self._parts[name] = self.draw(name, self.rng.fold(name), field)
+            self._parts[name] = self.draw(name, self.stream(name), self._field(name))
         return self._parts[name]
+
+    def places(self, name: str) -> tf.Tensor:
+        """The position of each of a field's values among its choices."""
+        field = self.schema[name]
+        if field.choice_of:
+            return self.places(field.choice_of)
+        if name not in self._places:
+            # The extent of a class that may be absent waits for the presence of all fields.
+            shape = list(field.shape) if has_classes(field) else self.extent(name).shape
+            slot = Slot(name, self.stream(name), shape, self)
+            self._places[name] = draw_places([field], slot)
+        return self._places[name]
+
+    def stream(self, name: str) -> Random:
+        """What a field's values are drawn from."""
+        rng = self.rng.fold(name)
+        if name not in self._correlated:
+            return rng
+        own = self._correlated[name]
+        return GivenWords(rng.key, rng.index, given=self._mixed[:, own.start : own.stop])
+
+    def is_dependent(self, name: str) -> bool:
+        """Whether a field has correlations or cases."""
+        return name in self._correlated or self.schema[name].given is not None
+
+    def _field(self, name: str) -> Field:
+        """The field as it is drawn."""
+        field = with_length(self.schema[name], self.seq_length)
+        if name not in self._correlated:
+            return field
+        if not field.one_hot and math.prod(self.extent(name).shape) != width_of(field):
+            raise ValueError("correlations do not apply to a list; leave them out.")
+        return field if field.given else ordered(field)
+
+    @functools.cached_property
+    def _mixed(self) -> tf.Tensor:
+        """The words of all the correlated variables."""
+        assert self._copula is not None
+        given, words = self._copula.given, self._streams(self._copula.labels).words("score")
+        return self._copula.mixed(words, None if given is None else self.places(given))
 
     def draw(self, name: str, rng: Random, field: Field) -> list[tf.Tensor]:
         """Draw what ``values`` gives for one field."""
@@ -115,16 +178,26 @@ class Drawing:
     @functools.cached_property
     def _presence(self) -> dict[tuple[str, ...], tf.Tensor]:
         """1 where an optional field is present. Tied fields share a draw, and so their absences."""
-        names = [name for name, field in self.schema.items() if field.present < 1]
+        groups: dict[str | None, list[str]] = {}
+        for name in (name for name, field in self.schema.items() if field.present < 1):
+            groups.setdefault(self.schema[name].given, []).append(name)
+        return {tuple(names): self._draw_presence(names, given) for given, names in groups.items()}
+
+    def _draw_presence(self, names: Sequence[str], given: str | None) -> tf.Tensor:
         rng = self._streams([self._leader(name) for name in names])
-        limits = [round(self.schema[name].present * CHANCE_STEPS) for name in names]
-        held = rng.integers("present", high=CHANCE_STEPS) < np.array(limits, np.int64)
-        return {tuple(names): tf.cast(held, tf.int32)}
+        shares = [[each.present for each in variants(self.schema[name])] for name in names]
+        limits = np.round(np.transpose(shares) * CHANCE_STEPS).astype(np.int64)
+        if given is not None:
+            limits = tf.gather(limits, tf.reshape(self.places(given), [-1]))
+        return tf.cast(rng.integers("present", high=CHANCE_STEPS) < limits, tf.int32)
 
     def _leader(self, name: str) -> str:
         field = self.schema[name]
         other = field.steps if isinstance(field.steps, str) else field.length_of
         return name if other is None else self._leader(other)
+
+
+_copula = functools.lru_cache(16)(Copula.of)
 
 
 @contextlib.contextmanager

@@ -3,16 +3,14 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfsynth.schema import Field, types
-from tfsynth.schema.kinds import skew
-from tfsynth.schema.kinds.choices import has_rows
-from tfsynth.schema.kinds.ranges import Range, ranges_of
+from tfsynth.schema.kinds.choices import has_rows, weight_rows
+from tfsynth.schema.kinds.ranges import Range, ordered, ranges_of
 
 PIECES = 64  # of the distribution of a score
 _FRACTION_BITS = 20
@@ -22,8 +20,9 @@ def is_input(field: Field) -> bool:
     """Whether a label can be made a function of this field."""
     if field.type in types.TEXT:
         is_choice = field.choices and field.tensor_shape is None and not has_rows(field)
-        return bool(field.image or is_choice)
+        return bool(field.image or is_choice) and not field.choice_of
     is_derived = field.mask_of or field.positions or field.copy_of or field.at_least
+    is_derived = is_derived or field.unique or field.choice_of
     is_constant = field.choices and len(set(field.choices)) == 1
     return not (is_derived or is_constant or field.type.startswith("complex") or 0 in field.shape)
 
@@ -60,8 +59,9 @@ def standard(field: Field, channels: int) -> tuple[Any, ...]:
     if field.choices:
         is_text = field.type in types.TEXT
         values = np.array(range(len(field.choices)) if is_text else field.choices, float)
-        mean = np.average(values, 0, field.weights)
-        std = np.sqrt(np.average((values - mean) ** 2, 0, field.weights))
+        weights = field.weights and np.sum(weight_rows(field), 0)
+        mean = np.average(values, 0, weights)
+        std = np.sqrt(np.average((values - mean) ** 2, 0, weights))
         return mean, np.where(std > 0, std, 1)
     if field.type == "bool" or field.segments:
         return 0.5, 0.5
@@ -80,23 +80,6 @@ def _moments(numbers: Range) -> tuple[float, float]:
         [0.25, 0.5, 0.75], np.linspace(0, 1, len(knots)), np.array(knots, float) / 2
     )
     return 2 * middle, 1.2 * (last - first) or (high / 8 - low / 8) or 1.0
-
-
-def ordered(field: Field) -> Field:
-    """The field, or one of about its distribution whose values rise with their words."""
-    if field.zipf is not None:
-        low, high = ranges_of(field)[0].bounds
-        ranks = skew.zipf_quantiles(field.zipf, high - low, 4 * PIECES)
-        return field.replace(zipf=None, quantiles=[low + rank for rank in ranks])
-    if field.mean is None and field.std is None:
-        return field
-    normal = [NormalDist().inv_cdf(min(max(n / 256, 1e-3), 1 - 1e-3)) for n in range(257)]
-    rows = []
-    for each in ranges_of(field):
-        (mean, std), (low, high) = each.moments, each.bounds
-        row = [min(max(mean + std * round(z, 6), low), high - each.is_whole) for z in normal]
-        rows.append([round(value) for value in row] if each.is_whole else row)
-    return field.replace(mean=None, std=None, quantiles=rows if field.per_place else rows[0])
 
 
 def shared_axes(positions: Sequence[int], shape: Sequence[int], label: Field) -> int:

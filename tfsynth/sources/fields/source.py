@@ -8,10 +8,16 @@ import tensorflow as tf
 from tfsynth import arguments
 from tfsynth.random import Random
 from tfsynth.schema import Schema, types
+from tfsynth.schema.kinds.unique import capacity
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import dataset_function
-from tfsynth.sources.fields.learnable import HiddenFunction, LearnableDrawing, hidden_function
+from tfsynth.sources.fields.learnable import (
+    HiddenFunction,
+    LearnableDrawing,
+    hidden_function,
+    without_dependence,
+)
 from tfsynth.sources.fields.sampler import Drawing, cut
 from tfsynth.sources.info import Info
 from tfsynth.sources.options import Options
@@ -24,7 +30,7 @@ _MOST_COMPILED_APART = 3
 class FromSchema(Source, self_contained=True):
     """Random records with the fields of a schema: a dict, or `(the others, label)`.
 
-    Adding or reordering fields leaves the values of the others unchanged.
+    Reordering fields changes no value, and adding one changes only those that are tied to it.
 
     Args:
         schema: A `Schema`, or anything that makes one: a dict, a JSON file, tensor specs, a
@@ -60,18 +66,26 @@ class FromSchema(Source, self_contained=True):
         if not self.schema:
             raise ValueError('The schema has no fields; give one, as in {"x": {"type": "int32"}}.')
         self.seq_length = arguments.integer(1, 2**30, seq_length=seq_length)
-        self.label = None if label is None else self._label_name(label)
+        self.label = None if label is None else label_name(list(self.schema), label)
         self.learnable = arguments.flag(learnable=learnable)
         self.task_seed = arguments.integer(0, 2**64 - 1, task_seed=task_seed)
         self._structure = self._record_structure()
         self._hidden = self._hidden_function() if self.learnable else None
-        self.info = Info(self.schema, name_parts(self._structure)[1])
+        self.info = self._described()
+        for name, field in self.schema.items():
+            if (self.size or 0) > capacity(field):
+                raise ValueError(
+                    f"Field {name!r}: {field.type} has no room for {self.size:,} unique values; "
+                    "use a wider type."
+                )
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         if self._hidden is None:
             padded = Drawing(self.schema, self.seq_length, rng).padded()
         else:
-            padded = LearnableDrawing(self.schema, self.seq_length, rng, self._hidden).padded()
+            padded = LearnableDrawing(
+                self._hidden.schema, self.seq_length, rng, self._hidden
+            ).padded()
         return padded if self.finishes else self._arranged(padded)
 
     def finish(self, block: Batch) -> Batch:
@@ -100,6 +114,14 @@ class FromSchema(Source, self_contained=True):
         # A default changes no record, and recipes of 1.0 lack it.
         return {name: field.replace(default=None).to_dict() for name, field in self.schema.items()}
 
+    def _described(self) -> Info:
+        names = name_parts(self._structure)[1]
+        fields = {name: self.schema[stored] for name, stored in names.items() if stored is not None}
+        classes = {name: field.class_names for name, field in fields.items() if field.class_names}
+        units = {name: field.unit for name, field in fields.items() if field.unit}
+        label = "y" if "y" in classes else next(iter(classes)) if len(classes) == 1 else None
+        return Info(self.schema, names, classes, label, units)
+
     def _record_structure(self) -> Any:
         """A record with the name of a field in each place."""
         others = {name: name for name in self.schema if name != self.label}
@@ -113,24 +135,26 @@ class FromSchema(Source, self_contained=True):
             )
         parts = map(tf.nest.flatten, self._structure[:2])
         inputs, labels = (tuple(name for name in self.schema if name in part) for part in parts)
+        schema = without_dependence(self.schema, labels)
         return hidden_function(
-            self.schema, self.seq_length, inputs, labels, self.task_seed, self.streaks
+            schema, self.seq_length, inputs, labels, self.task_seed, self.streaks
         )
 
     def _arranged(self, padded: Batch) -> Batch:
         return arrange(self._structure, cut(self.schema, padded))
 
-    def _label_name(self, label: Any) -> str:
-        names = list(self.schema)
-        if isinstance(label, str) and label not in names and re.fullmatch(r"-?[0-9]+", label):
-            label = int(label)  # as the command line gives a position
-        if not isinstance(label, str):
-            if isinstance(label, list | tuple):
-                raise TypeError(f"label must be the name or position of one field, got {label!r}.")
-            label = names[arguments.integer(-len(names), len(names) - 1, label=label)]
-        if names == [label]:
-            raise ValueError(f"label={label!r} would leave no other field; leave label out.")
-        return arguments.one_of(names, label=label)
+
+def label_name(names: list[str], label: Any) -> str:
+    """The field that the argument ``label`` means."""
+    if isinstance(label, str) and label not in names and re.fullmatch(r"-?[0-9]+", label):
+        label = int(label)  # as the command line gives a position
+    if not isinstance(label, str):
+        if isinstance(label, list | tuple):
+            raise TypeError(f"label must be the name or position of one field, got {label!r}.")
+        label = names[arguments.integer(-len(names), len(names) - 1, label=label)]
+    if names == [label]:
+        raise ValueError(f"label={label!r} would leave no other field; leave label out.")
+    return arguments.one_of(names, label=label)
 
 
 from_schema = dataset_function(FromSchema, "from_schema")

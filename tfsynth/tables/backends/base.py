@@ -35,6 +35,8 @@ class Table(abc.ABC):
     doubts: Mapping[str, str] = MappingProxyType({})
     #: The columns that the user declared to be text.
     declared_text: Sequence[str] = ()
+    #: If ``take`` reads only the groups of rows that it needs, the size of each.
+    group_sizes: Sequence[int] = ()
 
     def __init__(
         self,

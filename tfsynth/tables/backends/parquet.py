@@ -49,6 +49,7 @@ class ParquetTable(Table):
             require_same_columns(files[0].name, schemas[0], file.name, schemas[-1])
         schema = flattened(unified(name, schemas).empty_table()).schema
         require_distinct_names(name, schema.names, "Rename them.")
+        self.group_sizes = [size for sizes in self._groups for size in sizes]
         self._starts = [0, *itertools.accumulate(map(sum, self._groups))]
         self._partitions = _partitions(files, schema.names, exact)
         for column, values in self._partitions.items():

@@ -1,0 +1,30 @@
+"""A sample of record files."""
+
+import dataclasses
+from typing import Any
+
+from tfsynth import storage
+from tfsynth.files.reader.reader import first_block, some_block
+from tfsynth.formats.records import NotSeekableError
+from tfsynth.mock.sample import Sample, after_a_glance, of_block, retyped, spread
+
+
+def files_sample(path: Any, records: int, dialect: str | None) -> Sample:
+    """Records from all over the files, or the first ones if the files cannot seek."""
+
+    def take(count: int) -> Sample:
+        try:
+            files, block = some_block(path, lambda total: spread(total, count), dialect)
+        except NotSeekableError:
+            files, block = first_block(path, count, dialect)
+        sample = of_block(files.layout, block)
+        sample = dataclasses.replace(sample, payload=files.payload, total=files.records)
+        # An Example does not tell text from bytes, but the readers of MindRecord do.
+        return retyped(sample) if files.payload else sample
+
+    sample = after_a_glance(take, records)
+    if not len(sample):
+        raise ValueError(
+            f"{storage.redacted(str(path))} holds no records, or none with a field, to imitate."
+        )
+    return sample
