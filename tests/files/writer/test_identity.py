@@ -1,9 +1,11 @@
 """A write never goes on over inputs that have changed."""
 
+import contextlib
 import json
 import os
 import pickle
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +39,15 @@ def records(version, manifest=True):
     return tfsynth.Records(saved("t.rec", version))
 
 
+def database(version):
+    with contextlib.closing(sqlite3.connect("t.db")) as connection:
+        table = pd.DataFrame({"v": values(version), "y": 0})
+        table.to_sql("t", connection, if_exists="replace", index=False)
+    return tfsynth.Sample(tfsynth.SQL("sqlite:///t.db", "t"), shuffle=False)
+
+
 INPUTS = {
+    "database": database,
     "csv": csv,
     "records": records,
     "foreign records": lambda version: records(version, manifest=False),
@@ -68,6 +78,21 @@ def test_a_write_resumes_only_over_the_same_version_of_its_input(input, composit
     with pytest.raises(FileExistsError, match="inputs that have changed"):
         write(2, resume=True)
     tfsynth.validate(write(1, resume=True))
+
+
+@pytest.mark.parametrize("input", ["database", "csv", "records", "foreign records"])
+def test_a_pickle_notices_that_its_input_was_written_again(input):
+    pickled = pickle.dumps(INPUTS[input](1))
+    INPUTS[input](2)
+    with pytest.raises((ValueError, RuntimeError), match="changed"):
+        pickle.loads(pickled).records(0, ROWS)
+
+
+@pytest.mark.parametrize(("input", "path"), [("csv", "t.csv"), ("records", "t.rec")])
+def test_convert_is_never_resumed(input, path):
+    INPUTS[input](1)
+    with pytest.raises(TypeError, match="needs a Source"):
+        tfsynth.convert(path, "out/a.tfrecord", shards=2, resume=True)
 
 
 def test_a_write_of_release_1_1_takes_no_rows_of_a_table_as_it_was():

@@ -68,7 +68,7 @@ def _joined_by_fields(folder: Folder, families: list[list[str]]) -> list[list[st
 def _first_fields(path: str) -> frozenset[tuple[str, str]] | None:
     """The keys of a file's first records, each with its kind. Reading reports any damage."""
     runs = scan.scan(scan.Shard(path, piece_bytes=_FIRST_BYTES), None, Damage(path))
-    with contextlib.suppress(ValueError, BadRecords), contextlib.closing(runs):
+    with contextlib.suppress(ValueError, BadRecords):
         for format, records in runs:
             if format.payloads:
                 format = format.with_payload(guessed(records.parts[0], format.payloads, None))
