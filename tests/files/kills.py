@@ -131,7 +131,8 @@ def check_conversion(fault):
     def write():
         tfsynth.convert("data/a.rec", "data/a.rec", shards=2, workers=1, overwrite=True)
 
-    tfsynth.write(OLD, "old/a.rec", shards=3)
+    # Through convert, so that no child has to import it.
+    tfsynth.convert(tfsynth.write(OLD, "first.rec"), "old/a.rec", shards=3)
     for step in after_each_stop(write, fault):
         found = found_at("data/a.rec")
         if found is None:
