@@ -43,7 +43,7 @@ def capacity_for(batch_bytes: int) -> int:
 
 
 def as_tensors(fields: Any) -> Any:
-    """The fields with tensors for their NumPy arrays."""
-    return tf.nest.map_structure(
-        lambda field: field if field is None or tf.is_tensor(field) else tf.constant(field), fields
-    )
+    """The fields with tensors for their NumPy arrays. One that stands twice is copied once."""
+    arrays = {id(f): f for f in tf.nest.flatten(fields) if not (f is None or tf.is_tensor(f))}
+    tensors = {key: tf.constant(array) for key, array in arrays.items()}
+    return tf.nest.map_structure(lambda field: tensors.get(id(field), field), fields)

@@ -29,7 +29,7 @@ _LOOKUP = re.compile(
 )
 
 # A random number costs XLA ten times as much. At these counts that uses up what it gains.
-_MOST_RANDOM_NUMBERS = 1_500
+_MOST_RANDOM_NUMBERS = 4_000
 _MOST_RANDOM_NUMBERS_IF_RECURRENT = 30_000
 _LONGEST_CUMULATIVE_SUM = 1_000  # The AUC metric has short ones.
 # A call with lookups copies the variables, so that it can be undone.
