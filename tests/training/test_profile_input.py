@@ -68,9 +68,9 @@ def test_the_model_and_the_source_are_left_as_they_were():
         parts = layers.BatchNormalization(), layers.Dropout(0.5), layers.Dense(1)
         return stack(*parts, metrics=["mae"])
 
-    model, twin, source = seeded(make), seeded(make), regression()
+    model, twin, source = seeded(make), seeded(make), regression(skip=8)
     tfsynth.profile_input(model, source, steps=6)
-    assert source.epoch == 0 and int(model.optimizer.iterations) == 0
+    assert source.position == {"epoch": 0, "skip": 8} and int(model.optimizer.iterations) == 0
     assert not any(variable.numpy().any() for variable in model.metrics_variables)
     assert model.train_on_batch(*source[0]) == twin.train_on_batch(*source[0])
     for ours, theirs in zip(model.get_weights(), twin.get_weights()):

@@ -52,7 +52,7 @@ def test_other_classes_or_columns_are_refused(train):
     data = table("pqr")
     with pytest.raises(ValueError, match=r"class names .* \['q', 'r'\].*encoder="):
         train(data, table("qr"))
-    with pytest.raises(ValueError, match=r"Column 0 is 'a' in the training data, but 'b'"):
+    with pytest.raises(ValueError, match=r"has 'a' where validation\w* has 'b'.*encoder="):
         train(data, table("pqr", "bacd"))
     train(data, table("qr", "bacd", encoder=data.encoder))
     train(data, table("pq"))

@@ -123,7 +123,8 @@ def profile_input(model: keras.Model, data: Any, *, steps: int = 100) -> InputPr
 
 def _as_keras_takes_it(data: Any) -> Any:
     if isinstance(data, Source):
-        return data.replace()  # so that the user's source stays at its epoch
+        # A copy, so that the user's source stays where it is. Keras takes only whole epochs.
+        return data.replace(skip=0) if data.size else data.replace()
     if isinstance(data, tuple | dict) or hasattr(data, "shape"):
         whole = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *adapt(data).batches())
         return tf.data.Dataset.from_tensor_slices(whole).batch(_KERAS_BATCH_SIZE)

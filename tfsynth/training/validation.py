@@ -29,14 +29,12 @@ def check_same_meaning(data: Any, validation: Any, name: str) -> None:
         at, (one, other) = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
         raise ValueError(
             f"Column {at} is {one!r} in the training data, but {other!r} in {name}. Give both the "
-            "same columns in the same order; for a Sample, pass the training data's encoder=."
+            "same columns in the same order."
         )
 
 
 def _columns(data: Any) -> list[str] | None:
-    """The name of each column of the features, if they have names."""
-    if encoder := info.info_of(data).encoder:
-        return encoder.feature_names
+    """The names of a frame's columns, if it has any."""
     names = getattr(data, "column_names" if hasattr(type(data), "column_names") else "columns", [])
     return list(names) if all(isinstance(name, str) for name in names) else None
 
