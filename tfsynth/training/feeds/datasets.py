@@ -78,7 +78,7 @@ def _runs_of(structure: Any, with_zeros: Any, with_ones: Any) -> Iterator[Run]:
 
 
 def _lengths(with_zeros: np.ndarray, with_ones: np.ndarray) -> np.ndarray:
-    first_values = (..., *[0] * (with_zeros.ndim - 2))
+    first_values: Any = (..., *[0] * (with_zeros.ndim - 2))
     is_padding = (with_zeros[first_values] == 0) & (with_ones[first_values] == 1)
     return with_zeros.shape[1] - is_padding.sum(axis=1)
 
