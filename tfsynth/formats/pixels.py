@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfsynth.columns.block import Column
 from tfsynth.columns.field import StoredField
 from tfsynth.formats import graph
+from tfsynth.formats.buffers import aligned
 from tfsynth.formats.errors import MAX_DENSE_BYTES, BadRecords, Mismatch, Unusable
 from tfsynth.formats.images import channels_for
 from tfsynth.image_headers import MAX_PIXELS, ImageHeader, as_png, image_format, image_header
@@ -67,11 +68,25 @@ class ImageDecoder:
         owners = owners.repeat(files.counts() * per_row if files.splits else per_row)
         strings = files.values.ravel().tolist()
         headers = self._headers(strings, owners)
-        with ThreadPoolExecutor(usable_cores(), "tfsynth-images") as threads:
-            images = list(threads.map(self._array, strings, headers, owners))
-        if -1 not in self.shape:
-            pixels = np.array(images, self.type).reshape(*files.values.shape, *self.shape)
-            return Column(pixels, files.splits)
+        is_dense = -1 not in self.shape
+        images: Any = [None] * len(strings)
+        if is_dense:
+            size = len(strings) * math.prod(self.shape) * np.dtype(self.type).itemsize
+            images = aligned(size).view(self.type).reshape(len(strings), *self.shape)
+
+        def decode(places: range) -> None:
+            with tf.device("/CPU:0"):
+                for place in places:
+                    try:
+                        images[place] = self._array(strings[place], headers[place])
+                    except (ValueError, tf.errors.InvalidArgumentError):
+                        raise self._broken(owners[place : place + 1]) from None
+
+        cores = usable_cores()
+        with ThreadPoolExecutor(cores, "tfsynth-images") as threads:
+            list(threads.map(decode, (range(n, len(strings), cores) for n in range(cores))))
+        if is_dense:
+            return Column(images.reshape(*files.values.shape, *self.shape), files.splits)
         field = StoredField(self.type, self.shape)
         each = (Column.from_array(image[None], field.ragged_rank) for image in images)
         flat = Column.concatenate([Column.empty(field), *each])
@@ -113,31 +128,32 @@ class ImageDecoder:
             )
         return math.prod(shape)
 
-    def _array(self, file: bytes, header: ImageHeader, owner: int) -> np.ndarray:
-        """These two operations run in the calling thread, and so also in a forked child."""
-        try:
-            # For the other formats, TensorFlow's results depend on its version, or are wrong.
-            file = file if header.format in ("jpeg", "png") else as_png(file)
-            with tf.device("/CPU:0"):
-                image = np.asarray(self._decoded(file))
-                if self.upright and (orientation := header.orientation) > 1:
-                    image = image.swapaxes(0, 1) if orientation > 4 else image
-                    image = np.flip(image, tuple(np.flatnonzero(_MIRRORED[(orientation - 1) % 4])))
-                if self.resizes:
-                    image = np.rint(np.asarray(self._resized(image[None]))[0]).astype(self.type)
-            return image if self.shape[2:] else image[:, :, 0]
-        except (ValueError, tf.errors.InvalidArgumentError):
-            raise self._broken(np.array([owner])) from None
+    def _array(self, file: bytes, header: ImageHeader) -> np.ndarray:
+        """Its operations run in the calling thread, and so also in a forked child."""
+        # For the other formats, TensorFlow's results depend on its version, or are wrong.
+        file = file if header.format in ("jpeg", "png") else as_png(file)
+        image = self._decoded(tf.constant(file))
+        if self.upright and (orientation := header.orientation) > 1:
+            turned = np.asarray(image).swapaxes(0, 1) if orientation > 4 else np.asarray(image)
+            mirrored = np.flatnonzero(_MIRRORED[(orientation - 1) % 4])
+            image = tf.constant(np.flip(turned, tuple(mirrored)))
+        if self.resizes:
+            image = np.asarray(memoryview(self._resized(image)))[0]
+            image = np.rint(image, out=np.empty(image.shape, self.type), casting="unsafe")
+        return np.asarray(image) if self.shape[2:] else np.asarray(image)[:, :, 0]
 
-    def _decoded(self, file: Any) -> tf.Tensor:
+    def _decoded(self, file: tf.Tensor) -> tf.Tensor:
+        dtype = tf.as_dtype(self.type)
         return tf.raw_ops.DecodeImage(
-            contents=file, channels=self.channels, dtype=self.type, expand_animations=False
+            contents=file, channels=self.channels, dtype=dtype, expand_animations=False
         )
 
-    def _resized(self, images: Any) -> tf.Tensor:
-        return tf.raw_ops.ResizeBilinear(
-            images=images, size=self.shape[:2], half_pixel_centers=True
-        )
+    def _resized(self, image: tf.Tensor) -> tf.Tensor:
+        """A batch of this one image, as floats."""
+        # With anything but tensors for inputs, an eager operation takes a far slower way.
+        images = tf.raw_ops.ExpandDims(input=image, axis=0)
+        size = tf.constant(np.array(self.shape[:2], np.int32))
+        return tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=True)
 
     def _broken(self, owner: np.ndarray) -> BadRecords:
         return BadRecords(owner, f"has an image in {self.name!r} that does not decode.")
@@ -180,9 +196,7 @@ class ImageDecoder:
             mirrored = tf.constant(_MIRRORED)[tf.maximum(orientation - 1, 0) % 4]
             image = tf.reverse(turned, tf.where(mirrored)[:, 0])
         if self.resizes:
-            image = tf.cast(
-                tf.math.rint(tf.squeeze(self._resized(tf.expand_dims(image, 0)), 0)), self.type
-            )
+            image = tf.cast(tf.math.rint(tf.squeeze(self._resized(image), 0)), self.type)
         return image if self.shape[2:] else tf.squeeze(image, 2)
 
 
