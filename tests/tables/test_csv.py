@@ -284,6 +284,7 @@ def test_what_is_unclear_is_an_error_that_an_option_settles(
         ("a,b\né,1\n".encode() + b"\xe9,2\n", "line 3 is not text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or cut short"),
         (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-12], "damaged or cut short"),
+        (bz2.compress(CLEAN.encode()).replace(b"1AY&SY", b"1AY&SZ"), "is damaged or cut short"),
         (bytes(range(256)), "is not text"),
         ("", "is empty"),
         ("\n ,\n", "is empty"),

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from tfsynth.columns.field import WITH_SHAPE
+from tfsynth.columns.field import WITH_SHAPE, Fields, StoredField
 from tfsynth.files.fileset import FileSet, features
 from tfsynth.formats import images
 from tfsynth.formats.encodings.flat import SIGNED
-from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.schema.types import TEXT
 
 

@@ -135,6 +135,7 @@ PARALLEL_OPTIONS = [
 
 def take(values: dict[str, Any], path: str, tables: bool = False) -> dict[str, Any]:
     """Move the sink's options out of ``values``, and refuse those of another format."""
+    from tfsynth import storage
     from tfsynth.conversion import targets
     from tfsynth.files.writer import sinks
 
@@ -145,8 +146,8 @@ def take(values: dict[str, Any], path: str, tables: bool = False) -> dict[str, A
         format = formats.format_for(path, given.pop("format", None))
     except ValueError:
         raise click.UsageError(
-            f"The suffix of {path!r} does not show a format. End it with .tfrecord, .rec, "
-            ".mindrecord or .array_record, or pass --format."
+            f"The suffix of {storage.redacted(path)!r} does not show a format. End it with "
+            ".tfrecord, .rec, .mindrecord or .array_record, or pass --format."
         ) from None
     for name in given:
         if name not in formats.options_of(format):
@@ -183,7 +184,9 @@ def report(files: Any, path: str, partial: bool = False) -> None:
     if click.get_current_context().meta["json"]:
         click.echo(json.dumps(description(files) | {"finished": not partial}), err=path == "-")
         return
-    count = len(files.paths)
+    from tfsynth import storage
+
+    count, path = len(files.paths), storage.redacted(path)
     where = f"{count:,} shards of {path}" if count > 1 else "".join(files.paths) or path
     message = f"Wrote {counted(files.records, 'record')} ({files.bytes:,} bytes) to {where}."
     if partial:

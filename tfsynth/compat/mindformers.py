@@ -10,7 +10,7 @@ import tfsynth
 from tfsynth import arguments
 from tfsynth.adapters.blocks import StreamBlocks, block_records
 from tfsynth.columns.block import Block, Column
-from tfsynth.formats.fields import StoredField
+from tfsynth.columns.field import StoredField
 from tfsynth.formats.layout import Layout
 
 _INTEGER_LIMIT = 1024

@@ -11,10 +11,10 @@ import tfsynth
 from tfsynth import arguments, storage
 from tfsynth.adapters.blocks import IndexedBlocks, block_records
 from tfsynth.columns.block import Block, Column
+from tfsynth.columns.field import StoredField
 from tfsynth.compat.gaussians import first_label, vectors_of
 from tfsynth.files.filenames import Target
 from tfsynth.formats import recordio
-from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.registry import compression_by_name
 from tfsynth.storage.pipes import is_stream

@@ -12,10 +12,10 @@ import numpy as np
 
 from tfsynth.adapters.blocks import StreamBlocks
 from tfsynth.columns.block import Block, Column
+from tfsynth.columns.field import Fields
 from tfsynth.files.fileset import describe_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.formats.errors import BadRecords
-from tfsynth.formats.fields import Fields
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.formats.registry import FORMATS
 from tfsynth.schema import Schema

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.columns.field import Fields as Fields
-from tfsynth.columns.field import StoredField as StoredField
 from tfsynth.formats.buffers import Counts, Spans
 
 ENCODINGS = ("raw", "jpeg", "png")  # those that a user can choose for any format

@@ -83,7 +83,10 @@ def decompressed(file: File) -> Iterator[IO[bytes]]:
                 stream = _only_member(file.name, zipfile.ZipFile(raw))
             raw.seek(0)
             yield stream
-        except _DAMAGE as error:
+        except (*_DAMAGE, OSError) as error:
+            # For bzip2, Python has only a plain OSError with this text.
+            if not isinstance(error, _DAMAGE) and error.args != ("Invalid data stream",):
+                raise
             raise ValueError(f"{file.name} is damaged or cut short: {error}.") from error
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfsynth.columns.field import StoredField
 from tfsynth.files.tfds.folder import labels_file
 from tfsynth.formats import images
-from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.payloads.base import label_names, names_in
 from tfsynth.schema import Field

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
-from tfsynth.columns.field import FLAT_VALUES, WITH_SHAPE
+from tfsynth.columns.field import FLAT_VALUES, WITH_SHAPE, StoredField
 from tfsynth.errors import CorruptRecordError
 from tfsynth.files.filenames import DATASET_INFO as INFO
 from tfsynth.files.filenames import plain_name
@@ -18,7 +18,6 @@ from tfsynth.files.folder import Folder
 from tfsynth.files.tfds.slices import Part, sliced
 from tfsynth.formats import images, registry
 from tfsynth.formats.base import Format, numbered
-from tfsynth.formats.fields import StoredField
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import tfds
 from tfsynth.schema.types import FLOATS, TEXT

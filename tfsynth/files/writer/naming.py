@@ -9,8 +9,9 @@ from typing import Any
 from tfsynth.adapters.declared import declared_field
 from tfsynth.adapters.structure import pruned
 from tfsynth.arguments import flag, one_of, suggestion
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.formats import images
-from tfsynth.formats.fields import ENCODINGS, Fields, StoredField
+from tfsynth.formats.fields import ENCODINGS
 from tfsynth.formats.layout import Layout, sparse_fields
 from tfsynth.formats.payloads.base import names_in
 from tfsynth.schema import Field, Schema

@@ -10,11 +10,11 @@ from tfsynth.adapters import adapt
 from tfsynth.adapters.blocks import Blocks
 from tfsynth.adapters.image_paths import with_images
 from tfsynth.adapters.payloads import are_examples, payload_blocks
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.errors import warn
 from tfsynth.files.writer.naming import FieldOptions, Naming
 from tfsynth.files.writer.shard import Encoder
 from tfsynth.formats.base import Format, Preview
-from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.formats.layout import RAW_LAYOUT, Layout
 from tfsynth.schema.types import TEXT
 from tfsynth.sources.info import Info, info_of

@@ -14,11 +14,11 @@ from tfsynth import storage
 from tfsynth.adapters.blocks import Blocks
 from tfsynth.columns.block import Block, block_length
 from tfsynth.columns.casting import converted_column
+from tfsynth.columns.field import Fields, StoredField
 from tfsynth.files.manifest import ShardInfo
 from tfsynth.files.writer.commit import Transaction
 from tfsynth.formats.base import Destination, Format
 from tfsynth.formats.compression import Decompressor
-from tfsynth.formats.fields import Fields, StoredField
 from tfsynth.storage import atomic
 from tfsynth.storage.checksums import measure, measure_file
 
