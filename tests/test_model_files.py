@@ -32,7 +32,7 @@ def rewritten(model, change, version="2.2.4"):
 @pytest.mark.parametrize("name", ["model.keras", "model.h5", "model.hdf5"])
 def test_a_model_with_masks_operations_and_a_channel_comes_back(name):
     x = keras.Input((5, 3))
-    y = L.GRU(2, return_sequences=True)(L.Masking(-3.0)(x))
+    y = L.GRU(2, return_sequences=True)(L.SpatialDropout1D(0.5)(L.Masking(-3.0)(x)))
     model = keras.Model(x, tfsynth.channels.ISI([1.0, 0.5])(L.Add()([y, y]) + 1))
     model.save(name)
     assert model_files.is_model_file(Path(name))

@@ -71,7 +71,11 @@ MODELS = {
     "cells": lambda: chain(L.RNN([L.LSTMCell(3), L.GRUCell(2)])),
     "stateful": lambda: chain(L.LSTM(2, stateful=True), batch_size=len(STEPS)),
     "convolution": lambda: chain(
-        L.SeparableConv1D(4, 2), L.BatchNormalization(), L.LeakyReLU(0.1), L.GRU(2)
+        L.SpatialDropout1D(0.1),
+        L.SeparableConv1D(4, 2),
+        L.BatchNormalization(),
+        L.LeakyReLU(0.1),
+        L.GRU(2),
     ),
     "masked_stack": lambda: chain(
         L.Embedding(8, 3, mask_zero=True),

@@ -99,9 +99,10 @@ class Translator:
         if self.version >= (3,) and "module" in entry:
             return entry["module"], kind
         # An .h5 file tells the operation Add from the layer Add only by its arguments.
-        if self.version >= (3,) and kind != "InputLayer" and "trainable" not in entry["config"]:
-            found = [each for each in _operations(keras.Operation) if each.__name__ == kind]
-            return (found[0].__module__, kind) if found else None
+        if self.version >= (3,) and "trainable" not in entry["config"]:
+            for operation in _operations(keras.Operation):
+                if operation.__name__ == kind:
+                    return operation.__module__, kind
         return ("keras.layers", kind) if hasattr(keras.layers, kind) else None
 
     def _keep_meaning_of_keras_2(self, entry: dict[str, Any]) -> None:
@@ -136,6 +137,8 @@ def _respell(entry: dict[str, Any]) -> None:
     if kind == "InputLayer" and "batch_input_shape" in config:
         config["batch_shape"] = config["batch_input_shape"]
     neutral = [key for key, value in _removed(kind).items() if config.get(key) == value]
+    if kind.startswith("SpatialDropout"):
+        neutral += ["trainable", "noise_shape"]
     for key in (*_DERIVED, *neutral):
         config.pop(key, None)
     if isinstance(policy := config.get("dtype"), dict) and policy["class_name"] == "Policy":
