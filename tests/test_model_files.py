@@ -112,6 +112,14 @@ def test_the_losses_come_back(name):
     assert (loss["a"].get_config(), loss["b"]) == (model.loss["a"].get_config(), "mse")
 
 
+def test_weights_go_to_the_layers_of_their_names():
+    model = chain(L.Dense(3, name="a"), L.Dense(3, name="b"))
+    model.save("model.h5")
+    with h5py.File("model.h5", "r+") as file:
+        file["model_weights"].attrs["layer_names"] = ["b", "a"]
+    np.testing.assert_array_equal(model_files.load("model.h5")(X), model(X))
+
+
 def test_other_files_are_called_what_they_are():
     model = chain(L.Dense(1))
     model.save_weights("a.weights.h5")

@@ -57,6 +57,6 @@ def _normal_pairs(numbers: tf.Tensor) -> tf.Tensor:
 
 @functools.cache
 def _compiled() -> Callable[[tf.Tensor], tf.Tensor]:
-    """Only XLA rounds as a source does. In an odd dimension, the last bit may differ even so."""
+    """Only XLA rounds as a source does. The last bit may differ even so, as in odd dimensions."""
     function = tf.function(_normal_pairs, jit_compile=True, autograph=False)
     return function.get_concrete_function(tf.TensorSpec([5], tf.int64))

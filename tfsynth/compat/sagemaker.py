@@ -102,7 +102,8 @@ def validate_record_file(filename: Any, dimension: int, data_feature_name: str =
         data_feature_name: The name of the feature that holds the vector.
 
     Raises:
-        CorruptRecordError: A record is damaged, or holds something else.
+        CorruptRecordError: A record is damaged.
+        ValueError: A record holds something else.
 
     Example:
         >>> build_record_file("train.rec", num_records=4, dimension=8)

@@ -12,6 +12,7 @@ from typing import Any
 
 import h5py
 import keras
+import numpy as np
 
 from tfsynth import storage
 from tfsynth.model_files import masks
@@ -83,7 +84,8 @@ def _load_hdf5(path: str, shown: str) -> tuple[keras.Model, dict[str, Any]]:
     # Not load_model, which ignores safe mode for this format before Keras 3.11.3.
     with _explained(shown):
         model = keras.saving.deserialize_keras_object(config, _OUR_OBJECTS, safe_mode=True)
-        model.load_weights(path, by_name=True)
+        # Keras 3.5 cannot load by name, so that is asked for only where order would not do.
+        model.load_weights(path, by_name=not _has_order_of(model, path))
         return _with_old_rules(model, translator), training
 
 
@@ -98,6 +100,14 @@ def _load_archive(path: str, shown: str) -> tuple[keras.Model, dict[str, Any]]:
             f"{path}.keras", _OUR_OBJECTS, compile=False, safe_mode=True
         )
         return _with_old_rules(model, translator), config.get("compile_config") or {}
+
+
+def _has_order_of(model: keras.Model, path: str) -> bool:
+    ours = [layer.name for layer in model.layers if layer.weights]
+    with h5py.File(path) as file:
+        names = np.asarray(file["model_weights"].attrs.get("layer_names", [])).tolist()
+    theirs = [name.decode() if isinstance(name, bytes) else name for name in names]
+    return ours == [name for name in theirs if name in ours]
 
 
 def _with_old_rules(model: keras.Model, translator: Translator) -> keras.Model:

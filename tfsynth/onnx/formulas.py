@@ -15,15 +15,21 @@ def floor_div(graph: Builder, x: Value, y: Value) -> Value:
     quotient = graph.op("Div", x, y)
     if is_float(x.dtype):
         return graph.op("Floor", quotient)
-    rest = graph.op("Sub", x, graph.op("Mul", quotient, y))
+    rest = truncated_mod(graph, x, y)
     return graph.op("Sub", quotient, graph.cast(_has_other_sign(graph, rest, y), x.dtype))
 
 
 def floor_mod(graph: Builder, x: Value, y: Value) -> Value:
     if not is_float(x.dtype):
         return graph.op("Mod", x, y)
-    rest = graph.op("Mod", x, y, fmod=1)
+    rest = truncated_mod(graph, x, y)
     return graph.op("Where", _has_other_sign(graph, rest, y), graph.op("Add", rest, y), rest)
+
+
+def truncated_mod(graph: Builder, x: Value, y: Value) -> Value:
+    if is_float(x.dtype):
+        return graph.op("Mod", x, y, fmod=1)
+    return graph.op("Sub", x, graph.op("Mul", graph.op("Div", x, y), y))  # fmod may round them
 
 
 def _has_other_sign(graph: Builder, rest: Value, divisor: Value) -> Value:

@@ -50,7 +50,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Sigmoid": formulas.sigmoid,
     "Square": lambda g, x: g.op("Mul", x, x),
     "SquaredDifference": lambda g, x, y: _FORMULAS["Square"](g, g.op("Sub", x, y)),
-    "TruncateMod": lambda g, x, y: g.op("Mod", x, y, fmod=1),
+    "TruncateMod": formulas.truncated_mod,
 }
 
 
