@@ -140,6 +140,12 @@ def test_sorted_data_is_sampled_from_end_to_end(kind):
     assert schema["t"].low < 200 and schema["t"].high > 19_800
 
 
+def test_label_and_keep_take_the_name_that_a_field_has_in_its_file():
+    tfsynth.write(tfsynth.Arrays(SHOP[["age", "buys"]], label="buys"), "a.tfrecord")
+    schema = infer_schema("a.tfrecord", label="buys", keep="buys")
+    assert (schema["age"].given, schema["buys"].choices) == ("buys", ("no", "yes"))
+
+
 def test_a_rare_class_gets_a_larger_sample():
     y = np.arange(60_000) % 1000 == 7
     case = infer_schema({"x": rng.normal(size=60_000) + 9 * y, "y": y}, label="y")["x"].cases[1]

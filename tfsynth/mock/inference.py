@@ -9,8 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfsynth import arguments, model_files
+from tfsynth import arguments, files, model_files, storage, tables
 from tfsynth.extras import require
+from tfsynth.mock.files import files_sample
 from tfsynth.mock.lengths import SeqLength, default_length, with_lengths
 from tfsynth.mock.likeness import Likeness
 from tfsynth.mock.models.likeness import model_likeness
@@ -93,7 +94,9 @@ class Reading:
 
     def sample(self, thing: Any) -> tuple[Sample, str | None]:
         """Some records, and the name of their label."""
-        sample = self._read(thing, self.records or SAMPLE_RECORDS)
+        keep = [self.keep] if isinstance(self.keep, str) else self.keep
+        kept = list(keep) if isinstance(keep, Iterable) else []
+        sample = self._read(thing, self.records or SAMPLE_RECORDS).calling([self.label, *kept])
         second = sample.layout[1:2] if isinstance(sample.layout, tuple) else ()
         label = next((name for name in second if isinstance(name, str)), None)
         if self.label is not None:
@@ -105,34 +108,24 @@ class Reading:
                 and len(classes.counts) <= _FEW_CLASSES
                 and classes.counts.min() < _RARE_CLASS
             ):
-                sample = self._read(thing, 10 * SAMPLE_RECORDS)
+                sample = self._read(thing, 10 * SAMPLE_RECORDS).calling([self.label, *kept])
         columns = dict(sample.columns)
-        for name in self._kept(list(columns)):
+        for name in kept or (list(columns) if keep else []):
+            arguments.one_of(columns, **{"a name in keep": name})
             columns[name] = dataclasses.replace(columns[name], keep=True)
         return dataclasses.replace(sample, columns=columns), label
-
-    def _kept(self, names: list[str]) -> list[str]:
-        if isinstance(self.keep, bool | np.bool_):
-            return names if self.keep else []
-        given = [self.keep] if isinstance(self.keep, str) else self.keep
-        return [arguments.one_of(names, **{"a name in keep": name}) for name in given]
 
     def _read(self, thing: Any, records: int) -> Sample:
         is_stream = isinstance(thing, tf.data.Dataset | keras.utils.Sequence)
         is_arrays = isinstance(thing, _ARRAYS) and not (_is_path(thing) or _has_loose_cells(thing))
         if is_stream or is_arrays:
             return data_sample(thing, records, self.batched)
-        # Imported late, so that imitating a model loads no file or table code.
-        from tfsynth import files, tables
-
         if tables.is_table(thing):
             require("pyarrow", "tables", "Reading a table")
-            from tfsynth.mock.tables import table_sample
+            from tfsynth.mock.tables import table_sample  # which needs Arrow
 
             return table_sample(thing, records)
         if _is_path(thing) or isinstance(thing, files.FileSet):
-            from tfsynth.mock.files import files_sample
-
             return files_sample(thing, records, self.dialect)
         if isinstance(thing, Iterable):
             return data_sample(thing, records, self.batched)
@@ -189,8 +182,10 @@ def _described(thing: Any) -> Likeness | None:
     if _are_all(thing, tf.TypeSpec):
         layout = name_parts(tuple(thing) if isinstance(thing, list) else thing)[0]
         return Likeness(Schema(thing), layout)
-    is_json = isinstance(thing, _PATH) and os.fspath(thing).lower().endswith(".json")
-    if is_json or _is_schema(thing):
+    is_json = isinstance(thing, _PATH) and storage.without_query(os.fspath(thing)).lower().endswith(
+        ".json"
+    )
+    if (is_json and not tables.is_table(thing)) or _is_schema(thing):
         return Likeness(Schema(thing))
     if tfds.is_dataset(thing):
         features = tfds.load(thing)

@@ -19,7 +19,7 @@ class Likeness:
     layout: Any = None
     payload: str | None = None
     batch_size: int | None = None
-    for_model: bool = False
+    for_model: bool = False  # a key of stored recipes, and so of their fingerprints
 
     @classmethod
     def of(cls, thing: Any) -> "Likeness | None":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from tfsynth.schema import types
 from tfsynth.schema.kinds.distributions import widened
 from tfsynth.schema.kinds.observed import Observed
 from tfsynth.schema.kinds.stand_ins import is_text
-from tfsynth.schema.structure import name_parts
+from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources import Source
 from tfsynth.sources.info import info_of
 from tfsynth.stored.batches import densified
@@ -44,6 +44,16 @@ class Sample:
     layout: Any = None
     payload: str | None = None
     total: int | None = None  # the number of records that it was taken from, if that is known
+    stored_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def calling(self, wanted: Container[Any]) -> "Sample":
+        """With the stored name for each field that is wanted by it, such as a label for "y"."""
+        names = {name: name for name in self.columns}
+        for name, stored in self.stored_names.items():
+            if name in names and stored in wanted and stored not in names:
+                names[name] = stored
+        columns = {names[name]: column for name, column in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, layout=arrange(self.layout, names))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).counts) if self.columns else 0
@@ -77,7 +87,7 @@ def of_block(layout: Layout, block: Block) -> Sample:
     """Records by the names that they have in a batch."""
     structure, names = name_parts(layout.structure)
     columns = {name: observed(layout.fields[own], block[own]) for name, own in names.items()}
-    return Sample(columns, structure)
+    return Sample(columns, structure, stored_names=names)
 
 
 def observed(field: StoredField, column: Column) -> Observed:
@@ -128,7 +138,7 @@ def data_sample(data: Any, records: int, batched: bool | None) -> Sample:
         raise ValueError(
             "This data holds serialized Examples. Pass the path of their file, or parse them first."
         )
-    return retyped(dataclasses.replace(sample, columns=columns, payload=info.payload))
+    return retyped(Sample(columns, sample.layout, info.payload, sample.total, info.stored_names))
 
 
 def _source_sample(source: Source, count: int) -> Sample:

@@ -62,7 +62,7 @@ class Like(FromSchema, self_contained=True):
         dialect: Dialect | None = None,
         **options: Unpack[Options],
     ) -> None:
-        if Likeness.of(thing) and keep:
+        if keep and Likeness.of(thing):
             raise ValueError("A mock no longer has the real values; pass keep to a new Like(data).")
         reading = Reading(label, keep, records, batched, dialect, by_class=not learnable)
         self._likeness = likeness = likeness_of(thing, schema, seq_length, reading)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfsynth.columns.arrow import ArrowField, Survey, flattened
+from tfsynth.columns.arrow import ArrowField, Survey
 from tfsynth.columns.block import bounds
 from tfsynth.columns.leaves import is_frame_of
 from tfsynth.errors import warn
@@ -41,7 +41,7 @@ def table_sample(thing: Any, records: int) -> Sample:
                 f"The column {name!r} mixes numbers and words, so it counts as text. If the words "
                 "stand for no value, list them in tfsynth.CSV(path, missing_values=[...])."
             )
-    rows = flattened(_thinned(table.take(_rows(table, records), names), records))
+    rows = _thinned(table.take(_rows(table, records), names), records)
     columns = {}
     for field, cells in zip(rows.schema, rows.columns):
         try:

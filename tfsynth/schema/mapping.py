@@ -220,7 +220,7 @@ def _holds_specs(description: Mapping[str, Any]) -> bool:
 
 def _load(source: str | os.PathLike[str]) -> Mapping[str, Any]:
     text: str | bytes
-    where = os.fspath(source)
+    where = storage.protected(os.fspath(source))
     path = os.path.expanduser(where)
     is_url = bool(re.match(r"[\w+.-]+://", where))
     if (is_url or os.path.isdir(path)) and not where.endswith(".json") and tfds.is_dataset(where):

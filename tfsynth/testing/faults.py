@@ -45,7 +45,8 @@ def unsuited_outputs(model: keras.Model, inputs: Any, training: bool) -> list[st
         return []
     outputs = call(model, inputs, **training_option(model, training))
     steps, causes = _layer_outputs(model, inputs, training), []
-    for loss, (_, output) in zip(losses_of_outputs(model, outputs), _own_outputs(model, steps)):
+    own = (values for layer, values in steps if layer is model)
+    for loss, output in zip(losses_of_outputs(model, outputs), own):
         takes = expected_outputs(loss)
         if takes is None or not np.isfinite(output).all():
             continue
@@ -164,10 +165,6 @@ def training_option(model: keras.Model, training: bool) -> dict[str, bool]:
 def as_tensor(part: Any) -> Any:
     """A part of a batch as a tensor of the Keras backend. Text is a TensorFlow tensor already."""
     return keras.ops.convert_to_tensor(part) if isinstance(part, np.ndarray) else part
-
-
-def _own_outputs(model: keras.Model, steps: list[Any]) -> list[Any]:
-    return [step for step in steps if step[0] is model]
 
 
 def _are_probabilities(values: np.ndarray) -> bool:
