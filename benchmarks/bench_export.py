@@ -116,8 +116,9 @@ def _parsing_loop(source: str, schema: pa.Schema, path: str) -> None:
                 example.ParseFromString(payload)
                 features = example.features.feature
                 for (name, kind), column in zip(columns, cells):
-                    feature = features.get(name)
-                    column.append(None if feature is None else getattr(feature, kind).value[0])
+                    # Asking first is several times faster than the map's own `get`.
+                    is_there = name in features
+                    column.append(getattr(features[name], kind).value[0] if is_there else None)
             writer.write_table(pa.table(list(map(pa.array, cells, schema.types)), schema=schema))
             example = tf.train.Example()
 

@@ -8,6 +8,8 @@ import numpy as np
 from tfsynth.columns.field import StoredField
 from tfsynth.schema.types import numpy_type
 
+_SAMPLED_STRINGS = 1024
+
 
 def bounds(lengths: np.ndarray) -> np.ndarray:
     """Where each of consecutive runs starts, and where the last ends."""
@@ -33,7 +35,9 @@ class Column:
 
     @property
     def nbytes(self) -> int:
-        text = sum(map(len, self.values.flat)) if self.values.dtype == object else 0
+        """The size of many strings is estimated from some of them."""
+        step = self.values.size // _SAMPLED_STRINGS + 1
+        text = step * sum(map(len, self.values.flat[::step])) if self.values.dtype == object else 0
         arrays = (self.values, *self.splits, self.indices)
         return text + sum(array.nbytes for array in arrays if array is not None)
 

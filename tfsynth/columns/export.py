@@ -58,7 +58,9 @@ def _leaves(name: str, values: np.ndarray, field: StoredField) -> pa.Array:
             return cells.cast(pa.string()).cast(kind) if field.type == "string" else cells
         return cells
     if not pa.types.is_temporal(kind):
-        return pa.array(values.astype(kind.to_pandas_dtype(), copy=False))
+        return pa.array(
+            values.astype("float32" if field.type == "bfloat16" else field.type, copy=False)
+        )
     counted = pa.date32() if pa.types.is_date(kind) else kind
     try:
         return pa.array(values).cast(f"int{counted.bit_width}").view(counted).cast(kind)

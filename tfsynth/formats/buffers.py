@@ -106,6 +106,11 @@ class Spans:
         items = self.items()
         if items is not None:
             return items.tolist()
+        if groups := self._by_length():
+            strings = np.full(len(self), b"", object)
+            for group, source in groups:
+                strings[group] = source[self.starts[group]]
+            return strings.tolist()
         data, found = bytes(self.data), []
         for first in range(0, len(self), _GROUP):
             group = self[first : first + _GROUP]
@@ -131,18 +136,22 @@ class Spans:
         if items is not None:
             windows(out, items.dtype)[places] = items
             return
-        order = np.argsort(self.lengths)
-        cuts = np.flatnonzero(np.diff(self.lengths[order])) + 1
-        # One NumPy call per distinct length costs about as much as twenty copies in Python.
-        if 20 * (len(cuts) + 1) < len(self):
-            for group in np.split(order, cuts):
-                if width := self.lengths[group[0]]:
-                    source = windows(self.data, f"V{width}")
-                    windows(out, source.dtype)[places[group]] = source[self.starts[group]]
+        if groups := self._by_length():
+            for group, source in groups:
+                windows(out, source.dtype)[places[group]] = source[self.starts[group]]
             return
         target, data = out.data, memoryview(self.data)
         for place, start, size in zip(places.tolist(), self.starts.tolist(), self.lengths.tolist()):
             target[place : place + size] = data[start : start + size]
+
+    def _by_length(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each length but 0, its spans and the ``windows`` of it; none if they are many."""
+        small = self.lengths.astype(np.min_scalar_type(self.lengths.max(initial=0)))
+        order = np.argsort(small, kind="stable")  # which for small types is a radix sort
+        cuts = np.flatnonzero(np.diff(small[order])) + 1
+        # One NumPy call per distinct length costs about as much as twenty copies in Python.
+        groups = np.split(order, cuts) if 20 * (len(cuts) + 1) < len(self) else []
+        return [(g, windows(self.data, f"V{small[g[0]]}")) for g in groups if small[g[0]]]
 
 
 def follow_lengths(data: bytes, position: int, overhead: int) -> tuple[np.ndarray, int]:

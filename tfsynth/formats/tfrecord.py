@@ -1,6 +1,8 @@
 """TFRecord: a length, its checksum, the payload and its checksum, for each record."""
 
 import functools
+import io
+import itertools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -157,8 +159,6 @@ def _sound_headers(data: bytes, starts: np.ndarray) -> np.ndarray:
 def _checksums(payloads: Spans) -> np.ndarray:
     items, crcs = payloads.items(), []
     short = not len(payloads) or payloads.lengths.mean() < _COPY_BELOW
-    array = np.frombuffer(payloads.data, np.uint8)
-    data: Any = array.tobytes() if short and items is None else array
     each: Any
     # In small groups, the objects stay in the cache and Python keeps their memory.
     for first in range(0, len(payloads), _GROUP):
@@ -166,12 +166,20 @@ def _checksums(payloads: Spans) -> np.ndarray:
         if items is not None:
             each = items[group].tolist() if short else items[group, None].view(np.uint8)
         else:
-            starts = payloads.starts[group]
-            cuts = map(slice, starts.tolist(), (starts + payloads.lengths[group]).tolist())
-            each = map(data.__getitem__, cuts)
+            each = _pieces(payloads[group], short)
         sums = list(map(crc32c, each))
         crcs.append(struct.pack(f"{len(sums)}I", *sums))  # several times faster than NumPy
     return _masked(np.frombuffer(b"".join(crcs), np.uint32))
+
+
+def _pieces(spans: Spans, short: bool) -> Iterator[Any]:
+    """The bytes of each span. Reading them in turn is twice as fast as slicing."""
+    array = np.frombuffer(spans.data, np.uint8)
+    edges = np.stack([spans.starts, spans.starts + spans.lengths], axis=1).ravel()
+    if short and (steps := np.diff(edges)).min() >= 0:
+        stream = io.BytesIO(array[edges[0] : edges[-1]].data)
+        return itertools.islice(map(stream.read, steps.tolist()), 0, None, 2)
+    return (array[start:stop] for start, stop in edges.reshape(-1, 2).tolist())
 
 
 def _length_checksums(lengths: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from tfsynth.formats.buffers import Rows, Spans
 from tfsynth.formats.fields import Lists
 from tfsynth.formats.payloads.base import LazyLists, Payload, presence
 from tfsynth.formats.protobuf import packed, singles
+from tfsynth.formats.protobuf.ordered import features_by_key
 from tfsynth.formats.protobuf.packed import Runs
 from tfsynth.formats.protobuf.singles import Single
 from tfsynth.formats.protobuf.templates import Located, Templates
@@ -86,7 +87,10 @@ def _lists(find: Callable[[], Runs]) -> Lists:
 
 
 def _locate(payloads: Spans) -> Located:
-    count, top = len(payloads), Nodes.of(payloads).children()
+    count = len(payloads)
+    if (ordered := features_by_key(payloads)) is not None:
+        return {key: partial(_context, key, each, count) for key, each in ordered.items()}
+    top = Nodes.of(payloads).children()
     found: Located = {}
     for key, features in top.field(_CONTEXT).children().field(1).by_key():
         found[key] = partial(_context, key, features, count)

@@ -25,6 +25,7 @@ from tfsynth.formats.errors import refuse
 _MAX_PADDING = 1.25
 _CACHED_VALUES = 1 << 16  # Each of many passes over this many runs at twice the speed of memory.
 _MOST_BYTES_AT_ONCE = 1 << 19  # of varying width; decoding takes forty times their memory
+_WIDEST = 10
 _LONG_LIST_BYTES = 1 << 20
 _LOW_BYTES = np.array([0, 0x7F, 0x7F7F, 0x7F7F7F, 0x7F7F7F7F], np.uint32)
 
@@ -120,18 +121,20 @@ def _encode_long_row(values: np.ndarray) -> Piece:
 
 def _encode_in_parts(values: np.ndarray, counts: Counts, rows: int) -> Piece:
     step = min(max(1, rows * _CACHED_VALUES // len(values)), rows - 1)
-    edges, parts = bounds(np.broadcast_to(counts, rows)), []
+    edges, lengths = bounds(np.broadcast_to(counts, rows)), np.empty(rows, np.int64)
+    out = np.empty(len(values) * _widest(int(values.min()), int(values.max())), np.uint8)
+    place = 0
     for first in range(0, rows, step):
         last = min(first + step, rows)
         own = counts if isinstance(counts, int) else counts[first:last]
         part = encode(values[edges[first] : edges[last]], own, last - first)
-        if isinstance(part, Spans):
-            parts.append((part.data, part.lengths))
-        else:
-            data = np.frombuffer(part, np.uint8)
-            parts.append((data, np.full(last - first, len(data) // (last - first))))
-    data, lengths = map(np.concatenate, zip(*parts))
-    return piece_of(data, lengths, rows)
+        data = part.data if isinstance(part, Spans) else np.frombuffer(part, np.uint8)
+        lengths[first:last] = (
+            part.lengths if isinstance(part, Spans) else len(data) // (last - first)
+        )
+        out[place : place + len(data)] = data
+        place += len(data)
+    return piece_of(out[:place], lengths, rows)
 
 
 def _seven_bit_groups(unsigned: np.ndarray, widest: int) -> np.ndarray:
@@ -155,15 +158,34 @@ def _equally_wide(groups: np.ndarray, width: int) -> np.ndarray:
     words |= np.uint32(0x808080 >> 8 * (4 - width))
     if width != 3:
         return as_bytes(words.astype(f"<u{width}", copy=False))
-    out = np.empty(3 * len(words), np.uint8)
-    windows(out, "<u2")[::3] = words
-    out[2::3] = groups[:, 2]
-    return out
+    # Each word overlaps the next by a byte. Both give it the same value, so any order is right.
+    words[:-1] |= words[1:] << np.uint32(24)
+    out = np.empty(3 * len(words) + 1, np.uint8)
+    windows(out, "<u4")[::3] = words
+    return out[:-1]
+
+
+def read(array: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The varint at each position, and the position after it."""
+    byte = array.take(at, mode="clip")
+    values, after = (byte & 0x7F).astype(np.int64), at + 1
+    for shift in range(7, 70, 7):
+        more = byte > 0x7F
+        if not more.any():
+            return values, after
+        byte = array.take(after, mode="clip") * more
+        values |= (byte & 0x7F).astype(np.int64) << shift
+        after += more
+    return values, np.where(byte > 0x7F, len(array) + 1, after)
 
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values in all spans, perhaps in a type narrower than int64, and the count in each."""
-    if spans.lengths.max(initial=0) <= _LONG_LIST_BYTES:
+    if (longest := spans.lengths.max(initial=0)) <= _WIDEST and len(spans):
+        values, after = read(np.frombuffer(spans.data, np.uint8), spans.starts)
+        if np.array_equal(after - spans.starts, spans.lengths):  # One value each is common.
+            return values, np.ones(len(spans), np.int64)
+    if longest <= _LONG_LIST_BYTES:
         return _decode_at_once(spans, records)
     groups, counts = list(_groups(spans)), np.zeros(len(spans), np.int64)
 

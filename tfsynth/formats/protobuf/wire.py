@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfsynth.formats.buffers import Piece, Rows, Spans
+from tfsynth.formats.buffers import Piece, Rows, Spans, common
 from tfsynth.formats.errors import BadRecords, refuse
 from tfsynth.formats.protobuf import varints
 
@@ -76,15 +76,33 @@ class Nodes:
 
     def last_choice(self, *numbers: int) -> "Nodes":
         """The nodes of a ``oneof`` that count: each parent's last run of one field."""
-        nodes = self[np.isin(self.tags, [number << 3 | DELIMITED for number in numbers])]
+        tags = [number << 3 | DELIMITED for number in numbers]
+        nodes = self if common(self.tags) in tags else self[np.isin(self.tags, tags)]
         new_parent = np.diff(nodes.parents) != 0
         if new_parent.all():
             return nodes
         run = np.cumsum(np.append(True, new_parent | (np.diff(nodes.tags) != 0)))
         return nodes[np.isin(run, run[np.append(new_parent, True)])]
 
+    def _only_fields(self) -> "Nodes | None":
+        """``children``, if each of these messages is one string or message with a short tag."""
+        array, at = np.frombuffer(self.data, np.uint8), self.table[0]
+        tags, (sizes, starts) = array.take(at, mode="clip"), varints.read(array, at + 1)
+        tag = common(tags) or 0
+        if (
+            tag & 0x87 != DELIMITED
+            or tag < 8
+            or ((starts + sizes != self.table[1]) | (sizes < 0)).any()
+        ):
+            return None
+        table = self.table.copy()
+        table[0], table[2], table[3] = starts, tag, np.arange(len(self))
+        return Nodes(self.data, table)
+
     def children(self) -> "Nodes":
         """The fields of these messages."""
+        if len(self) >= _FEW and (only := self._only_fields()) is not None:
+            return only
         array = np.frombuffer(self.data, np.uint8)
         at, limit, parents = self.table[0], self.table[1], np.arange(len(self))
         rounds: list[Any] = []
@@ -171,28 +189,14 @@ def _distinct(keys: Spans, period: int) -> tuple[list[bytes], np.ndarray]:
 
 
 def _next_fields(array: np.ndarray, at: np.ndarray, limit: np.ndarray) -> tuple[np.ndarray, ...]:
-    tags, after_tag = _varints(array, at)
-    sizes, starts = _varints(array, after_tag)
+    tags, after_tag = varints.read(array, at)
+    sizes, starts = varints.read(array, after_tag)
     wire = tags & 7
     if (plain := wire != DELIMITED).any():
         own = np.where(wire == VARINT, starts - after_tag, _FIXED_SIZES[wire])
         sizes, starts = np.where(plain, own, sizes), np.where(plain, after_tag, starts)
     bad = (sizes < 0) | (sizes > limit - starts) | (tags < 8) | (tags >= 1 << 32)
     return starts, starts + sizes, tags, bad
-
-
-def _varints(array: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The varint at each position, and the position after it."""
-    byte = array.take(at, mode="clip")
-    values, after = (byte & 0x7F).astype(np.int64), at + 1
-    for shift in range(7, 70, 7):
-        more = byte > 0x7F
-        if not more.any():
-            return values, after
-        byte = array.take(after, mode="clip") * more
-        values |= (byte & 0x7F).astype(np.int64) << shift
-        after += more
-    return values, np.where(byte > 0x7F, len(array) + 1, after)
 
 
 def _varint(data: memoryview, position: int, end: int) -> tuple[int, int]:

@@ -133,7 +133,7 @@ def _pieces(file: File) -> Iterator[_Piece]:
     for content in whole_lines(text.blocks(file, None, "JSON is always UTF-8; save it as that.")):
         if not content.isspace():
             yield _Piece(file, above, content)
-        above += content.count(b"\n")
+        above += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
 
 
 def _inferred(piece: _Piece) -> pa.Table | None:
