@@ -1,12 +1,13 @@
 """From columns back to Arrow."""
 
 import contextlib
+import dataclasses
 import math
 
 import numpy as np
 import pyarrow as pa
 
-from tfsynth.columns.arrow_types import leaf_type
+from tfsynth.columns.arrow_types import leaf_type, nesting
 from tfsynth.columns.block import Column
 from tfsynth.columns.field import StoredField
 from tfsynth.schema.types import TEXT
@@ -41,6 +42,13 @@ def to_arrow(name: str, column: Column, field: StoredField) -> pa.Array:
     for level, (edges, size) in reversed(list(enumerate(zip(levels, sizes)))):
         cells = _lists(cells, edges, size, None if level else absent)
     return cells
+
+
+def as_shown(field: StoredField, kind: pa.DataType) -> StoredField:
+    """The field whose later records are bytes, or lists, if ``to_arrow`` gave such a type."""
+    lists, leaf = nesting(kind)
+    type = "bytes" if pa.types.is_binary(leaf) else field.type
+    return dataclasses.replace(field, type=type, lists=lists or field.lists)
 
 
 def _is_single(column: Column, field: StoredField, absent: np.ndarray) -> bool:

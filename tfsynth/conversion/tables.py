@@ -13,10 +13,9 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from tfsynth import storage
-from tfsynth.columns.arrow_types import nesting
 from tfsynth.columns.block import Block, Column
-from tfsynth.columns.export import to_arrow
-from tfsynth.columns.field import Fields, StoredField
+from tfsynth.columns.export import as_shown, to_arrow
+from tfsynth.columns.field import Fields
 from tfsynth.conversion.table_files import TableFile
 from tfsynth.display import progress_bar
 from tfsynth.files.fileset import FileSet
@@ -127,7 +126,7 @@ def _tables(fields: Fields, blocks: Iterable[Block]) -> Iterator[pa.Table]:
     for block in blocks:
         part = _table(fields, block)
         for name, kind in zip(part.column_names, part.schema.types):
-            fields[name] = _as_shown(fields[name], kind)
+            fields[name] = as_shown(fields[name], kind)
         if part.schema != (schema := schema or part.schema):
             raise _Widened
         yield part
@@ -137,9 +136,3 @@ def _tables(fields: Fields, blocks: Iterable[Block]) -> Iterator[pa.Table]:
 
 def _table(fields: Fields, block: Block) -> pa.Table:
     return pa.table({name: to_arrow(name, block[name], field) for name, field in fields.items()})
-
-
-def _as_shown(field: StoredField, kind: pa.DataType) -> StoredField:
-    lists, leaf = nesting(kind)
-    type = "bytes" if pa.types.is_binary(leaf) else field.type
-    return dataclasses.replace(field, type=type, lists=lists or field.lists)

@@ -20,7 +20,7 @@ _WORD = 8
 
 def features_by_key(payloads: Spans) -> dict[str, Nodes] | None:
     """Each key's Feature in the records that have it, or None if they need the general parser."""
-    if len(payloads) < _FEWEST_RECORDS:
+    if len(payloads) < _FEWEST_RECORDS or not payloads.lengths.all():
         return None
     array, ends = np.frombuffer(payloads.data, np.uint8), payloads.starts + payloads.lengths
     sizes, starts = varints.read(array, payloads.starts + 1)

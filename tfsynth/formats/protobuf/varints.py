@@ -181,7 +181,7 @@ def read(array: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def decode(spans: Spans, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The values in all spans, perhaps in a type narrower than int64, and the count in each."""
-    if (longest := spans.lengths.max(initial=0)) <= _WIDEST and len(spans):
+    if 0 < (longest := spans.lengths.max(initial=0)) <= _WIDEST:
         values, after = read(np.frombuffer(spans.data, np.uint8), spans.starts)
         if np.array_equal(after - spans.starts, spans.lengths):  # One value each is common.
             return values, np.ones(len(spans), np.int64)

@@ -101,7 +101,7 @@ class Nodes:
 
     def children(self) -> "Nodes":
         """The fields of these messages."""
-        if len(self) >= _FEW and (only := self._only_fields()) is not None:
+        if len(self) >= _FEW and len(self.data) and (only := self._only_fields()) is not None:
             return only
         array = np.frombuffer(self.data, np.uint8)
         at, limit, parents = self.table[0], self.table[1], np.arange(len(self))

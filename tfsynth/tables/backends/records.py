@@ -1,13 +1,16 @@
 """Record files as a table, so that their text fields can be encoded as a table's columns are."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
+from tfsynth.columns.block import Column
+from tfsynth.columns.export import as_shown, to_arrow
+from tfsynth.columns.field import Fields
+from tfsynth.columns.values import values_of
 from tfsynth.tables.backends.base import Table
 
 
@@ -18,20 +21,16 @@ class RecordsTable(Table):
     reads the records once, to find that out, to count them, and to tell text from bytes.
     """
 
-    def __init__(self, name: str, dataset: tf.data.Dataset) -> None:
+    def __init__(self, name: str, dataset: Any) -> None:
         self._dataset, self._length = dataset, 0
-        self._lists: set[str] = set()
-        self._binary: set[str] = set()
+        self._fields: Fields = {}
+        types = {}
         for batch in dataset:
-            for field, values in batch.items():
-                if isinstance(values, tf.RaggedTensor):
-                    if values.ragged_rank > 1 or np.diff(values.row_splits).max() > 1:
-                        self._lists.add(field)
-                    values = values.flat_values
-                if values.dtype == tf.string and not _is_utf8(values.numpy().ravel()):
-                    self._binary.add(field)
-            self._length += tf.nest.flatten(batch)[0].shape[0]
-        types = {field: self._type(field, spec) for field, spec in dataset.element_spec.items()}
+            for field in batch:
+                cells = self._cells(field, batch[field])
+                self._fields[field] = as_shown(self._fields[field], cells.type)
+                types[field] = cells.type
+            self._length += len(cells)
         super().__init__(name, pa.schema(types))
 
     def __len__(self) -> int:
@@ -41,37 +40,10 @@ class RecordsTable(Table):
         for batch in self._dataset:
             yield pa.table({name: self._cells(name, batch[name]) for name in columns})
 
-    def _type(self, name: str, spec: Any) -> pa.DataType:
-        if spec.dtype == tf.string:
-            kind = pa.large_binary() if name in self._binary else pa.large_string()
-        else:
-            kind = pa.bool_() if spec.dtype.is_bool else pa.from_numpy_dtype(_plain(spec.dtype))
-        if name in self._lists:
-            return pa.list_(kind)
-        size = math.prod(spec.shape[2 if isinstance(spec, tf.RaggedTensorSpec) else 1 :])
-        return kind if size == 1 else pa.list_(kind, size)
-
-    def _cells(self, name: str, values: Any) -> pa.Array:
-        kind, is_ragged = self.schema.field(name).type, isinstance(values, tf.RaggedTensor)
-        flat = (values.flat_values if is_ragged else values).numpy().ravel()
-        flat = flat.astype(_plain(values.dtype), copy=False)
-        if pa.types.is_fixed_size_list(kind):
-            cells = pa.FixedSizeListArray.from_arrays(pa.array(flat, kind.value_type), type=kind)
-        else:
-            cells = pa.array(flat, kind)
-        if not is_ragged:
-            return cells
-        edges = values.row_splits.numpy()
-        return cells.take(pa.array(edges[:-1], mask=np.diff(edges) == 0))
-
-
-def _plain(dtype: tf.DType) -> Any:
-    return np.float32 if dtype in (tf.float16, tf.bfloat16) else dtype.as_numpy_dtype
-
-
-def _is_utf8(texts: np.ndarray) -> bool:
-    try:
-        pa.array(texts, pa.large_binary()).cast(pa.large_string())
-    except pa.ArrowInvalid:
-        return False
-    return True
+    def _cells(self, name: str, leaf: Any) -> pa.Array:
+        values = values_of(name, leaf)
+        column, field = values.column, values.field
+        if not column.splits and math.prod(field.shape) == 1:
+            column = Column(column.values.reshape(-1))
+        field = dataclasses.replace(field, optional=bool(column.splits))
+        return to_arrow(name, column, self._fields.setdefault(name, field))
