@@ -115,7 +115,8 @@ class FromSchema(Source, self_contained=True):
         return {name: field.replace(default=None).to_dict() for name, field in self.schema.items()}
 
     def _described(self) -> Info:
-        names = name_parts(self._structure)[1]
+        # Arranging it turns the lists of a recipe's JSON into tuples again.
+        names = name_parts(arrange(self._structure, {name: name for name in self.schema}))[1]
         fields = {name: self.schema[stored] for name, stored in names.items() if stored is not None}
         classes = {name: field.class_names for name, field in fields.items() if field.class_names}
         units = {name: field.unit for name, field in fields.items() if field.unit}
