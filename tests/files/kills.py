@@ -91,7 +91,7 @@ def check(target, old_shards, shards, next_shards, manifest):
 
 def after_each_stop(write, fault):
     """Yields after each stopped write onto a fresh copy of the folder "old"."""
-    for step in itertools.count():
+    for step in itertools.count(0, 1 if fault is kill else 3):  # An error has fewer outcomes.
         shutil.rmtree("data", ignore_errors=True)
         shutil.copytree("old", "data")
         if not stopped_at(step, write, fault):

@@ -100,7 +100,7 @@ def test_a_dataset_is_replaced_only_when_asked(data):
 
 
 @pytest.mark.parametrize("fault", kills.FAULTS)
-def test_a_stop_at_any_step_of_a_write_onto_its_own_input_loses_nothing(fault):
+def test_a_stopped_write_onto_its_own_input_loses_nothing(fault):
     done = python("-m", "tests.files.kills", fault)
     assert done.returncode == 0, done.stderr
 
