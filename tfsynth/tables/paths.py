@@ -51,7 +51,9 @@ class File:
 
     def check(self) -> None:
         """Raise if the file is gone, or has been written again."""
-        if not storage.exists(self.path) or storage.stamp(self.path) != self.stamp:
+        # A stamp that an earlier release pickled may lack the last part, a web server's date.
+        known = len(self.stamp)
+        if not storage.exists(self.path) or storage.stamp(self.path)[:known] != self.stamp:
             raise changed(self.name)
 
 
