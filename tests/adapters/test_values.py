@@ -118,3 +118,8 @@ def test_lists_that_are_nested_too_deeply_are_refused(wrap):
     for data in {"a": [deep]}, iter([{"a": [deep]}]), pd.DataFrame({"a": column}):
         with pytest.raises(ValueError, match=r"'a' (is nested more than 30 levels|holds int and)"):
             tfsynth.write(data, "a.tfrecord")
+
+
+def test_a_mock_of_lists_that_are_nested_too_deeply_is_refused():
+    with pytest.raises(ValueError, match="nested more than"):
+        tfsynth.like({"a": [functools.reduce(lambda inner, _: [inner], range(600), 1)]})

@@ -70,7 +70,7 @@ def _image(path: str, folder: str) -> bytes:
     is_relative = bool(path) and storage.is_local(path) and not os.path.isabs(path)
     for place in [storage.join(folder, path)] * is_relative + [path] * bool(path):
         if storage.exists(place) and not storage.is_folder(place):
-            content = storage.read_bytes(place)
+            content = storage.read_bytes(place) or b""
             image_header(content)
             return content
     raise ValueError("does not exist" + f" in {folder} or the working folder" * bool(folder))

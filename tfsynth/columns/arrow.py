@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from tfsynth.schema.types import FLOATS, INTEGERS, TEXT
 
 DECIMAL_TEXT = {b"tfsynth": b"decimal"}  # the metadata of a text column that holds decimals
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass

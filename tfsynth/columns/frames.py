@@ -48,7 +48,7 @@ def as_arrow(name: str, cells: Any, nan_is_null: bool = True) -> Cells | None:
             return _from_pandas(cells)
         array = objects(cells) if isinstance(cells, list | tuple) else np.asarray(cells)
         if array.dtype == object and array.ndim == 1:
-            array = np.where(_gaps(array), None, array) if nan_is_null else array
+            array = np.where(_gaps(array), objects([None]), array) if nan_is_null else array
             return _from_objects(name, array.tolist(), 0)
         return _from_array(name, array, 0)
     return None

@@ -108,8 +108,8 @@ class Spans:
             return items.tolist()
         if groups := self._by_length():
             strings = np.full(len(self), b"", object)
-            for group, source in groups:
-                strings[group] = source[self.starts[group]]
+            for which, source in groups:
+                strings[which] = source[self.starts[which]]
             return strings.tolist()
         data, found = bytes(self.data), []
         for first in range(0, len(self), _GROUP):

@@ -19,7 +19,7 @@ from tfsynth.mock.records import describe_records
 from tfsynth.mock.sample import SAMPLE_RECORDS, Sample, data_sample
 from tfsynth.schema import Field, Schema, tfds
 from tfsynth.schema.mapping import named_fields
-from tfsynth.schema.structure import name_parts
+from tfsynth.schema.structure import MOST_DEPTH, name_parts
 from tfsynth.sources.fields.source import label_name
 
 Dialect = Literal["sagemaker", "dmlc"]
@@ -222,9 +222,9 @@ def _is_schema(thing: Any) -> bool:
     return is_entry or is_feature or isinstance(first, Field | str)
 
 
-def _are_all(nest: Any, kind: Any) -> bool:
+def _are_all(nest: Any, kind: Any, depth: int = 0) -> bool:
     if isinstance(nest, Mapping):
         nest = list(nest.values())
-    if isinstance(nest, list | tuple):
-        return bool(nest) and all(_are_all(part, kind) for part in nest)
+    if isinstance(nest, list | tuple) and depth < MOST_DEPTH:  # Deeper data is refused later.
+        return bool(nest) and all(_are_all(part, kind, depth + 1) for part in nest)
     return isinstance(nest, kind)

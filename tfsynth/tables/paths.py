@@ -122,7 +122,7 @@ def _names_in(folder: str) -> list[str]:
             "or Polars, and pass the frame."
         )
     if {"state.json", "dataset_info.json"} <= set(names):  # Hugging Face keeps caches there too.
-        state = json.loads(storage.read_bytes(storage.join(folder, "state.json")))
+        state = json.loads(storage.read_bytes(storage.join(folder, "state.json")) or "{}")
         return [file["filename"] for file in state.get("_data_files", ())]
     # Excel's lock files start with "~$".
     return [name for name in names if not name.startswith((".", "~$")) or "=" in name]
@@ -139,5 +139,5 @@ def _nothing_at(path: str) -> OSError:
     if not storage.is_local(path):
         storage.open_read(path).close()  # which tells a missing bucket from a missing file
     folder, name = storage.split(path)
-    hint = suggestion(name, list(filter(kind_by_suffix, storage.list_folder(folder))))
+    hint = suggestion(name, [each for each in storage.list_folder(folder) if kind_by_suffix(each)])
     return FileNotFoundError(f"There is no file {path}.{hint}")

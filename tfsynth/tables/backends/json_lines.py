@@ -48,7 +48,7 @@ class JsonLinesTable(SequentialTable):
 
     def _by_python(self, piece: "_Piece") -> pa.Table:
         numbers, rows = piece.objects()
-        columns = {}
+        columns: dict[str, Any] = {}
         for key in dict.fromkeys(key for row in rows for key in row):
             cells = [row.get(key) for row in rows]
             columns[key] = as_arrow(key, cells, nan_is_null=False)
