@@ -176,7 +176,7 @@ def _makes_mask(entry: dict[str, Any]) -> bool:
     return entry["class_name"] == "Masking" or is_masking_zero
 
 
-def _operations(base: type) -> list[type]:
+def _operations(base: Any) -> list[type]:
     """The classes behind ``keras.ops``."""
     direct: list[type] = [
         each for each in base.__subclasses__() if not issubclass(each, keras.Layer)
