@@ -41,7 +41,7 @@ $(UV):
 $(CORE)/ready: PACKAGES = -e .
 $(DEV)/ready: PACKAGES = -e ".[dev]"
 $(PEERS)/ready: PACKAGES = -e ".[dev,all]" "moto[server]" "pyspark[connect]" nbclient \
-	tensorflow-datasets importlib-resources grain array-record pymysql duckdb-engine
+	tensorflow-datasets importlib-resources grain datasets pymysql duckdb-engine
 
 $(VENV)/%/ready: setup.cfg Makefile | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV)/uv/bin/python $(@D)

@@ -29,7 +29,7 @@ def described(name, thing):
         for member in sorted(vars(thing).keys() - inherited):
             value = getattr(thing, member)
             if not member.startswith("_"):
-                yield f"{name}.{member}{signature(value) if inspect.isroutine(value) else ''}"
+                yield f"{name}.{member}{signature(value) if callable(value) and inspect.isroutine(value) else ''}"
     else:
         yield name + (signature(thing) if callable(thing) else "")
 

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -101,7 +101,7 @@ def _mixture(arguments: Arguments) -> Arguments:
     return arguments | {"at_random": True} if is_stored else arguments
 
 
-def _as_detected(options: Any, files: list[Any]) -> Any:
+def _as_detected(options: Any, files: Sequence[Any]) -> Any:
     """The options of a CSV table, naming what release 1.1 found out by itself."""
     from tfsynth import storage
     from tfsynth.tables.backends.csv.table import CsvTable

@@ -338,8 +338,10 @@ def _cleaned(cells: pa.Array, options: CSV) -> pa.Array:
 
 def without(cells: pa.Array, words: Sequence[str]) -> pa.Array:
     """The cells with nulls for these words."""
-    absent = words and pc.is_in(cells, pa.array(words))
-    return pc.if_else(absent, None, cells) if words and absent.true_count else cells
+    if not words:
+        return cells
+    absent = pc.is_in(cells, pa.array(words))
+    return pc.if_else(absent, None, cells) if absent.true_count else cells
 
 
 def _matches(cells: pa.Array, pattern: str) -> pa.Array:

@@ -39,6 +39,9 @@ class CsvTable(Table):
     table keeps every character: a column that numbers would not hold as it is spelled is text.
     """
 
+    _tallies: dict[str, cells.Tally]
+    _kept: list[dict[str, pa.Array]] | None
+
     def __init__(
         self,
         name: str,
@@ -110,7 +113,8 @@ class CsvTable(Table):
                 units = " If that line holds units, pass skip_rows= to skip it, and names=."
                 problems[name] = f"{self.where(row)}, column {name!r}: {fault}"
                 problems[name] += units if word is not None and row == 0 else ""
-                mixed |= {} if word is None else {name: word}
+                if word is not None:
+                    mixed[name] = word
         self.doubts, self.mixed = doubts, mixed
         fields = [(column, self._readings[column].type) for column in grid.names]
         # A delimiter at the end of each line makes no column.
@@ -162,7 +166,7 @@ class CsvTable(Table):
             return chunk.file, part, found
 
         self._starts = [0]  # the first row of each chunk
-        self._kept: list[dict[str, pa.Array]] | None = []
+        self._kept = []
         self._tallies = {name: cells.Tally() for name in self._grids[0].names}
         self._counts = [0] * len(self._files)
         first_rows: dict[int, int] = {}
