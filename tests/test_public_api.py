@@ -29,7 +29,8 @@ def described(name, thing):
         for member in sorted(vars(thing).keys() - inherited):
             value = getattr(thing, member)
             if not member.startswith("_"):
-                yield f"{name}.{member}{signature(value) if callable(value) and inspect.isroutine(value) else ''}"
+                is_method = callable(value) and inspect.isroutine(value)
+                yield f"{name}.{member}{signature(value) if is_method else ''}"
     else:
         yield name + (signature(thing) if callable(thing) else "")
 

@@ -120,7 +120,9 @@ def written(make):
 
 
 def trained(make):
-    result = tfsynth.train_softmax(make(), validation=make())
+    other = make()
+    other = other.replace(split="test") if isinstance(other, tfsynth.Source) else other
+    result = tfsynth.train_softmax(make(), validation=other)
     return result.confusion.diagonal().tolist()
 
 
@@ -136,7 +138,7 @@ def plotted(make):
 
 
 def measured(make):
-    rates = channels.block_error_rate(Receiver(), make())
+    rates = channels.block_error_rate(Receiver(), make(), power=float(np.mean(X**2)))
     assert rates.blocks == len(Y)
     return [*COUNTS[:2], *rates.errors]
 

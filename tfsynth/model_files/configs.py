@@ -181,7 +181,7 @@ def _operations(base: Any) -> list[type]:
     direct: list[type] = [
         each for each in base.__subclasses__() if not issubclass(each, keras.Layer)
     ]
-    return direct + [each for parent in direct for each in _operations(parent)]
+    return direct + [below for parent in direct for below in _operations(parent)]
 
 
 def _start_with_input(entry: dict[str, Any]) -> None:
