@@ -74,7 +74,9 @@ def _sample(arguments: Arguments) -> Arguments:
     from tfsynth.tables import CSV
     from tfsynth.tables.backends.csv.table import CsvTable
 
-    table, arguments = arguments.get("table"), _with_pooled_holdout(arguments)
+    # Release 1.1 only warned of what these two allow.
+    arguments = _with_pooled_holdout(arguments) | {"allow_unknown": True, "allow_na_class": True}
+    table = arguments.get("table")
     if isinstance(old := getattr(table, "rows", None), CsvTable):
         options = _as_detected(old._options, old._files)
         if options != old._options:

@@ -140,12 +140,37 @@ def test_a_number_is_the_same_category_in_any_type(cells):
     assert encoder.encode({"dose": [2, 0.1]}).tolist() == [[0, 1], [1, 0]]
 
 
-def test_new_rows_that_spell_the_categories_otherwise_get_a_warning():
+def test_new_rows_that_spell_the_categories_otherwise_are_refused():
     encoder = Sample(FRAME, **FILLED).encoder
-    with pytest.warns(UserWarning, match=r"'sex', such as '[fm]'.*\['female', 'male'\]"):
+    with pytest.raises(ValueError, match=r"'sex' .* such as '[fm]'.*'male'\].*allow_unknown=True"):
         encoder.encode(FRAME.assign(sex=FRAME.sex.str[0]))
     with pytest.raises(ValueError, match=r"MALE' where the training table has '(fe)?male'"):
         encoder.encode(FRAME.assign(sex=FRAME.sex.str.upper()))
+    assert len(encoder.encode(FRAME.assign(sex="x"), allow_unknown=True)) == len(FRAME)
+
+
+@BOTH_WAYS
+def test_unknown_categories_are_counted_over_the_whole_table_at_the_call(buffer):
+    encoder = Sample({"c": list("ab") * 9}, label=None, categorical=True).encoder
+    options = {"encoder": encoder, "buffer": buffer, "shuffle": False}
+    Sample({"c": ["z"] * 10 + ["a"] * 90}, **options)
+    pd.DataFrame({"c": ["z"] * 11 + ["a"] * 89, "n": 0}).to_parquet("t.parquet")
+    with pytest.raises(ValueError, match="11 of 100 rows"):
+        Sample("t.parquet", **options)
+    source = Sample("t.parquet", allow_unknown=True, **options)
+    assert tfsynth.from_config(source.get_config()).records(10, 12).tolist() == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("gap", ["NA", "?"])
+def test_a_class_that_is_spelled_like_a_gap_must_be_allowed_but_an_old_recipe_opens(gap):
+    frame = pd.DataFrame({"x": [1, 2, 3], "y": ["a", gap, "b"]})
+    frame.to_csv("t.csv", index=False)
+    for table in (frame, "t.csv"):
+        with pytest.raises(ValueError, match=r"missing_values=.*allow_na_class=True"):
+            Sample(table)
+        assert Sample(table, allow_na_class=True).class_names == [gap, "a", "b"]
+    old = {"source": "Sample", "arguments": {"table": "t.csv"}, "options": {}}
+    assert tfsynth.from_config(old).class_names == [gap, "a", "b"]
 
 
 def test_another_table_never_numbers_the_classes_on_its_own():
@@ -183,7 +208,6 @@ def test_the_encoder_survives_a_file_a_pickle_and_a_recipe():
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (["a", "NA", "b"], r"the class 'NA'.*missing_values=\['NA'\]"),
         (["Yes", "no", "yes"], "'Yes' and 'yes'"),
         (["caf\xe9", "cafe\u0301", "tea"], r"'cafe\\u0301' and 'caf\\xe9'"),
     ],

@@ -140,6 +140,7 @@ def _in_flags(advice: str, prefixed: Collection[str]) -> str:
     advice = re.sub(r"tfsynth\.(?:CSV|Workbook)\(path, \.\.\.\) with ", "", advice)
     advice = re.sub(r"tfsynth\.(?:CSV|Workbook|TextLines)\(path, ([^()]*)\)", unwrapped, advice)
     advice = re.sub(r"\b(header|categorical|quotes|trim)=True", r"--\1", advice)
+    advice = re.sub(r"\b(allow_\w+)=True", lambda flag: f"--{flag[1].replace('_', '-')}", advice)
     advice = re.sub(r",? (header|quotes)=False", r" --no-\1", advice)
     advice = re.sub(r'\bfloats="(\w+)"', r"--floats \1", advice)
     advice = advice.replace("use tfsynth.convert to", "use `tfsynth convert` to")

@@ -62,6 +62,12 @@ def _keras_file(context: click.Context, option: click.Parameter, path: str | Non
 )
 @click.option("--validation", metavar="PATH", help="Other data to score the model on.")
 @click.option(
+    "--allow-unknown",
+    is_flag=True,
+    help="Score that data even if many of its categories are not in the training data.",
+)
+@click.option("--allow-na-class", is_flag=True, help="Take a label such as NA or ? for a class.")
+@click.option(
     "--save",
     type=click.Path(dir_okay=False),
     callback=_keras_file,
@@ -163,7 +169,7 @@ def _keras_bytes(model: Any) -> bytes:
 
 def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
     names = "label", "features", "categorical", "missing", "seed", *_HOLDOUT, *_TABLES_ONLY
-    choices = _given(values, *names)
+    choices = _given(values, *names, "allow_na_class")
     data = tfsynth.Sample(table, one_hot=True, batch_size=values["batch_size"], **choices)
     classes = data.class_names or []
     if len(classes) < 2 or len(classes) > max(_MANY_CLASSES, data.rows // 10):
@@ -176,8 +182,8 @@ def _from_table(table: Any, other: Any, values: dict[str, Any]) -> tuple[Any, An
     if data.holdout:
         validation = data.replace(split="validation", replacement=False)
     elif other is not None:
-        sizes = _given(values, "batch_size", "buffer")
-        validation = tfsynth.Sample(other, encoder=data.encoder, one_hot=True, **sizes)
+        options = _given(values, "batch_size", "buffer", "allow_unknown")
+        validation = tfsynth.Sample(other, encoder=data.encoder, one_hot=True, **options)
     elif data.replacement:
         # Draws with replacement would score some rows twice and others never.
         validation = data.replace(replacement=False)

@@ -38,19 +38,22 @@ class TableEncoder(Encoding):
         ['age', 'sex=f', 'sex=m']
     """
 
-    def encode(self, table: Any) -> np.ndarray:
+    def encode(self, table: Any, *, allow_unknown: bool = False) -> np.ndarray:
         """Turn new rows into the features that a model was trained on.
 
         A category that the training rows did not have becomes all zeros. No row is dropped.
 
         Args:
             table: Any table that `Sample` takes. It needs the feature columns, in any order.
+            allow_unknown: Whether over a tenth of the rows may have such a category in a column.
+                One row always may.
 
         Returns:
             A float32 matrix with one row for each of the table's, in the same order.
 
         Raises:
-            ValueError: If a column is absent, or has an empty cell that `missing` does not fill.
+            ValueError: If a column is absent, has an empty cell that `missing` does not fill, or
+                has too many unknown categories.
 
         Example:
             >>> import tfsynth
@@ -66,7 +69,13 @@ class TableEncoder(Encoding):
         from tfsynth.tables.loading import Loader
 
         features = Features.like(rows, unlabelled, one_hot=False)
-        if not (block := Loader(rows, features).everything()):
+        block, refusal = (
+            Loader(rows, features).everything(),
+            features.refusals().get("allow_unknown"),
+        )
+        if refusal and not allow_unknown:
+            raise ValueError(refusal)
+        if not block:
             return np.zeros((0, *features.layout.fields["x"].shape), np.float32)
         return expand(self, block["x"].values)
 

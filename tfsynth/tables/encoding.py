@@ -1,6 +1,7 @@
 """From a table's columns to features and a label."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -50,6 +51,7 @@ class Features:
         self.dropped = np.zeros(0, np.int64)
         self._ends = np.cumsum([column.width for column in encoder.columns])
         self._warned: set[str] = set()  # of these columns
+        self._unknown: dict[EncodedColumn, Counter[str]] = {}
 
     @classmethod
     def like(cls, table: Table, encoder: Encoding, one_hot: bool) -> "Features":
@@ -80,7 +82,7 @@ class Features:
     @property
     def needs_study(self) -> bool:
         """Whether ``study`` reads any rows."""
-        return bool(self._columns_to_screen() or self._columns_to_learn())
+        return bool(self._columns_to_screen() or self._columns_to_learn() or self._categorical())
 
     @property
     def learns(self) -> bool:
@@ -127,6 +129,16 @@ class Features:
         if names := self._columns_to_learn():
             skipped = np.union1d(self.dropped, self.table_rows(unseen()))
             self._learn(names, (part for part, _ in without_rows(scan(names), skipped)))
+        if known := self._categorical():
+            parts = scan(list(dict.fromkeys(column.name for column in known)))
+            self._count_unknown(known, (part for part, _ in without_rows(parts, self.dropped)))
+
+    def refusals(self) -> dict[str, str]:
+        """What ``study`` found that would spoil a model or a score, by the option to allow it."""
+        found = {"allow_unknown": next(filter(None, map(self._too_new, self._unknown)), None)}
+        if self._label is not None and self._learns:
+            found["allow_na_class"] = self._label.gap_as_class()
+        return {option: message for option, message in found.items() if message}
 
     def doubts(self) -> Iterator[str]:
         """Warnings about what ``study`` found."""
@@ -184,6 +196,10 @@ class Features:
         means = self.encoder.missing == "mean"
         names = (c.name for c in self.encoder.columns if means or c.categories is not None)
         return list(dict.fromkeys(names)) if self._learns else []
+
+    def _categorical(self) -> list[EncodedColumn]:
+        """The columns whose categories come from another table."""
+        return [] if self._learns else [c for c in self.encoder.columns if c.categories is not None]
 
     def _screen(self, parts: Iterable[pa.Table]) -> None:
         label, missing = self._label, self.encoder.missing
@@ -260,31 +276,37 @@ class Features:
                 if self.encoder.missing in ("raise", "drop"):
                     codes[[not text for text in texts]] = np.nan
                 places[0] = codes[index]
-                if not self._learns:
-                    self._check_unknown(column, texts, index[places[0] < 0], len(part))
         return by_column.T
 
-    def _check_unknown(
-        self, column: EncodedColumn, texts: list[str], unknown: np.ndarray, rows: int
-    ) -> None:
+    def _count_unknown(self, known: list[EncodedColumn], parts: Iterable[pa.Table]) -> None:
+        self._unknown = {column: Counter() for column in known}
+        empty_counts = self.encoder.missing not in ("raise", "drop")
+        for part in parts:
+            for column, unknown in self._unknown.items():
+                texts, index = columns.as_categories(part[column.name])
+                for text, count in zip(texts, np.bincount(index).tolist()):
+                    if count and text not in column.index and (text or empty_counts):
+                        unknown[text] += count
+
+    def _too_new(self, column: EncodedColumn) -> str | None:
         """A few new categories are normal. Many may mean that the tables spell them differently."""
-        if len(unknown) <= max(1, rows / 10):
-            return
+        unknown, rows = self._unknown[column], len(self._table) - len(self.dropped)
+        if unknown.total() <= max(1, rows / 10):
+            return None
+        start = f"{self._table.name}: the column {column.name!r} has"
         known = {plain_spelling(category): category for category in column.index}
-        for text in (texts[at] for at in np.unique(unknown)):
+        for text in unknown:
             if plain_spelling(text) in known:
-                raise ValueError(
-                    f"{self._table.name}: the column {column.name!r} has {text!r} where the "
-                    f"training table has {known[plain_spelling(text)]!r}, so the model would not "
-                    "know it. Spell the categories as there."
+                return (
+                    f"{start} {text!r} where the training table has "
+                    f"{known[plain_spelling(text)]!r}, so the model would not know it. Spell the "
+                    "categories as there, or pass allow_unknown=True if they are others."
                 )
-        if column.name not in self._warned:
-            self._warned.add(column.name)
-            warn(
-                f"{self._table.name}: many cells of the column {column.name!r}, such as "
-                f"{texts[unknown[0]]!r}, are no category of the training table, so they become "
-                f"all zeros. Check that they are spelled as there: {list(column.index)[:10]}."
-            )
+        return (
+            f"{start} no category of the training table in {unknown.total():,} of {rows:,} rows, "
+            f"such as {unknown.most_common(1)[0][0]!r}, so they would become all zeros. Spell them "
+            f"as there ({list(column.index)[:10]}), or pass allow_unknown=True if they are new."
+        )
 
     def _warn_if_rounded(
         self, kind: pa.DataType, name: str, values: np.ndarray, rounded: np.ndarray

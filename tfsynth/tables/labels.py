@@ -13,6 +13,8 @@ from tfsynth.tables.backends.base import Table
 from tfsynth.tables.backends.csv.cells import MISSING_WORDS
 
 _MOST_CLASSES = 1 << 20
+# "None" is more often a true class, as in a column of disorders.
+_GAPS = {*MISSING_WORDS, "?"} - {"None"}
 
 
 class Label:
@@ -77,19 +79,22 @@ class Label:
         names, index = columns.as_categories(pa.chunked_array([cells]))
         return np.array([self._index.get(name, -1) for name in names], np.int64)[index]
 
+    def gap_as_class(self) -> str | None:
+        """The error for a class that is spelled like an empty cell, if there is one."""
+        gaps = [name for name in self.class_names or () if str(name).strip() in _GAPS]
+        if not gaps or self.name in self._table.declared_text:
+            return None
+        return (
+            f"{self._table.name}: the label {self.name!r} has the class {gaps[0]!r}, which often "
+            "marks an empty cell. If it does, make it a null, for a CSV file with "
+            f"tfsynth.CSV(path, missing_values=[{gaps[0]!r}]); then missing='drop' or 'mean' skips "
+            "those rows. If it is a class, pass allow_na_class=True."
+        )
+
     def doubts(self) -> Iterator[str]:
-        """Warnings about classes that may not be meant as such."""
+        """Warnings about classes that may be meant as one."""
         names = [name for name in self.class_names or () if isinstance(name, str)]
         start = f"{self._table.name}: the label {self.name!r} has"
-        # "None" is more often a true class, as in a column of disorders.
-        gaps = [name for name in names if name in MISSING_WORDS and name != "None"]
-        if gaps and self.name not in self._table.declared_text:
-            yield (
-                f"{start} the class {gaps[0]!r}, which often marks an empty cell. If it does, pass "
-                f"tfsynth.CSV(path, missing_values=[{gaps[0]!r}]); then missing='drop' or 'mean' "
-                "skips those rows. If it is a "
-                f"class, pass tfsynth.CSV(path, text_columns=[{self.name!r}]) to end this warning."
-            )
         first: dict[str, str] = {}
         for name in names:
             other = first.setdefault(plain_spelling(name), name)

@@ -50,6 +50,9 @@ class Sample(StoredSource):
             training rows' "mean" or with a number. Filling makes empty text a category of its own.
         encoder: Another Sample's `.encoder`, or the path of a saved one, to use in place of
             `label`, `features`, `categorical` and `missing`.
+        allow_unknown: Whether over a tenth of the rows may have a category that the `encoder` does
+            not know. Such a category becomes all zeros.
+        allow_na_class: Whether a label such as "NA" or "?" is a class, and not an error.
         learn_from: The numbers of the rows from which means and categories are learned, as
             `partition` passes them. By default, all rows but the holdout.
         transform: A function that turns a pandas frame of some rows into `(x, y)`, row by row. It
@@ -79,6 +82,8 @@ class Sample(StoredSource):
         one_hot: bool = False,
         missing: str | float = "raise",
         encoder: TableEncoder | str | None = None,
+        allow_unknown: bool = False,
+        allow_na_class: bool = False,
         learn_from: Sequence[int] | np.ndarray | None = None,
         transform: Callable[[Any], Any] | None = None,
         buffer: str | int = "256MB",
@@ -99,6 +104,10 @@ class Sample(StoredSource):
         _check_one_way(chosen or categorical is not False, self.one_hot, encoder, transform)
         self._learn_from = None if learn_from is None else np.asarray(learn_from)
         self.left_out: dict[str, str] = {}
+        allowed = {
+            "allow_unknown": arguments.flag(allow_unknown=allow_unknown),
+            "allow_na_class": arguments.flag(allow_na_class=allow_na_class),
+        }
 
         def encoding_of(rows: Any, known: TableEncoder | None) -> Features | Transformed:
             if transform is not None:
@@ -122,6 +131,11 @@ class Sample(StoredSource):
             encoding = encoding_of(rows, known)
             aside = Holdout(self.holdout, self.task_seed, self.pooled_holdout)
             store = TableStore(rows, encoding, self.buffer, aside, self._learn_from)
+            refusals = encoding.refusals() if isinstance(encoding, Features) else {}
+            for option, message in refusals.items():
+                if not allowed[option]:
+                    raise ValueError(message)
+            self._needless = allowed.keys() - refusals.keys()
             if isinstance(encoding, Features) and not is_copy:
                 left_out = _left_out(rows.name, self.left_out, categorical)
                 for message in (*left_out, *encoding.doubts()):
@@ -160,6 +174,7 @@ class Sample(StoredSource):
             given["encoder"] = encoders.to_json(given["encoder"])
         if self._learn_from is not None:
             given["learn_from"] = listed_in_recipe(self._learn_from)
+        given = {k: v for k, v in given.items() if k not in self._needless}
         return {k: v for k, v in given.items() if k not in _DEFAULTS or v is not _DEFAULTS[k]}
 
     @classmethod
