@@ -45,7 +45,7 @@ def stepped(draw, source, ids):
             return source.select(np.array(ids) % 3 == rest), kept
         return source.filter(lambda x, y: x["id"] % 3 == rest), kept
     if step == "balance":
-        return source.balance(), balanced(ids)
+        return source.balance().select(slice(None)), balanced(ids)
     if step == "concat":
         return Concat([source.select(slice(None, None, -2)), source]), ids[::-2] + ids
     if len(set(ids)) < count or count < 2:
@@ -168,6 +168,15 @@ def test_balance_uses_up_a_class_before_it_repeats_a_row_also_across_epochs(shuf
         for start in range(0, len(own) - len(rows), len(rows)):
             assert sorted(own[start : start + len(rows)]) == rows.tolist()
     assert (seen[:59] != balanced(range(59))) == shuffle
+
+
+@pytest.mark.parametrize(
+    "use", [lambda v: v.filter(lambda x, y: x >= 0), lambda v: v.balance(), lambda v: Concat([v])]
+)
+def test_the_rows_that_a_balanced_view_gives_later_are_not_lost(use):
+    with pytest.raises(ValueError, match="4 of its 11 rows only in later epochs"):
+        use(Arrays((np.arange(11), np.arange(11) == 0)).balance())
+    assert use(Arrays((np.arange(11), np.arange(11) % 2)).balance()).rows == 11
 
 
 def test_balance_takes_one_hot_labels_and_text_but_no_fractions():

@@ -53,6 +53,7 @@ class Concat(StoredSource):
                     f"sources[{number}] must be a stored source, such as Records or Arrays; got "
                     f"{type(part).__name__}. Map the Concat and not its parts, or use Mixture."
                 )
+            part.check_all_listed("Balance the Concat and not its parts, or use Mixture")
         self.sources, split = tuple(sources), options.get("split", "train")
 
         def open_store() -> Store:

@@ -105,6 +105,7 @@ class StoredSource(StoreReader):
             [0, 2, 5]
         """
         self._check_has_views()
+        self.check_all_listed("Filter first, and balance last")
         mask = kept(self.store, self.listed_rows(), predicate)
         if not mask.any():
             raise ValueError(f"The predicate keeps no rows of the {self.rows:,}.")
@@ -193,6 +194,7 @@ class StoredSource(StoreReader):
         self._check_has_views()
         if (field := self.store.label if field is None else field) is None:
             raise ValueError("These records have no label. Name a field, as in balance('kind').")
+        self.check_all_listed("Balance once, by a field that joins both kinds of class")
         codes = dealing.classes(self.store, self.listed_rows().all(), "balance", field).codes
         positions = compact(np.argsort(codes, kind="stable"), self.rows)
         return self._view(positions, class_sizes=np.bincount(codes).tolist())
@@ -362,6 +364,18 @@ class View(StoredSource):
         if isinstance(rows := arguments.get("rows"), dict):
             arguments["rows"] = range(*rows["range"])
         return cls(**arguments)
+
+    def check_all_listed(self, fix: str) -> None:
+        """Refuse a use of a balanced view's first epoch, if that lacks some rows."""
+        if (sizes := self._class_sizes) is None:
+            return
+        turns = (self.rows - np.arange(len(sizes)) - 1) // len(sizes) + 1
+        if lost := int(np.maximum(sizes - turns, 0).sum()):
+            raise ValueError(
+                f"A balanced view gives {lost:,} of its {self.rows:,} rows only in later epochs, "
+                f"so these would be lost. {fix}; or keep only the rows of its first epoch with "
+                "select(slice(None))."
+            )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "source" not in vars(self):
