@@ -195,6 +195,26 @@ def test_an_error_in_the_data_comes_as_itself_after_the_steps_before_it():
         fit(model, BrokenSource(4))
 
 
+def test_an_error_inside_a_dataset_comes_as_itself():
+    def breaking():
+        yield X[:8], Y[:8]
+        raise LookupError("no such\nday")
+
+    with pytest.raises(Broken):
+        fit(linear(), BrokenSource(4).dataset())
+    with pytest.raises(LookupError, match=r"^no such\nday$"):
+        signature = sliced().batch(8).element_spec
+        fit(linear(), Dataset.from_generator(breaking, output_signature=signature))
+    tfsynth.write(rows(64), "a.tfrecord")
+    data = tfsynth.read("a.tfrecord").map(lambda x, y: (x, y))
+    with open("a.tfrecord", "r+b") as file:
+        file.seek(-9, 2)
+        file.write(b"spoil")
+    with pytest.raises(tfsynth.CorruptRecordError) as raised:
+        fit(linear(), data)
+    assert raised.value.path.endswith("a.tfrecord")
+
+
 def test_arrays_are_not_copied_whole():
     model = recorder()
     x = np.broadcast_to(np.zeros(100), (500_000, 100))  # 400 MB, if it were copied

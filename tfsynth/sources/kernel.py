@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfsynth import rebatch
 from tfsynth.random import Random, records_key
 from tfsynth.sources import tracing
+from tfsynth.sources.calls import called_by_tensorflow
 from tfsynth.sources.definition import Definition, EpochRandom
 from tfsynth.storage.waits import announced
 
@@ -169,7 +170,8 @@ class Kernel:
         specs = _components(self.record_spec)
 
         def fetch(*fields: np.ndarray) -> list[np.ndarray]:
-            fetched = self.source.fetch(tf.nest.pack_sequence_as(drawn, fields))
+            with called_by_tensorflow():
+                fetched = self.source.fetch(tf.nest.pack_sequence_as(drawn, fields))
             return [
                 np.asarray(field, spec.dtype.as_numpy_dtype)
                 for field, spec in zip(_components(fetched), specs)

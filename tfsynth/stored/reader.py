@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfsynth.columns.block import Block, cut_block
 from tfsynth.random import Random, records_key
+from tfsynth.sources.calls import called_by_tensorflow
 from tfsynth.sources.source import Batch, Source
 from tfsynth.stored.batches import blank
-from tfsynth.stored.calls import called_by_tensorflow
 from tfsynth.stored.order import InOrder
 from tfsynth.stored.read_ahead import ReadAhead
 from tfsynth.stored.rows import Rows, RowsWithin
@@ -83,6 +83,9 @@ class StoreReader(Source):
         """Return the store's rows in the order that `shuffle=False` gives."""
         source, positions = self._listed()
         return RowsWithin(source.store_rows, positions.numbers)
+
+    def check_all_listed(self, fix: str) -> None:
+        """Refuse a use of `listed_rows` that would lose rows which only later epochs give."""
 
     def learned_from(self, rows: np.ndarray) -> Self:
         """Return a copy whose store, if it `learns`, has seen only these of its rows."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfsynth import arguments
 from tfsynth.sources import Source
+from tfsynth.sources.calls import python_errors
 from tfsynth.training import fallback, job, validation
 from tfsynth.training.epochs import train
 from tfsynth.training.feeds.kinds import feed_for
@@ -114,10 +115,11 @@ def fit(
     feed = feed_for(
         data, checked.batch_size, steps, most and most * checked.epochs, checked.shuffle
     )
-    if feed is None or fallback.is_needed(model):
-        history = fallback.keras_fit(model, checked, feed)
-    else:
-        history = train(model, checked, feed)
+    with python_errors():
+        if feed is None or fallback.is_needed(model):
+            history = fallback.keras_fit(model, checked, feed)
+        else:
+            history = train(model, checked, feed)
     if isinstance(data.x, Source) and history is not None:
         history.source = data.x  # `plot` draws its baseline.
     return history

@@ -21,8 +21,8 @@ from tfsynth.files.reader.passes import Passes
 from tfsynth.formats import graph
 from tfsynth.schema.structure import arrange
 from tfsynth.schema.types import TEXT
+from tfsynth.sources.calls import called_by_tensorflow
 from tfsynth.sources.dataset import counting_epochs
-from tfsynth.stored.calls import called_by_tensorflow
 from tfsynth.threads import prefetch
 
 Dataset: TypeAlias = tf.data.Dataset
