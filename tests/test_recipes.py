@@ -11,7 +11,7 @@ from tests.sources.custom import Fetched
 
 
 def test_the_recipe_in_the_manual_is_the_real_one_however_the_arguments_are_spelled():
-    blocks = BLOCK.findall((ROOT / "docs/random-stream.md").read_text())
+    blocks = BLOCK.findall((ROOT / "docs/formats.md").read_text())
     (recipe,) = [json.loads(code) for _, language, code in blocks if language == "json"]
     source = tfsynth.Gaussian(np.int64(16), classes=3, dtype=np.float32, size=1e5, workers=2)
     assert json.loads(json.dumps(source.get_config())) == recipe

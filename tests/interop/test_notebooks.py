@@ -19,7 +19,7 @@ def pictures(notebook):
 
 
 def test_the_manual_lists_every_notebook():
-    listed = re.findall(r"notebooks/([\w-]+\.ipynb)", (ROOT / "docs/notebooks.md").read_text())
+    listed = re.findall(r"notebooks/([\w-]+\.ipynb)", (ROOT / "docs/tour.md").read_text())
     assert listed == [path.name for path in NOTEBOOKS] != []
 
 

@@ -1,6 +1,6 @@
 """The JSON files beside a set: its manifest, and the marker of an unfinished write.
 
-docs/manifest.md defines both.
+docs/formats.md defines both.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""Permutations that need no memory, in NumPy and in TensorFlow. ``docs/stored.md`` defines them.
+"""Permutations that need no memory, in NumPy and TensorFlow. See ``docs/random-stream.md``.
 
 Each is a Feistel network. It is made of few operations and takes its size as a tensor: one quick
 trace serves every table, and there is nothing to compile.

@@ -1,4 +1,4 @@
-"""Training that makes its own batches, and a profiler for any other input."""
+"""Training with many steps in one call, and a profiler for the input of ``model.fit``."""
 
 from tfsynth.training.profiling import InputProfile, profile_input
 from tfsynth.training.restoring import restored
