@@ -107,6 +107,15 @@ def test_parse_works_inside_a_users_own_interleave_and_on_single_records():
     assert single.element_spec == (tf.TensorSpec([2], tf.float32), tf.TensorSpec([], tf.int8))
 
 
+def test_shuffled_workers_never_overlap_even_if_one_has_begun_more_passes():
+    files = tfsynth.write(numbered(101), "a.tfrecord", shards=5)
+    options = {"native": True, "shuffle": True, "batch_size": 4}
+    first, second = (tfsynth.read(files, shard=(n, 2), **options) for n in range(2))
+    earlier, later = rows(first)["id"], rows(first)["id"]
+    assert earlier != later
+    assert sorted(later + rows(second)["id"]) == list(range(101))
+
+
 def test_a_shuffled_iterator_resumes_from_a_checkpoint():
     tfsynth.write(
         numbered(300) | {"r": [[1] * (n % 3) for n in range(300)]}, "a.tfrecord", shards=5

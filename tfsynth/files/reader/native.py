@@ -20,6 +20,7 @@ from tfsynth.formats.errors import BadRecords
 from tfsynth.formats.fields import Lists
 from tfsynth.formats.layout import Layout
 from tfsynth.formats.parsing import parse_batch
+from tfsynth.sources.batching import Batching
 from tfsynth.threads import usable_cores
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -51,13 +52,11 @@ def native_dataset(passes: Passes) -> Dataset:
     with tf.device("/CPU:0"):
         if passes.seed is None:
             blocks = Dataset.from_tensor_slices(table).flat_map(_file_reader(table, together))
+            blocks = _share(blocks, batching)
         else:
             random = epoch_random(passes.seed, passes.epoch)
-            blocks = _shuffled(table, record_bytes, passes.buffer, random).batch(together)
-        if batching.shards > 1:
-            own = slice(batching.shard * length, (batching.shard + 1) * length)
-            steps = blocks.rebatch(batching.shards * length, batching.drop_remainder)
-            blocks = steps.map(_plain(lambda step: step[own]))
+            records = _shuffled(table, record_bytes, passes.buffer, random, batching)
+            blocks = records.batch(together)
         is_dense = not any(field.ragged_rank for field in decoder.layout.fields.values())
         if is_dense and not decoder.images:
             parsed = blocks.map(_plain(parse), threads, deterministic=True)
@@ -134,16 +133,32 @@ def _file_reader(table: tuple[np.ndarray, ...], block_records: int) -> Any:
     return _plain(blocks_of)
 
 
+def _share(blocks: Dataset, batching: Batching) -> Dataset:
+    """The blocks of this worker's records."""
+    if batching.shards == 1:
+        return blocks
+    length = batching.batch_size
+    own = slice(batching.shard * length, (batching.shard + 1) * length)
+    steps = blocks.rebatch(batching.shards * length, batching.drop_remainder)
+    return steps.map(_plain(lambda step: step[own]))
+
+
 def _shuffled(
-    table: tuple[np.ndarray, ...], record_bytes: int, buffer: int, random: np.random.RandomState
+    table: tuple[np.ndarray, ...],
+    record_bytes: int,
+    buffer: int,
+    random: np.random.RandomState,
+    batching: Batching,
 ) -> Dataset:
-    """Single records, from several files in turn and through a buffer."""
+    """This worker's single records, from several files in turn and through a buffer."""
     count = len(table[0])
     at_once = min(max(buffer // _OPEN_FILE_BYTES, _FEWEST_FILES), _MOST_FILES, count)
     capacity = max(buffer // record_bytes, 2)
-    files = _shuffle(Dataset.from_tensor_slices(table), count, random)
+    # Workers may have begun different numbers of passes, so their shares must not depend on it.
+    files = _shuffle(Dataset.from_tensor_slices(table), count, random, anew=batching.shards == 1)
     reader = _file_reader(table, min(max(capacity // at_once // 4, 1), 256))
-    return _shuffle(_interleave(files, reader, at_once).unbatch(), capacity, random)
+    blocks = _share(_interleave(files, reader, at_once), batching)
+    return _shuffle(blocks.unbatch(), capacity, random, anew=True)
 
 
 def _interleave(files: Dataset, reader: Any, at_once: int) -> Dataset:
@@ -170,7 +185,7 @@ def _interleave(files: Dataset, reader: Any, at_once: int) -> Dataset:
     return graph.dataset_of(blocks, tf.TensorSpec([None], tf.string), (files, function))
 
 
-def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> Dataset:
+def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState, anew: bool) -> Dataset:
     """``Dataset.shuffle`` mixes the global seed in, so workers whose seeds differ would overlap."""
     specs = tf.nest.flatten(dataset.element_spec)
     seed, seed2 = random.randint(1, 2**62, 2, np.int64)
@@ -180,6 +195,7 @@ def _shuffle(dataset: Dataset, capacity: int, random: np.random.RandomState) -> 
         seed=seed,
         seed2=seed2,
         seed_generator=tf.raw_ops.DummySeedGenerator(),
+        reshuffle_each_iteration=anew,
         output_types=[spec.dtype for spec in specs],
         output_shapes=[spec.shape for spec in specs],
     )
