@@ -132,6 +132,11 @@ class Framed(Format):
         _, *expected = self.index_columns(np.arange(len(table)), offsets, sizes)
         if not np.array_equal(np.sort(expected), np.sort(table.T)):
             return None
+        # If the keys are shuffled, the highest may be missing anywhere, which only the headers
+        # show. At a URL each would be a request, so there it shows when that place is read.
+        in_order = table[table[:, self.index_offsets].argsort()]
+        if storage.is_local(file.path) and not np.array_equal(expected, in_order.T):
+            return None
         if offsets[0] or sizes.min() < 8 or sizes.max() > MAX_RECORD_BYTES:
             return None
         spots = np.linspace(0, len(sizes) - 1, min(len(sizes), 16)).astype(np.int64)

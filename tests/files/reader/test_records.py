@@ -297,6 +297,14 @@ def test_an_index_that_lacks_any_line_shifts_no_record(target, large, monkeypatc
         assert Records(target, shard=(1, 2), batch_size=20)[0]["id"].tolist() == [*range(20, 40)]
 
 
+def test_an_index_of_shuffled_keys_that_lacks_the_highest_shifts_no_record(monkeypatch):
+    monkeypatch.setattr(offsets, "_QUICK_SCAN_BYTES", 0)
+    tfsynth.write(varying(40), "a.rec", index=True, manifest=False)
+    places = np.loadtxt("a.idx", int)[:, 1]
+    np.savetxt("a.idx", np.c_[np.arange(39)[::-1], np.delete(places, 4)], "%d", "\t")
+    assert Records("a.rec", shard=(1, 2), batch_size=20)[0]["id"].tolist() == [*range(20, 40)]
+
+
 def test_origins_and_holdouts_know_the_sets():
     first = tfsynth.write(numbered(20), "one.tfrecord", shards=2)
     second = tfsynth.write(numbered(20, first=20), "two.mindrecord", manifest=False)
