@@ -72,6 +72,29 @@ def test_a_table_that_goes_to_records_and_back_is_equal(path):
     assert (result.records, result.bytes) == (3, os.path.getsize("a.parquet"))
 
 
+@pytest.mark.parametrize("path", ["a.tfrecord", "a.rec"])
+def test_a_null_stays_one_in_a_part_of_the_records_that_has_no_value(path):
+    table = pa.table({"id": [1, 2, 3], "name": [b"a", b"", None], "ids": [[1], [], None]})
+    tfsynth.write(table, path, shards=1 + (path == "a.tfrecord"))
+    assert tfsynth.to_table(path).equals(table)
+
+
+def test_records_come_from_an_open_file_or_a_tuple_of_paths():
+    tfsynth.write({"id": [1, 2]}, "a.tfrecord")
+    with open("a.tfrecord", "rb") as file:
+        assert tfsynth.to_table(file).to_pydict() == {"id": [1, 2]}
+    assert tfsynth.to_table(("a.tfrecord", "a.tfrecord")).to_pydict() == {"id": [1, 2, 1, 2]}
+
+
+@pytest.mark.parametrize("suffix", ["tfrecord", "csv"])
+def test_an_earlier_output_is_not_taken_in_by_the_glob_of_its_inputs(suffix):
+    tfsynth.convert({"id": [1, 2]}, f"a.{suffix}")
+    tfsynth.convert(f"*.{suffix}", f"all.{suffix}", overwrite=True)
+    with pytest.raises(ValueError, match=f"also means all.{suffix}"):
+        tfsynth.convert(f"*.{suffix}", f"all.{suffix}", overwrite=True)
+    assert tfsynth.convert(f"al*.{suffix}", f"all.{suffix}", overwrite=True).records == 2
+
+
 def test_text_files_hold_the_values_for_other_readers():
     tfsynth.write(pa.table(PLAIN), "a.tfrecord")
     for path in ("a.jsonl", "a.csv", "a.tsv.gz"):

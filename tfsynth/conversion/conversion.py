@@ -1,6 +1,7 @@
 """``convert`` and ``to_table``."""
 
 import dataclasses
+import io
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,9 @@ from tfsynth.adapters.shuffle import random_order, shuffled_blocks
 from tfsynth.conversion import records, targets
 from tfsynth.conversion.image_folder import ImageFolder, is_image_folder
 from tfsynth.extras import require
+from tfsynth.files.filenames import Target
 from tfsynth.files.fileset import FileSet
+from tfsynth.files.reader.discovery import Finder
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.writer.naming import FieldOptions
 from tfsynth.files.writer.sinks import write
@@ -18,6 +21,7 @@ from tfsynth.formats import foreign, registry
 from tfsynth.storage.pipes import is_stream
 from tfsynth.storage.spool import folder_near
 from tfsynth.tables import is_table
+from tfsynth.tables.paths import table_paths
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -73,6 +77,8 @@ def convert(
     arguments.known_keywords("convert", options, targets.options_of(format))
     shuffle, seed = arguments.flag(shuffle=shuffle), arguments.integer(0, 2**64 - 1, seed=seed)
     given = _Input(source, source_dialect, on_error, split, seed if shuffle else None)
+    if options.get("overwrite"):
+        _refuse_earlier_output(source, path)
     if format not in targets.TABLE_FORMATS:
         data, options = given.opened(format, options, folder_near(path))
         return write(data, path, format=format, **options)
@@ -190,6 +196,28 @@ class _Input:
                 raise ValueError(f"{name} does not apply to {kind}. Leave it out.")
 
 
+def _refuse_earlier_output(source: Any, path: Any) -> None:
+    """Refuse a folder or a glob that holds the target beside other inputs, as in a second run."""
+    if not isinstance(source, str | os.PathLike) or is_stream(path):
+        return
+    source, target = storage.as_text(source), Target.of(storage.as_text(path))
+    if not (storage.is_pattern(source) or storage.is_folder(source)):
+        return
+    if not (old := target.shards_among(storage.list_folder(target.folder))):
+        return
+    try:
+        found = table_paths(source) if is_table(source) else Finder().paths(source)
+        inputs = set(map(storage.absolute, found))
+    except (ValueError, FileNotFoundError):  # It is images or a TFDS dataset, or opening says why.
+        return
+    outputs = {storage.absolute(target.beside(name)) for name in old}
+    if inputs & outputs and inputs - outputs:
+        raise ValueError(
+            f"{source} also means {target}, whose records would be written again with the others. "
+            "Remove it first, or write to another folder."
+        )
+
+
 def _is_text_file(source: Any) -> bool:
     """If such a file is no table either, opening it as one says best what it is."""
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
@@ -200,8 +228,10 @@ def _is_text_file(source: Any) -> bool:
 
 
 def _names_files(data: Any) -> bool:
-    places = data if isinstance(data, list) and data else [data]
-    return all(isinstance(place, str | os.PathLike | FileSet) for place in places)
+    places = data if isinstance(data, list | tuple) and data else [data]
+    return isinstance(data, io.IOBase) or all(
+        isinstance(place, str | os.PathLike | FileSet) for place in places
+    )
 
 
 def _field_options(options: dict[str, Any]) -> FieldOptions:

@@ -1,6 +1,7 @@
 """Writes Arrow tables as Parquet, CSV, JSON Lines or Arrow files, or refuses a column by name."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tfsynth.arguments import one_of
 from tfsynth.columns.arrow_types import is_text, nesting
 from tfsynth.storage.pipes import is_stream
 
-_DELIMITERS = {"tsv": "\t", "tab": "\t", "psv": "|"}
+_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _FORMULAS = ("raise", "escape", "keep")
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -37,11 +38,12 @@ class TableFile:
     def at(cls, path: Any, format: str, formulas: str) -> "TableFile":
         """The options that a path's suffixes stand for."""
         name = "" if is_stream(path) else storage.split(storage.as_text(path))[1].lower()
-        *_, last = suffixes = name.split(".")
+        last = os.path.splitext(name)[1].removeprefix(".")
         compression = last if last in ("gz", "bz2", "xz", "zst", "zip") else None
         if compression == "zip" or (compression and format not in ("csv", "jsonl")):
             raise ValueError(f"{name} cannot be written as .{last}. Leave that suffix out.")
-        delimiter = _DELIMITERS.get(suffixes[-2 if compression else -1], ",")
+        plain = name.removesuffix(f".{compression}")
+        delimiter = _DELIMITERS.get(os.path.splitext(plain)[1], ",")
         return cls(format, compression, delimiter, one_of(_FORMULAS, formulas=formulas))
 
     def write(self, path: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:

@@ -48,6 +48,8 @@ def _restore(field: StoredField, lists: Mapping[str, Lists], records: int) -> Co
     column = _rows(field, stored, np.arange(records), lengths)
     if field.optional and column.splits and stored.holders is not None:
         return replace(column, absent=np.bincount(stored.holders, minlength=records) == 0)
+    if field.optional and column.splits:  # These records do not tell absent from empty.
+        return replace(column, absent=np.diff(column.splits[0]) == 0)
     return column
 
 
