@@ -109,6 +109,15 @@ def test_a_split_is_picked_and_all_splits_number_their_classes_alike():
     assert next(iter(tfsynth.read("test.tfrecord", decode_images=(4, 4)))).shape == (3, 4, 4, 3)
 
 
+def test_subfolders_that_are_no_classes_are_refused():
+    shutil.copytree("photos", "unpacked/pets/train")
+    shutil.copytree("photos", "unpacked/pets/test")
+    with pytest.raises(ValueError, match="pets holds the splits test, train"):
+        tfsynth.convert("unpacked", "a.tfrecord")
+    with pytest.raises(ValueError, match="most of its images"):
+        tfsynth.convert("photos/cat", "a.tfrecord")
+
+
 @pytest.mark.filterwarnings("ignore:.*links to others")
 def test_links_that_lead_back_give_no_file_twice():
     shutil.copytree("photos/cat/more", "elsewhere")

@@ -4,7 +4,7 @@ import io
 import itertools
 import os
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +65,7 @@ class ImageFolder:
         if not self.files:
             raise ValueError(f"{self._shown} has no JPEG, PNG, BMP, GIF or WebP images.")
         if any("/" in name for name in self.files):
+            _require_classes(self._shown, self.files)
             self.files = [name for name in self.files if "/" in name]
             names = tuple(sorted({name for each in folders for name in _subfolders(each)}))
             label = StoredField("int64", class_names=names)
@@ -140,6 +141,29 @@ def _split_folders(folder: str, split: str | None) -> list[str]:
     if split not in names:
         raise ValueError(f"{folder} has no split {split!r}.{suggestion(split, splits)}")
     return [storage.join(folder, name) for name in (split, *splits)]
+
+
+def _require_classes(folder: str, images: list[str]) -> None:
+    """Refuse subfolders that hold splits, or only the lesser part of the images."""
+    loose = [name for name in images if "/" not in name]
+    if 2 * len(loose) > len(images):
+        raise ValueError(
+            f"{folder} has most of its images, such as {loose[0]}, beside its subfolders, which "
+            "would be the classes. Move the images into a class, or the subfolders away."
+        )
+    splits: dict[str, list[str]] = defaultdict(list)
+    for path in sorted({name.rpartition("/")[0] for name in images}):
+        steps = path.split("/")
+        for depth, name in enumerate(steps):
+            siblings = splits["/".join(steps[:depth])]
+            if depth and _SPLIT.fullmatch(name) and name not in siblings:
+                siblings.append(name)
+    for parent, names in splits.items():
+        if len(names) > 1:
+            raise ValueError(
+                f"{storage.join(folder, parent)} holds the splits {_some(names)}, which would be "
+                "joined as one class. Name a folder of SPLIT/CLASS/IMAGE, and pick with split=."
+            )
 
 
 def _subfolders(folder: str) -> list[str]:
