@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -73,23 +74,81 @@ def _without_version(recipe: Any) -> Any:
 def _sample(arguments: Arguments) -> Arguments:
     from tfsynth.tables import CSV
     from tfsynth.tables.backends.csv.table import CsvTable
+    from tfsynth.tables.paths import find_files
 
     # Release 1.1 only warned of what these two allow.
     arguments = _with_pooled_holdout(arguments) | {"allow_unknown": True, "allow_na_class": True}
-    table = arguments.get("table")
+    table: Any = arguments.get("table")
     if isinstance(old := getattr(table, "rows", None), CsvTable):
         options = _as_detected(old._options, old._files)
         if options != old._options:
-            table._given = options  # type: ignore[union-attr]
-        table.rows = CsvTable(old.name, old._files, options, 0, None, old.declared_text, False)  # type: ignore[union-attr]
+            table._given = options
+        table.rows = CsvTable(old.name, old._files, options, 0, None, old.declared_text, False)
+    elif old is not None:
+        return _without_structs(arguments, old)
     elif isinstance(table, str) or (isinstance(table, dict) and "CSV" in table):
-        from tfsynth.tables.paths import find_files
-
         given = CSV(table) if isinstance(table, str) else CSV(**table["CSV"])
         files = find_files(given.path)
-        if not files[0].is_parquet() and (options := _as_detected(given, files)) != given:
+        path = _joining_splits(str(given.path), files)
+        if files[0].is_parquet():
+            return _without_structs(arguments | {"table": path}, _with_whole_structs(files))
+        options = _as_detected(dataclasses.replace(given, path=path), files)
+        if options != given:
             return arguments | {"table": options}
     return arguments
+
+
+def _joining_splits(path: str, files: list[Any]) -> str:
+    """For a folder of several splits, which release 1.1 joined, a glob of the same files."""
+    from tfsynth import storage
+    from tfsynth.tables.paths import find_files, require_one_split
+
+    try:
+        require_one_split(path, files)
+    except ValueError:
+        suffix = os.path.splitext(files[0].path)[1]
+        for pattern in f"**/*{suffix}", f"**/*{suffix}*", "*":
+            glob = storage.join(path, pattern)
+            if [file.path for file in find_files(glob)] == [file.path for file in files]:
+                return glob
+    return path
+
+
+def _with_whole_structs(files: list[Any]) -> Any:
+    """A Parquet table whose columns are listed as release 1.1 listed them."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from tfsynth.columns.arrow import flattened
+    from tfsynth.tables.backends.base import arrow_stream
+    from tfsynth.tables.backends.parquet import ParquetTable
+
+    table = ParquetTable(files[0].name, files)
+    with arrow_stream(files[0]) as stream:
+        stored = pq.read_schema(stream)
+    flat = flattened(stored.empty_table()).column_names
+    whole = [table.schema.field(each.name) if each.name in flat else each for each in stored]
+    table.schema = pa.schema([*whole, *(each for each in table.schema if each.name not in flat)])
+    return table
+
+
+def _without_structs(arguments: Arguments, table: Any) -> Arguments:
+    """Release 1.1 left structs out, so the columns that it chose are named."""
+    from tfsynth.columns.arrow import flattened
+    from tfsynth.tables.encoding import chosen_columns
+
+    has_structs = flattened(table.schema.empty_table()).column_names != table.schema.names
+    if not has_structs or arguments.get("encoder") or arguments.get("transform"):
+        return arguments
+    asked = {"label": -1, "features": None, "categorical": False} | arguments
+    label, columns, _ = chosen_columns(
+        table, asked["label"], asked["features"], asked["categorical"]
+    )
+    return arguments | {
+        "label": label,
+        "features": [column.name for column in columns],
+        "categorical": [each.name for each in columns if each.categories is not None] or False,
+    }
 
 
 def _with_pooled_holdout(arguments: Arguments) -> Arguments:
