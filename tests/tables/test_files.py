@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -137,6 +139,13 @@ def test_a_sheet_is_read_below_its_titles_with_each_cell_in_its_own_type(above, 
     [
         ([SHEET, [["a"], [5]]], "sheets 'S0', 'S1'", {"sheet": "S1"}, {"a": [5]}),
         ([[["land", 2019], ["DE", 7]]], "header=", {"header": True}, {"land": ["DE"], "2019": [7]}),
+        ([[["Title"], [], ["a"], ["x"]]], "skip_rows=2", {"skip_rows": 2}, {"a": ["x"]}),
+        (
+            [[["Title", "by Ann"], ["a", "b", "c"], ["x", "y", "z"]]],
+            "skip_rows=1",
+            {"skip_rows": 1},
+            {"a": ["x"], "b": ["y"], "c": ["z"]},
+        ),
         ([[["Title"], ["a"], [5]]], "skip_rows=1", {"skip_rows": 1}, {"a": [5]}),
         (
             [[["k", "n"], ["a", 1], ["b", 2], ["Total", 3]]],
@@ -202,4 +211,40 @@ def test_a_folder_gives_each_file_once_and_never_joins_splits():
     assert read("d") == {"a": [1, 2]}
     json_lines([{"a": 3}], "d/sub/test-1.jsonl")
     with pytest.raises(ValueError, match="splits test and train"):
+        read("d")
+
+
+def saved(path, table, write=None):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if write:
+        write(table, path)
+    else:
+        tfsynth.convert(table, path)
+
+
+@pytest.mark.parametrize("name", ["d/{}Data.csv", "d/mnist{}.parquet", "d/split={}/a.csv"])
+def test_splits_are_known_however_they_are_named(name):
+    for split in "Train", "Test":
+        saved(name.format(split), {"a": [1], "b": [2]})
+    with pytest.raises(ValueError, match="splits test and train"):
+        tfsynth.Sample("d")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_the_columns_that_folders_hold_are_converted_exactly(suffix):
+    saved(f"d/year=2023/id=%2B49/my.recipes.{suffix}", {"a": [1, 2]})
+    saved(f"d/year=2024/id=9876e543/my.recipes.{suffix}", {"a": [3]})
+    expected = {"a": [1, 2, 3], "year": [2023, 2023, 2024], "id": ["+49", "+49", "9876e543"]}
+    assert read("d") == expected
+    assert read("d/year=2023/id=%2B49") == {"a": [1, 2]}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_files_that_number_their_classes_differently_are_not_joined(suffix):
+    write = pq.write_table if suffix == "parquet" else pyarrow.feather.write_feather
+    for names in ["cat", "dog"], ["dog", "cat"]:
+        noted = {"info": {"features": {"y": {"_type": "ClassLabel", "names": names}}}}
+        table = pa.table({"y": [0]}, metadata={"huggingface": json.dumps(noted)})
+        saved(f"d/{names[0]}.{suffix}", table, write)
+    with pytest.raises(ValueError, match="classes of 'y' differently"):
         read("d")

@@ -156,6 +156,14 @@ def passing_blocks(frames: Iterable[Any], name: str, declare: Declare | None) ->
 
 def unified(name: str, schemas: list[pa.Schema]) -> pa.Schema:
     """The types that hold the values of all parts of a table."""
+    classes: dict[str, tuple[str, ...]] = {}
+    for schema in schemas:
+        for column, names in class_names(schema).items():
+            if classes.setdefault(column, names) != names:
+                raise ValueError(
+                    f"The parts of {name} number the classes of {column!r} differently. Give them "
+                    "the same class names, or read them one by one."
+                )
     try:
         return pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:

@@ -212,11 +212,16 @@ def header_siblings(path: str) -> list[str]:
     return []
 
 
-def split_named(name: str) -> str | None:
-    """The split that a name has as a word of its own: "validation" for "val-1.csv"."""
-    found = (
-        s
-        for s, words in SPLIT_WORDS.items()
-        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower())
-    )
-    return next(found, None)
+def splits_named(names: list[str]) -> list[frozenset[str]]:
+    """The splits that each name speaks of."""
+
+    def found(pattern: str) -> list[frozenset[str]]:
+        searches = {
+            split: re.compile(pattern.format(words)) for split, words in SPLIT_WORDS.items()
+        }
+        spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names)
+        return [frozenset(s for s in searches if searches[s].search(name)) for name in spaced]
+
+    # "latest" is no split, but "mnisttest" beside "mnisttrain" is one.
+    in_words = found("(?<![a-z])(?:{0})|(?:{0})(?![a-z])")
+    return in_words if len(set(filter(None, in_words))) > 1 else found("(?<![a-z])(?:{})(?![a-z])")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfsynth import storage
@@ -17,7 +18,8 @@ from tfsynth.columns.leaves import is_frame_of
 from tfsynth.display import reading_bar
 from tfsynth.errors import warn
 from tfsynth.schema.types import TEXT
-from tfsynth.tables.backends.parquet import ParquetTable
+from tfsynth.tables.backends.base import Table
+from tfsynth.tables.backends.parquet import ParquetTable, partitions
 from tfsynth.tables.descriptions import Spark, is_stored
 from tfsynth.tables.kinds import open_table
 from tfsynth.threads import prefetch
@@ -55,18 +57,24 @@ class TableAdapter(Adapter):
 
     def _streamed(self, declare: Declare | None) -> Blocks:
         table = open_table(self.data, exact=True)
-        for file, _ in table.file_rows()[:1]:
-            self.folder = storage.split(file.path)[0]
+        files = [file for file, _ in table.file_rows()]
+        if files:
+            self.folder = storage.split(files[0].path)[0]
+        in_folders = partitions(files, table.schema.names, exact=True)
         names = [name for name in table.schema.names if not _UNNAMED_INDEX.fullmatch(name)]
-        wanted = picked(names, declare)[1]
+        wanted = picked([*names, *in_folders], declare)[1]
         if texts := [name for name, field in wanted.items() if field and field.type in TEXT]:
             table.declare_text(texts)
         schema = pa.schema(map(table.schema.field, names), table.schema.metadata)
+        for name, values in in_folders.items():
+            schema = schema.append(pa.field(name, values.type))
         table.require_readable(wanted)
         for name in wanted.keys() & table.doubts.keys():
             warn(table.doubts[name])
 
         def scan(columns: list[str]) -> Iterator[pa.Table]:
+            if in_folders.keys() & set(columns):
+                return _with_folders(table, columns, in_folders)
             # A database's connection must stay in its thread, and CSV has threads of its own.
             parts = table.scan(columns)
             return prefetch(parts) if isinstance(table, ParquetTable) else parts
@@ -74,3 +82,17 @@ class TableAdapter(Adapter):
         blocks = table_blocks(table.name, schema, scan, table.surveys(), declare)
         blocks.records = len(table)
         return blocks
+
+
+def _with_folders(
+    table: Table, columns: list[str], in_folders: dict[str, pa.Array]
+) -> Iterator[pa.Table]:
+    """The rows, with the columns that folders such as ``year=2024`` hold for each file."""
+    ends, start = np.cumsum([count for _, count in table.file_rows()]), 0
+    own = [name for name in columns if name not in in_folders]
+    for part in table.scan(own or table.schema.names[:1]):
+        files = ends.searchsorted(start + np.arange(len(part)), "right")
+        start += len(part)
+        for name, values in in_folders.items():
+            part = part.append_column(name, values.take(files))
+        yield part

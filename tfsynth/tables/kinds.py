@@ -48,7 +48,7 @@ def is_table(thing: object) -> bool:
         return kind_by_suffix(path) is not None
     if storage.is_local(path) and os.path.exists(path) and not os.path.isdir(path):
         return os.path.isfile(path) and _holds_a_table(path)
-    if storage.is_folder(path) and any(map(_is_record_file, storage.list_folder(path))):
+    if storage.is_folder(path) and any(map(registry.by_name, storage.list_folder(path))):
         return False
     first = next(table_paths(path), None)
     return first is not None and (bool(kind_by_suffix(first)) or _holds_a_table(first))
@@ -204,10 +204,6 @@ def _holds_a_table(path: str) -> bool:
 
 def _is_sized_dataset(thing: object) -> bool:
     return is_hugging_face(thing) and hasattr(thing, "__len__")
-
-
-def _is_record_file(name: str) -> bool:
-    return any(mark in name for mark in (".tfrecord", ".rec", ".mindrecord"))
 
 
 def _is_column(values: Any) -> bool:

@@ -10,10 +10,11 @@ from typing import Any
 
 from tfsynth import storage
 from tfsynth.arguments import suggestion
-from tfsynth.files.filenames import split_named
+from tfsynth.files.filenames import SPLIT_WORDS, splits_named
 from tfsynth.tables.changes import changed
 
 _COMPRESSED = r"(\.(gz|bz2|xz|zst|zip))?"
+_SPLIT_FOLDER = re.compile(f".*=({'|'.join(SPLIT_WORDS.values())})", re.IGNORECASE)
 #: In a folder, only the first two kinds count if it has any files of those.
 SUFFIXES = {
     "Parquet": r"\.(parquet|parq|pq)",
@@ -106,12 +107,24 @@ def table_paths(path: str, above: tuple[str, ...] = ()) -> Iterator[str]:
 
 def require_one_split(folder: str, files: list[File]) -> None:
     """Refuse a folder with both training and test rows, unless a column tells them apart."""
-    named = {split_named(re.sub("[^/]*=[^/]*", "", file.relative)): file for file in files}
-    if storage.is_folder(folder) and len(splits := [split for split in named if split]) > 1:
+    if not storage.is_folder(folder):
+        return
+    named = dict(zip(splits_named(list(map(_without_columns, files))), files))
+    if len(splits := list(filter(None, named))) > 1:
         raise ValueError(
-            f"{folder} holds the splits {' and '.join(splits)}, such as {named[splits[0]].name}. "
-            "Name the files of one, with a glob if they are several."
+            f"{folder} holds the splits {' and '.join(map(min, splits))}, such as "
+            f"{named[splits[0]].name}. Name the files of one, with a glob if they are several."
         )
+
+
+def _without_columns(file: File) -> str:
+    """Its path without folders such as city=Devon. Only Parquet makes a column of split=test."""
+    is_parquet = kind_by_suffix(file.path) in ("Parquet", None)
+    return "/".join(
+        name
+        for name in file.relative.split("/")
+        if "=" not in name or (not is_parquet and _SPLIT_FOLDER.fullmatch(name))
+    )
 
 
 def _names_in(folder: str) -> list[str]:

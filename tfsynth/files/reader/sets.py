@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tfsynth import storage
-from tfsynth.files.filenames import BESIDE_DATA, SPLIT_WORDS, target_names
+from tfsynth.files.filenames import BESIDE_DATA, splits_named, target_names
 from tfsynth.files.folder import OUR_FILE, Folder
 from tfsynth.files.reader import scan
 from tfsynth.files.reader.infer import Survey
@@ -59,7 +59,7 @@ def _joined_by_fields(folder: Folder, families: list[list[str]]) -> list[list[st
     fields = _for_each(folder, firsts, lambda name: _first_fields(folder.join(name)))
     usual = next(filter(None, fields), None)
     groups: dict[tuple, list[str]] = defaultdict(list)
-    for names, split, own in zip(families, _splits_of(firsts), fields):
+    for names, split, own in zip(families, splits_named(firsts), fields):
         suffix = re.sub(r"\d+", "", stem_and_suffix(names[0])[1])
         groups[split, suffix, own or usual] += names
     return [sorted(names, key=storage.counting_order) for names in groups.values()]
@@ -76,21 +76,6 @@ def _first_fields(path: str) -> frozenset[tuple[str, str]] | None:
             survey.add(survey.decode(replace(records, codec=format.codec)), len(records))
             return frozenset((key, field.encoding) for key, field in survey.layout().fields.items())
     return None
-
-
-def _splits_of(names: list[str]) -> list[frozenset[str]]:
-    """The splits that each name speaks of."""
-
-    def found(pattern: str) -> list[frozenset[str]]:
-        searches = {
-            split: re.compile(pattern.format(words)) for split, words in SPLIT_WORDS.items()
-        }
-        spaced = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower() for name in names)
-        return [frozenset(s for s in searches if searches[s].search(name)) for name in spaced]
-
-    # "latest" is no split, but "mnisttest" beside "mnisttrain" is one.
-    in_words = found("(?<![a-z])(?:{0})|(?:{0})(?![a-z])")
-    return in_words if len(set(filter(None, in_words))) > 1 else found("(?<![a-z])(?:{})(?![a-z])")
 
 
 def _pattern_of(names: list[str]) -> str:

@@ -51,7 +51,7 @@ class ParquetTable(Table):
         require_distinct_names(name, schema.names, "Rename them.")
         self.group_sizes = [size for sizes in self._groups for size in sizes]
         self._starts = [0, *itertools.accumulate(map(sum, self._groups))]
-        self._partitions = _partitions(files, schema.names, exact)
+        self._partitions = partitions(files, schema.names, exact)
         for column, values in self._partitions.items():
             schema = schema.append(pa.field(column, values.type))
         super().__init__(name, schema, index_columns=pandas_index(schemas[0]))
@@ -127,17 +127,24 @@ def _open(file: File, exact: bool) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit, **options)
 
 
-def _partitions(files: Sequence[File], taken: Sequence[str], exact: bool) -> dict[str, pa.Array]:
+def partitions(files: Sequence[File], taken: Sequence[str], exact: bool) -> dict[str, pa.Array]:
     """For each column that folders' names hold, its value in each file."""
     found = [dict(re.findall(r"([^/=]+)=([^/]*)/", file.relative)) for file in files]
     columns = {}
     for key in dict.fromkeys(itertools.chain.from_iterable(found)):
         texts = [urllib.parse.unquote(values.get(key, "")) for values in found]
         values = pa.array([None if t in ("", "__HIVE_DEFAULT_PARTITION__") else t for t in texts])
-        is_code = exact and any(re.match("0[0-9xX]|[0-9]{19}", text) for text in texts)
-        for kind in () if is_code else (pa.int64(), pa.float64(), pa.bool_()):
+        for kind in pa.int64(), pa.float64(), pa.bool_():
             with contextlib.suppress(pa.ArrowInvalid):
-                values = values.cast(kind)
+                typed = values.cast(kind)
+                if not exact or _print_as(typed, values):
+                    values = typed
                 break
         columns[urllib.parse.unquote(key)] = values
     return {name: values for name, values in columns.items() if name not in taken}
+
+
+def _print_as(values: pa.Array, texts: pa.Array) -> bool:
+    """Whether the values give their texts again, as 007, +49 and 9876e543 do not."""
+    pairs = zip(values.drop_null().to_pylist(), texts.drop_null().to_pylist())
+    return all(text.lower() in (str(v).lower(), str(v).removesuffix(".0")) for v, text in pairs)

@@ -107,7 +107,7 @@ class ArrowTable(SequentialTable):
             if not self._stored:
                 flattened(part)  # which refuses what is nested too deeply
                 self._stored = part.schema
-            elif part.schema != self._stored:
+            elif not part.schema.equals(self._stored, check_metadata=True):
                 require_same_columns(self._files[0].name, self._stored, file.name, part.schema)
                 self._stored = unified(self.name, [self._stored, part.schema])
             count_read(part.nbytes)

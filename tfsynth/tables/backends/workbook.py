@@ -77,9 +77,14 @@ class WorkbookTable(FrameTable):
         if _is_words(row.filled):
             second = next(iter(below), row)
             heads = [at for at, cell in enumerate(second.cells) if _heads_values(below[1:], at)]
-            if heads and _is_words([second.cells[at] for at in heads]):
+            is_second_header = heads and _is_words([second.cells[at] for at in heads])
+            # In a table of text, only a gap or a fuller row below it shows a title.
+            is_fuller = len(second.filled) > len(row.filled) + (row.cells[0] is None)
+            is_apart = second.number > row.number + 1 or is_fuller
+            if is_second_header or (is_apart and _is_words(second.filled)):
                 fault = f"and row {second.number} both look like a header"
-                raise self._unclear(row, fault, f"skip_rows={second.number - 1}, header=True")
+                fix = f"skip_rows={second.number - 1}, header=True (or header=True for the first)"
+                raise self._unclear(row, fault, fix)
             return True
         numbers = [cell for cell in row.filled if isinstance(cell, int)]
         counts = len(numbers) > 1 and all(b - a == 1 for a, b in itertools.pairwise(numbers))
