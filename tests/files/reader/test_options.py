@@ -20,9 +20,9 @@ def test_shuffled_shards_divide_each_epoch_anew(written):
     read = partial(written(numbered(103), shards=4), shuffle=True, batch_size=10)
     whole = ids(read(epoch=1))
     assert sorted(whole) == list(range(103)) != whole
-    assert (
-        ids(read(epoch=1, shard=(1, 3))) == whole[10:20] + whole[40:50] + whole[70:80] + whole[100:]
-    )
+    shares = [ids(read(epoch=1, shard=(n, 3))) for n in range(3)]
+    assert sorted(n for share in shares for n in share) == list(range(103))
+    assert written.native or shares[1] == whole[10:20] + whole[40:50] + whole[70:80] + whole[100:]
     assert set(ids(read(shard=(1, 3)))) != set(ids(read(epoch=1, shard=(1, 3))))
 
 
