@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 import tfsynth
 from tests.interop.mariadb import running_mariadb
+from tests.tables.previews import preview_table
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import SQL, Sample
-from tfsynth.tables import preview_table
 from tfsynth.tables.kinds import open_table
 
 pytestmark = pytest.mark.xdist_group("databases")

@@ -13,9 +13,9 @@ import sqlalchemy as sa
 
 import tfsynth
 from tests.examples import run_examples
+from tests.tables.previews import preview_table
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import SQL, Sample
-from tfsynth.tables import preview_table
 from tfsynth.tables.backends.postgres import PostgresTable
 from tfsynth.tables.kinds import open_table
 

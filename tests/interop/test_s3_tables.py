@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 import s3fs
 
+from tests.tables.previews import preview_table
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import Sample
-from tfsynth.tables import preview_table
 
 FRAME = numbered(300)
 

@@ -6,9 +6,10 @@ import pytest
 
 import tfsynth
 from tests.examples import run_examples
+from tests.tables.previews import preview_table
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import Sample, Spark
-from tfsynth.tables import is_table, preview_table
+from tfsynth.tables import is_table
 
 pytestmark = pytest.mark.xdist_group("spark")
 

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfsynth
+from tests.tables.previews import preview_table
 from tfsynth import CSV
-from tfsynth.tables import is_table, preview_table, text
+from tfsynth.tables import is_table, text
 from tfsynth.tables.kinds import open_table
 
 CLEAN = (

@@ -17,9 +17,10 @@ import pytest
 import tensorflow as tf
 
 import tfsynth
+from tests.tables.previews import preview_table
 from tests.tables.streams import assert_same_stream, numbered
 from tfsynth import CSV, SQL, Sample
-from tfsynth.tables import is_table, preview_table
+from tfsynth.tables import is_table
 
 FRAME = numbered(50)
 

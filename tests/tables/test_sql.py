@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.tables.previews import preview_table
 from tfsynth import SQL, Sample
-from tfsynth.tables import preview_table
 from tfsynth.tables.kinds import open_table
 
 URL = "sqlite:///t.db"

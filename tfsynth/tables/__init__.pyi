@@ -5,6 +5,5 @@ from .descriptions import TextLines as TextLines
 from .descriptions import Workbook as Workbook
 from .encoder import TableEncoder as TableEncoder
 from .kinds import is_table as is_table
-from .kinds import preview_table as preview_table
 from .sampling import Sample as Sample
 from .sampling import sample as sample

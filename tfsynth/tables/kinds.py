@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import storage
-from tfsynth.arguments import positive
 from tfsynth.columns.leaves import is_frame, is_frame_of, is_hugging_face
 from tfsynth.extras import require
 from tfsynth.formats import registry
@@ -14,12 +13,9 @@ from tfsynth.tables.file_kinds import kind_of
 from tfsynth.tables.paths import File, find_files, kind_by_suffix, require_one_split, table_paths
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from tfsynth.tables.backends.base import Table
 
 _DATABASES = ("sqlite", "postgres", "mysql", "mariadb", "mssql", "duckdb")
-_PREVIEW_BYTES = 64 << 20
 
 
 def is_table(thing: object) -> bool:
@@ -52,33 +48,6 @@ def is_table(thing: object) -> bool:
         return False
     first = next(table_paths(path), None)
     return first is not None and (bool(kind_by_suffix(first)) or _holds_a_table(first))
-
-
-def preview_table(table: Any, rows: int, *, codes_as_text: bool = False) -> "pa.Table":
-    """The first rows of a table, as tfsynth reads them.
-
-    Args:
-        table: Any table that `Sample` takes.
-        rows: The most rows to give.
-        codes_as_text: Whether a column of numbers mixed with words is text, rather than an error.
-
-    Returns:
-        An Arrow table with all the columns, except a saved row index.
-
-    Raises:
-        ValueError: If a column cannot be read as one type.
-
-    Example:
-        >>> preview_table({"x": [0.5, 1.5, 2.5], "kind": ["a", "b", "a"]}, 2).to_pydict()
-        {'x': [0.5, 1.5], 'kind': ['a', 'b']}
-    """
-    opened = open_table(table, keep=_PREVIEW_BYTES, limit=positive(rows=rows))
-    from tfsynth.tables.backends.base import is_sign
-
-    columns = opened.data_columns()
-    codes = [name for name, word in opened.mixed.items() if not is_sign(word)]
-    opened.require_readable(name for name in columns if not (codes_as_text and name in codes))
-    return opened.head(rows).select(columns)
 
 
 def open_table(
