@@ -79,6 +79,15 @@ def test_a_null_stays_one_in_a_part_of_the_records_that_has_no_value(path):
     assert tfsynth.to_table(path).equals(table)
 
 
+def test_sets_join_whether_or_not_they_were_written_from_a_table():
+    tfsynth.write({"ids": np.array([[1, 2]]), "price": ["0.5"]}, "day1.tfrecord")
+    tfsynth.write(pa.table({"ids": [[3, 4]], "price": [Decimal("1.5")]}), "day2.tfrecord")
+    expected = {"ids": [[1, 2], [3, 4]], "price": ["0.5", "1.5"]}
+    assert tfsynth.to_table("day*.tfrecord").to_pydict() == expected
+    parts = [tfsynth.Records(f"day{n}.tfrecord") for n in (1, 2)]
+    assert tfsynth.to_table(tfsynth.Concat(parts)).to_pydict() == expected
+
+
 def test_records_come_from_an_open_file_or_a_tuple_of_paths():
     tfsynth.write({"id": [1, 2]}, "a.tfrecord")
     with open("a.tfrecord", "rb") as file:

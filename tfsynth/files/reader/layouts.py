@@ -95,8 +95,12 @@ def _shared_field(one: StoredField | None, other: StoredField | None) -> StoredF
     is_list = optional or (one.shape and other.shape)
     if one.shape[:1] != other.shape[:1] and is_list and not one.extra_keys:
         ours, theirs = (replace(each, shape=(-1, *each.shape[1:])) for each in (one, other))
-    either = {"optional": optional, "upright": one.upright or other.upright}
-    ours, theirs = (replace(each, **either) for each in (ours, theirs))  # type: ignore[arg-type]
+    either: dict[str, Any] = {"optional": optional, "upright": one.upright or other.upright}
+    # These only say what a table's column was, which not every set has noted.
+    for key in "lists", "logical_type":
+        if getattr(one, key) != getattr(other, key):
+            either[key] = None
+    ours, theirs = (replace(each, **either) for each in (ours, theirs))
     for key, value in vars(ours).items():
         if value != getattr(theirs, key):
             first, second = (reprlib.repr(getattr(each, key)) for each in (one, other))
