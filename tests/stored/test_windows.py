@@ -81,6 +81,15 @@ def test_chance_is_the_error_of_repeating_the_last_value():
     x, y = everything(source)
     assert source.baseline.chance == pytest.approx(np.mean((y - x[:, -1:, 1:2]) ** 2), rel=1e-5)
     assert Windows(SERIES, 5, inputs=[0], targets=[1]).baseline is None
+    view = source.select([0, 2])
+    assert view.baseline.chance == pytest.approx(np.mean((y - x[:, -1:, 1:2])[[0, 2]] ** 2))
+
+
+def test_rows_that_a_source_has_mixed_are_refused():
+    shuffled, held_out = tfsynth.Arrays(SERIES, shuffle=True), tfsynth.Arrays(SERIES, holdout=0.2)
+    for data in (shuffled, shuffled.select(slice(20)).dataset(), held_out):
+        with pytest.raises(ValueError, match="order of time"):
+            Windows(data, 3)
 
 
 def test_parts_keep_each_series_whole():
@@ -93,9 +102,11 @@ def test_parts_keep_each_series_whole():
             source.partition({"train": 1, "test": 1}, by=by)
 
 
-def test_a_csv_file_gives_the_windows_of_its_frame():
+@pytest.mark.parametrize("file", ["shops.csv", tfsynth.Workbook("shops.xlsx")])
+def test_a_file_gives_the_windows_of_its_frame(file):
     shops().to_csv("shops.csv")
-    from_file, from_frame = (Windows(data, 3, by="shop") for data in ("shops.csv", shops()))
+    shops().to_excel("shops.xlsx", index=False)
+    from_file, from_frame = (Windows(data, 3, by="shop") for data in (file, shops()))
     np.testing.assert_array_equal(everything(from_file)[0], everything(from_frame)[0])
 
 

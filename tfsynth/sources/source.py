@@ -205,8 +205,12 @@ class Source(keras.utils.Sequence):
         if fresh is None:
             fresh = self.fresh and bool(self._options["fresh"] or self.is_stored or self.skip)
         fresh = arguments.flag(fresh=fresh)
-        dataset = batches_dataset(self.record_kernel, self.batching, self._cursor.position, fresh)
+        batching, position = self.batching, self._cursor.position
+        make = partial(batches_dataset, self.record_kernel, batching, counts_epochs=fresh)
+        dataset = make(position)
         dataset.source = self
+        # With this, `fit` resumes after so many batches.
+        dataset.tfsynth_after = lambda batches: make(position.after(batches, batching, fresh))
         return described(dataset, info_of(self))
 
     def distribute(self, strategy: tf.distribute.Strategy) -> tf.distribute.DistributedDataset:
@@ -598,6 +602,12 @@ class Mapped(Composite, Source):
     def _described(self, parts: list[Source], records: list[Batch], combined: Batch) -> Info:
         # Another split may be read from other files.
         return dataclasses.replace(self._traced.info, inputs=info_of(parts[0]).inputs)
+
+
+def source_of(data: Any) -> Source | None:
+    """The data if it is a source, or the source whose Dataset it is."""
+    source = getattr(data, "source", None) if isinstance(data, tf.data.Dataset) else data
+    return source if isinstance(source, Source) else None
 
 
 def _rebuild(name: str | type[Source], arguments: dict[str, Any], version: int = 1) -> Source:

@@ -1,15 +1,19 @@
 """Sources of stored records, and the views of them."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import numpy as np
+import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.construction import check_keywords
 from tfsynth.sources.options import DEFAULTS, IGNORED, Options, checked
+from tfsynth.sources.source import source_of
 from tfsynth.stored import dealing
 from tfsynth.stored.holdout import Holdout
 from tfsynth.stored.order import Balanced, Drawn, InOrder, Shuffled
@@ -70,6 +74,11 @@ class StoredSource(StoreReader):
         options.setdefault("size", len(rows))
         super().__init__(**options)
         self._read(store, rows, self._order_of(len(rows)))
+
+    @functools.cached_property
+    def baseline(self) -> Baseline | None:  # type: ignore[override]
+        """The scores by chance and at best on these rows, or None if they are not known."""
+        return self.store.baseline(self.store_rows)
 
     def select(self, rows: Any) -> "View":
         """Make a view of some rows.
@@ -397,6 +406,15 @@ class View(StoredSource):
         order = Balanced(self._class_sizes, self.rows, None)
         listed = order.positions(np.uint64(0), 0, np.arange(self.rows))
         return self.source, Rows(self._positions.at(listed))
+
+
+def stored_parts(data: Any) -> list[StoredSource]:
+    """The stored sources whose own order a source, or its Dataset, passes on."""
+    if (source := source_of(data)) is None or not source.is_stored:
+        return []
+    if isinstance(source, StoredSource):
+        return [source]
+    return [part for each in tf.nest.flatten(source.own_arguments()) for part in stored_parts(each)]
 
 
 def _fixed_rows(name: str) -> ValueError:

@@ -13,6 +13,7 @@ from tfsynth import arguments, storage
 from tfsynth.columns.block import Block, Column, bounds
 from tfsynth.formats.layout import Layout
 from tfsynth.schema.structure import name_parts
+from tfsynth.sources.baseline import Baseline
 from tfsynth.sources.info import Info
 from tfsynth.stored.batches import as_batch, densified
 from tfsynth.stored.holdout import Holdout, StoredFile
@@ -90,6 +91,10 @@ class Store(abc.ABC):
     def rows_of(self, split: str, holdout: Holdout) -> Rows:
         """The rows that a split has."""
         return holdout.rows(self.files, split)
+
+    def baseline(self, rows: Rows) -> Baseline | None:
+        """What a model scores on these rows without learning, if that is known."""
+        return None
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of ``files`` each row is in, and its number in that file."""

@@ -20,7 +20,7 @@ from tfsynth.stored.arrays import Arrays
 from tfsynth.stored.holdout import Holdout, checked_holdout
 from tfsynth.stored.rows import Rows, as_tensor, compact
 from tfsynth.stored.series import Columns, Series
-from tfsynth.stored.source import StoredSource
+from tfsynth.stored.source import StoredSource, stored_parts
 from tfsynth.stored.store import Store
 
 
@@ -48,6 +48,8 @@ class Windows(StoredSource):
     Attributes:
         input_names: The input's columns.
         target_names: The target's columns.
+        baseline: The mean squared error of repeating the last value, if the inputs hold the
+            targets. A view has that of its own windows.
 
     Raises:
         ValueError: If a column that is used has an empty cell, or no series holds a window.
@@ -83,29 +85,31 @@ class Windows(StoredSource):
         )
 
         def open_store() -> _WindowStore:
+            _check_in_order(data)
             # Tables are a layer above this one, so they are reached by their public names.
-            is_stored = isinstance(data, str | os.PathLike | tfsynth.CSV | tfsynth.SQL)
-            table = tfsynth.to_table(data) if is_stored else data
+            stored = str, os.PathLike, tfsynth.CSV, tfsynth.Workbook, tfsynth.SQL
+            table = tfsynth.to_table(data) if isinstance(data, stored) else data
             self._data = table if isinstance(table, Arrays) else Arrays(table)
             return _WindowStore(Series(self._data, inputs, targets, by), cut)
 
         super().__init__(open_store, shuffle=shuffle, holdout=holdout, **options)
         self.input_names, self.target_names = self.store.series.names
 
-    @functools.cached_property
-    def baseline(self) -> Baseline | None:  # type: ignore[override]
-        """The mean squared error of repeating the last value, if the inputs hold the targets."""
-        if not set(self.target_names) <= set(self.input_names):
-            return None
-        pieces = self.store.pieces(self.store_rows.all())
-        errors = sum(self.store.repeating_error(rows) * len(rows) for rows in pieces)
-        return Baseline("mse", errors / self.rows, None)
-
     def own_arguments(self) -> dict[str, Any]:
         """Return the arguments for a copy, which shares the table."""
         given = super().own_arguments() | {"data": self._data}
         named = zip(("inputs", "targets"), self.store.series.names)
         return given | {key: names for key, names in named if given[key] is not None}
+
+
+def _check_in_order(data: Any) -> None:
+    """Refuse a source, or its Dataset, whose rows come in another order than they are stored."""
+    for part in stored_parts(data):
+        if part.shuffle or part.holdout:
+            raise ValueError(
+                f"The rows must be in the order of time, but this {type(part).__name__} mixes "
+                "them. Give it shuffle=False and no holdout, and pass those to Windows."
+            )
 
 
 class _Cut(NamedTuple):
@@ -162,7 +166,14 @@ class _WindowStore(Store):
             tf.gather(targets, starts + np.arange(cut.lead, cut.span)),
         )
 
-    def repeating_error(self, rows: np.ndarray) -> float:
+    def baseline(self, rows: Rows) -> Baseline | None:
+        inputs, targets = self.series.names
+        if not set(targets) <= set(inputs):
+            return None
+        errors = sum(self._repeating_error(own) * len(own) for own in self.pieces(rows.all()))
+        return Baseline("mse", errors / len(rows), None)
+
+    def _repeating_error(self, rows: np.ndarray) -> float:
         """The mean squared error of taking each target to stay as the input ends."""
         starts, cut = self._starts[rows].astype(np.int64)[:, None], self._cut
         last = self.series.targets[starts + cut.length - 1].astype(np.float64)
