@@ -115,7 +115,7 @@ def test_a_field_that_determines_the_label_does_so_for_a_small_class_too():
 
 
 @pytest.mark.parametrize(
-    "kind", ["arrays", "frame", "source", "sequence", "csv", "parquet", "tfrecord"]
+    "kind", ["arrays", "frame", "source", "dataset", "sequence", "csv", "parquet", "tfrecord"]
 )
 def test_sorted_data_is_sampled_from_end_to_end(kind):
     class Batches(keras.utils.Sequence):
@@ -132,6 +132,7 @@ def test_sorted_data_is_sampled_from_end_to_end(kind):
         "arrays": dict,
         "frame": pd.DataFrame,
         "source": tfsynth.Arrays,
+        "dataset": lambda data: tfsynth.Arrays(data).dataset(),
         "sequence": lambda _: Batches(),
     }
     made["tfrecord"] = lambda data: tfsynth.write(data, "a.tfrecord", manifest=False)

@@ -225,3 +225,10 @@ def test_arrays_are_not_copied_whole():
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+def test_shuffle_is_refused_for_stored_rows_that_stay_in_order_behind_a_map_or_a_mixture():
+    source = tfsynth.Arrays((X, Y))
+    for data in (source, source.map(lambda rng, x, y: (x, y)), tfsynth.Mixture([source])):
+        with pytest.raises(ValueError, match="keeps its own order"):
+            fit(linear(), data, shuffle=True)

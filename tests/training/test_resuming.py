@@ -44,6 +44,12 @@ DATA = {
     ),
     "shuffled records": (records, {}),
     "endless records": (partial(records, size=None), {"steps_per_epoch": 6}),
+    "their Dataset": (lambda: [records()[0].dataset()], {}),
+    "rounds of a source's Dataset": (
+        lambda: [regression(size=96, fresh=True).dataset()],
+        {"steps_per_epoch": 6},
+    ),
+    "an endless Dataset": (lambda: [regression(size=None).dataset()], {"steps_per_epoch": 6}),
     "a Dataset": (lambda: [tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)], {}),
 }
 

@@ -25,6 +25,7 @@ from tfsynth.schema.kinds.stand_ins import is_text
 from tfsynth.schema.structure import arrange, name_parts
 from tfsynth.sources import Source
 from tfsynth.sources.info import info_of
+from tfsynth.sources.source import source_of
 from tfsynth.stored.batches import densified
 
 SAMPLE_RECORDS = 10_000
@@ -114,8 +115,8 @@ def retyped(sample: Sample) -> Sample:
 def data_sample(data: Any, records: int, batched: bool | None) -> Sample:
     """Of a source, a Dataset, a Sequence, arrays or an iterable."""
     adapter = adapt(data, "thing", batched)
-    if isinstance(data, Source):
-        sample = after_a_glance(lambda count: _source_sample(data, count), records)
+    if source := source_of(data):
+        sample = after_a_glance(lambda count: _source_sample(source, count), records)
     elif isinstance(data, keras.utils.Sequence) and adapter.num_batches and batched is not False:
         sample = _sequence_sample(data, adapter.num_batches, records)
     elif isinstance(adapter, ArrayAdapter):

@@ -9,6 +9,7 @@ import keras
 from tfsynth import arguments
 from tfsynth.errors import warn
 from tfsynth.sources import Source
+from tfsynth.stored.source import stored_parts
 from tfsynth.training.feeds.arrays import dense_arrays, split
 from tfsynth.training.feeds.kinds import Data
 from tfsynth.training.steps import JitCompile
@@ -89,7 +90,7 @@ def checked_shuffle(data: Data, shuffle: Any) -> bool | str:
     arguments.one_of([None, True, False, "batch"], shuffle=shuffle)
     x = data.x
     if isinstance(x, Source):
-        if shuffle and x.is_stored and not getattr(x, "shuffle", True):
+        if shuffle and not all(part.shuffle for part in stored_parts(x)):
             raise ValueError("A source keeps its own order. Pass shuffle=True to it, not to fit.")
         return False
     if data.is_batched and not isinstance(x, keras.utils.Sequence):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.sources import Source, info
+from tfsynth.sources import info
+from tfsynth.sources.source import source_of
 
 _RECORDS_COMPARED = 64
 
@@ -43,8 +44,10 @@ def check_other_records(
     data: Any, validation: Any, name: str, epochs: int, steps: int | None
 ) -> None:
     """Refuse synthetic validation records that are trained on, in so many epochs of ``steps``."""
-    ours, theirs = _synthetic_source(data), _synthetic_source(validation)
-    if not (ours and theirs) or (ours.seed, ours.split) != (theirs.seed, theirs.split):
+    ours, theirs = source_of(data), source_of(validation)
+    if not (ours and theirs) or ours.is_stored or theirs.is_stored:
+        return
+    if (ours.seed, ours.split) != (theirs.seed, theirs.split):
         return
     if ours.shard and theirs.shard and ours.shard != theirs.shard:
         return
@@ -63,11 +66,6 @@ def check_other_records(
             f"{name} has the very records that the model is trained on, so its score would be too "
             'good. Give it another split, as in source.replace(split="validation").'
         )
-
-
-def _synthetic_source(data: Any) -> Source | None:
-    source = getattr(data, "source", None) if isinstance(data, tf.data.Dataset) else data
-    return source if isinstance(source, Source) and not source.is_stored else None
 
 
 def _are_equal(*records: Any) -> bool:

@@ -33,6 +33,19 @@ class DatasetFeed(StreamFeed):
         # With shapes that may vary, the Dataset's own threads do better than one of Python.
         self._reads_ahead = bool(record_bytes)
         self._pipelines: dict[tuple[int, int], tf.data.Dataset] = {}
+        # The Dataset of a source can begin at any batch, unless `skip` hides where its passes end.
+        is_known = self.count or count == tf.data.INFINITE_CARDINALITY
+        self._after = getattr(dataset, "tfsynth_after", None) if is_known else None
+        self._left_out = 0
+
+    def skip_rounds(self, rounds: int, steps: int | None) -> None:
+        if self._after is None:
+            return
+        for _ in range(rounds):
+            rest = self.count and self.count - self._left_out % self.count
+            self._left_out += min(filter(None, (steps, rest)), default=0)
+        self._skipped = self._left_out % self.count if self.count else 0
+        self._dataset = self._after(self._left_out - self._skipped)
 
     def _open(self, first: int, steps: int | None, stepwise: bool) -> Iterator[Run | Single]:
         if self._pass and self.count and not steps:

@@ -94,7 +94,7 @@ class StreamFeed(Feed):
         return prefetch(stacks) if self._reads_ahead and not stepwise else stacks
 
     def skip(self, steps: int) -> None:
-        self._skipped = steps
+        self._skipped += steps
 
     def rewind(self) -> None:
         self._pass = None
