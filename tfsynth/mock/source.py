@@ -1,6 +1,7 @@
 """The source that imitates a thing."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 from tfsynth.mock.inference import Dialect, Keep, Reading, likeness_of
@@ -62,6 +63,7 @@ class Like(FromSchema, self_contained=True):
         dialect: Dialect | None = None,
         **options: Unpack[Options],
     ) -> None:
+        keep = keep if isinstance(keep, str) or not isinstance(keep, Iterable) else list(keep)
         if keep and Likeness.of(thing):
             raise ValueError("A mock no longer has the real values; pass keep to a new Like(data).")
         reading = Reading(label, keep, records, batched, dialect, by_class=not learnable)
