@@ -63,3 +63,14 @@ def test_a_frame_with_its_columns_in_another_order_is_refused():
     frame = pd.DataFrame(x, columns=list("abcd"))
     with pytest.raises(ValueError, match="Column 2 is 'c' in the training data, but 'd'"):
         tfsynth.fit(linear(), frame, y, validation_data=(frame[list("abdc")], y))
+
+
+def test_other_columns_are_refused_in_windows_and_behind_a_map():
+    frame = pd.DataFrame(rows()[0], columns=list("abcd"))
+    windows = [tfsynth.Windows(frame[list(order)], 2) for order in ("abcd", "bacd")]
+    scaled = [table("pqr", order).map(lambda rng, x, y: (x / 2, y)) for order in ("abcd", "bacd")]
+    for pair in (windows, scaled):
+        for use in (lambda pair: by_fit(*pair), tfsynth.Mixture):
+            with pytest.raises(ValueError, match=r"has 'a' where .* has 'b'"):
+                use(pair)
+    assert tfsynth.Concat([windows[0], tfsynth.Windows(frame.values, 2)]).info.columns == {}

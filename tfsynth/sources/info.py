@@ -43,6 +43,7 @@ class Info:
         payload: The kind of payload that the records were or should be stored as.
         inputs: What the records are read from.
         encoder: The `TableEncoder` that made the records of a table's rows.
+        columns: The names of the places along a field's last axis, by its name.
 
     Example:
         >>> Info(classes={"y": ("cat", "dog")}, label="y").class_names
@@ -57,6 +58,7 @@ class Info:
     payload: str | None = None
     inputs: tuple[Input, ...] = ()
     encoder: Any = None
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def class_names(self) -> list[Any] | None:
@@ -95,7 +97,7 @@ class Info:
             What all parts say alike, and the inputs of them all.
 
         Raises:
-            ValueError: If two parts give one field different class names or units.
+            ValueError: If two parts give one field different class names, units or columns.
 
         Example:
             >>> Info.joined({"a": Info(payload="example"), "b": Info()}).payload is None
@@ -112,6 +114,7 @@ class Info:
             payload=_common([info.payload for info in infos]),
             inputs=all_inputs(infos),
             encoder=_common([info.encoder for info in infos]),
+            columns=_common_entries([info.columns for info in infos]),
         )
 
 
@@ -161,21 +164,21 @@ def check_same_meaning(parts: Mapping[str, Info]) -> None:
         "units",
         "Convert them to one unit first.",
     )
-    _check_same_features(parts)
+    _check_same_columns(parts)
 
 
-def _check_same_features(infos: Mapping[str, Info]) -> None:
-    names = {part: info.encoder.feature_names for part, info in infos.items() if info.encoder}
-    first = next(iter(names), "")
-    for part, own in names.items():
-        if own != names[first]:
-            ours, theirs = next(
-                pair for pair in zip_longest(names[first], own) if len(set(pair)) > 1
-            )
-            raise ValueError(
-                f"The features of the Samples differ: {first} has {ours!r} where {part} has "
-                f"{theirs!r}. Give each Sample the first one's encoder=."
-            )
+def _check_same_columns(parts: Mapping[str, Info]) -> None:
+    first: dict[str, tuple[str, tuple[str, ...]]] = {}
+    for part, info in parts.items():
+        for name, columns in info.columns.items():
+            other, expected = first.setdefault(name, (part, columns))
+            for ours, theirs in zip_longest(expected, columns):
+                if ours != theirs:
+                    raise ValueError(
+                        f"The columns of field {name!r} differ: {other} has {ours!r} where {part} "
+                        f"has {theirs!r}. Give both the same columns in the same order; for a "
+                        "Sample, pass the first one's encoder=."
+                    )
 
 
 def _check_entries(parts: Mapping[str, Mapping[str, Any]], what: str, fix: str) -> None:

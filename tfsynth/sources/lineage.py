@@ -12,6 +12,7 @@ from tfsynth.sources.info import Info, all_inputs
 
 _KEEP_VALUES = {"Identity", "EnsureShape"}
 _KEEP_MEANING = {*_KEEP_VALUES, "Reshape", "ExpandDims", "Squeeze", "Cast"}
+_KEEP_COLUMNS = {*_KEEP_VALUES, "Cast", "AddV2", "Sub", "Mul", "RealDiv"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ def carried(infos: Sequence[Info], records: Sequence[Any], result: Any) -> Info:
     if len(infos) == 1 and is_unchanged:
         return infos[0]
 
-    stored_names, classes, units, labels = {}, {}, {}, []
+    stored_names, classes, units, columns, labels = {}, {}, {}, {}, []
     for name, new in made.items():
         for old in given:
             is_renamed = old.name == name and old.stored_name not in made
@@ -56,7 +57,17 @@ def carried(infos: Sequence[Info], records: Sequence[Any], result: Any) -> Info:
                 labels += [name] if old.name == old.info.label else []
             if old.name in old.info.units and _means_the_same(old.tensor, new):
                 units[name] = old.info.units[old.name]
-    info = Info(None, stored_names, classes, _label(labels), units, inputs=all_inputs(infos))
+            if old.name in old.info.columns and _keeps_columns(old.tensor, new):
+                columns[name] = old.info.columns[old.name]
+    info = Info(
+        None,
+        stored_names,
+        classes,
+        _label(labels),
+        units,
+        inputs=all_inputs(infos),
+        columns=columns,
+    )
     if all(each.schema is None for each in infos):
         return info
     fields = {stored_names.get(n, n): _field(same.get(n), new) for n, new in made.items()}
@@ -99,6 +110,12 @@ def _means_the_same(old: Any, new: Any, classes: int | None = None) -> bool:
         return False
     most = classes - 1 if classes else old.dtype.max
     return all(_holds(op.outputs[0].dtype, most) for op in path if op.type == "Cast")
+
+
+def _keeps_columns(old: Any, new: Any) -> bool:
+    """Whether each number is at most shifted or scaled in its place, as by noise."""
+    path = _path_back(old, new, _KEEP_COLUMNS)
+    return path is not None and old.shape[1:] == new.shape[1:]
 
 
 def _holds(dtype: tf.DType, number: int) -> bool:

@@ -96,7 +96,10 @@ class _Data:
 
     def store(self, label: str | None) -> MemoryStore:
         layout = labelled(self._layout, label)
-        info = replace(layout_info(layout), inputs=(self._input,), encoder=self._encoder)
+        columns = {"x": tuple(self._encoder.feature_names)} if self._encoder else {}
+        info = replace(
+            layout_info(layout), inputs=(self._input,), encoder=self._encoder, columns=columns
+        )
         store = MemoryStore(layout, self._block, info)
         store.files = [StoredFile(None, store.count, owner=self)]
         store.incidental_floats = self._floats

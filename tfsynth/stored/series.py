@@ -24,6 +24,8 @@ class Series:
         self, table: StoredSource, inputs: Columns, targets: Columns, by: str | int | None
     ) -> None:
         self.origin, self._columns = table.info.inputs, _columns(table)
+        # A lone field is an array, whose channels have only numbers.
+        self.has_names = len(table.store.layout.fields) > 1
         self.by = None if by is None else self._find(by, "by")
         self.order, self.lengths = np.arange(table.rows), np.array([table.rows])
         self.keys: Column | None = None  # one for each series

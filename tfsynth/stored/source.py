@@ -375,7 +375,11 @@ class View(StoredSource):
         return cls(**arguments)
 
     def check_all_listed(self, fix: str) -> None:
-        """Refuse a use of a balanced view's first epoch, if that lacks some rows."""
+        """Refuse a use of a balanced view's first epoch, if that lacks some rows.
+
+        Args:
+            fix: The error's advice.
+        """
         if (sizes := self._class_sizes) is None:
             return
         turns = (self.rows - np.arange(len(sizes)) - 1) // len(sizes) + 1

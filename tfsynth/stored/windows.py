@@ -149,7 +149,9 @@ class _WindowStore(Store):
             "x": StoredField("float32", (cut.length, series.inputs.shape[1])),
             "y": StoredField("float32", (cut.horizon, series.targets.shape[1])),
         }
-        self.layout, self.info = Layout(("x", "y"), fields), Info(inputs=series.origin)
+        named = dict(zip(fields, map(tuple, series.names)))
+        self.layout = Layout(("x", "y"), fields)
+        self.info = Info(inputs=series.origin, columns=named if series.has_names else {})
 
     def take(self, rows: np.ndarray) -> Block:
         starts, cut = self._starts[rows].astype(np.int64)[:, None], self._cut

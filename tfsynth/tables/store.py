@@ -140,4 +140,7 @@ class TableStore(Store):
             )
             inputs = [Input(table.name, version)]
         classes = {"y": encoder.class_names} if encoder and encoder.class_names else {}
-        return Info(classes=classes, label="y", inputs=tuple(inputs), encoder=encoder)
+        names = {"x": tuple(encoder.feature_names)} if encoder else {}
+        return Info(
+            classes=classes, label="y", inputs=tuple(inputs), encoder=encoder, columns=names
+        )

@@ -69,9 +69,7 @@ class IndexedFeed(Feed):
 
     def _stacks(self, epoch: int, rest: Batching, steps: int) -> Iterator[Stack | Single]:
         def records(first: int, stop: int) -> Any:
-            starts = rest.first_record(np.arange(first, stop))
-            index = (starts[:, None] + np.arange(self._length)).ravel()
-            return self._records(epoch, index[index < rest.records])
+            return self._records(epoch, rest.indices(range(first, stop)))
 
         full = steps - 1 if steps == rest.count and rest.last_length < self._length else steps
         for first in range(0, full, self._capacity):
