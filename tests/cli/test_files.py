@@ -30,7 +30,8 @@ def test_every_source_that_flags_can_describe_is_a_command(cli):
     sources = [c for c in classes if isinstance(c, type) and issubclass(c, tfsynth.Source)]
     names = cli("write", "--help")[1].partition("Sources:")[2].replace(",", " ").split()
     without = {c.__name__.lower() for c in sources} - {name.replace("-", "") for name in names}
-    assert without == {"source", "mixture", "joint", "records"}
+    stored = {"storedsource", "records", "arrays", "windows", "concat", "view"}
+    assert without == {"source", "mixture", "joint", *stored}
     assert all("--batch-size" in cli("write", name, "--help")[1] for name in names)
 
 

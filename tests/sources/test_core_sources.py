@@ -75,7 +75,7 @@ def test_cycled_labels_follow_the_index():
         ("bits", {"split": 0.2}, TypeError, "split must be a name"),
         ("bits", {"fresh": "no"}, TypeError, "fresh must be True or False"),
         ("bits", {"start": 5}, ValueError, "size=None"),
-        ("bits", {"start": 2**62, "size": None}, ValueError, "start=.*smaller"),
+        ("bits", {"start": 2**62, "size": None}, ValueError, "start or skip.*smaller"),
     ],
 )
 def test_a_bad_argument_is_named_at_once_with_its_fix(function, arguments, error, message):
