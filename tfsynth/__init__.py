@@ -14,4 +14,4 @@ __getattr__, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
 
 # `from tfsynth import *` must not shadow the modules of the same names.
 __all__ = [_name for _name in _names if _name not in ("inspect", "onnx", "random")]
-__version__ = "1.1.0"
+__version__ = "2.0.0"

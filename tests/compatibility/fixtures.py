@@ -103,7 +103,33 @@ SOURCES |= {
     ),
     "like-learnable": partial(tfsynth.Like, ARRAYS, learnable=True),
 }
+# What release 2.0 added, or gives other records for.
+SOURCES |= {
+    "gaussian-skip": partial(tfsynth.Gaussian, 3, epoch=2, skip=4),
+    "arrays": partial(tfsynth.Arrays, {"id": [7, 8, 9], "seen": [[1, 2], [], [3]]}, shuffle=True),
+    "windows": partial(tfsynth.Windows, np.arange(30), 3, gap=1, shuffle=True, holdout=0.2),
+    "concat": lambda **options: tfsynth.Concat(
+        [numbered_records("late"), numbered_records("early").select([5, 1, 3])], **options
+    ),
+    "view": lambda **options: (
+        tfsynth.Sample(f"{HERE}/table.part1.csv")
+        .partition({"train": 3, "test": 1}, by="id")["train"]
+        .balance()
+        .replace(**options)
+    ),
+    "records-units": SOURCES["records-holdout"],
+    "mixture-turns": SOURCES["mixture-records"],
+    "sample-encoding": lambda **options: tfsynth.Sample(
+        tfsynth.CSV(f"{HERE}/table.cp1252.csv", encoding="cp1252"), shuffle=False, **options
+    ),
+    "like-dependent": partial(
+        tfsynth.Like,
+        {"a": np.arange(60.0), "b": np.arange(60.0) ** 2, "kind": ["x", "y"] * 30},
+        label="kind",
+    ),
+}
 JOB_SOURCES = {
+    "mixture-turns": SOURCES["mixture-turns"],
     "gaussian": SOURCES["gaussian"],
     "from_schema": partial(
         tfsynth.FromSchema, {"ids": {"type": "int32", "shape": [5]}, "x": {"type": "float32"}}
@@ -183,6 +209,18 @@ def write_tfds_splits(folder):
     return tfsynth.write_tfds(splits, folder, name="ids", shards=2)
 
 
+def write_lists(folder):
+    import pyarrow as pa
+
+    times = pa.array([1, None], pa.timestamp("ms", "Europe/Paris"))
+    table = pa.table({"at": times, "tags": [[3], None], "user": [{"id": 1}, {"id": 2}]})
+    return tfsynth.write(table, f"{folder}/a.tfrecord")
+
+
+def write_arrayrecord(folder):
+    return tfsynth.write(tfsynth.Bits(size=4), f"{folder}/a.array_record", shards=2)
+
+
 # Sets that use what release 1.0 could not store.
 SETS = {
     "table": write_table,
@@ -190,6 +228,9 @@ SETS = {
     "named-shards": write_named_shards,
     "images": write_images,
     "converted": write_converted,
+    "lists": write_lists,
+    "arrayrecord": write_arrayrecord,
+    "upright-images": write_images,
     "tfds": write_tfds,
     "tfds-splits": write_tfds_splits,
 }
