@@ -120,6 +120,8 @@ def test_it_passes_the_checks_of_every_source():
         (SERIES, {"horizon": 37}, "takes 41 rows, but the longest series has 40"),
         (SERIES, {"holdout": 0.95}, "leaves no window for split='train'"),
         (SERIES, {"split": "test"}, "Pass the same holdout"),
+        (shops()[::-1], {"by": "shop"}, "'day' goes back in time at row"),
+        (shops().sort_index().astype({"day": str}), {}, "at row 20. Sort the rows by it, pass by="),
         (SERIES[:, :, None], {}, r"\[time, channels\]"),
         (shops(), {"targets": "sale"}, "Did you mean 'sales'"),
         (shops(), {"inputs": ["day"]}, "'day' has not one number a row"),

@@ -58,6 +58,16 @@ def test_other_classes_or_columns_are_refused(train):
     train(data, table("pq"))
 
 
+def test_a_table_that_fills_its_gaps_with_its_own_means_is_refused():
+    def sample(values, **options):
+        return tfsynth.Sample({"a": values, "kind": list("pqp")}, **options)
+
+    data = sample([1.0, None, 3.0], missing="mean")
+    with pytest.raises(ValueError, match="means of its own rows"):
+        tfsynth.train_softmax(data, validation=sample([7.0, None, 9.0], missing="mean"))
+    tfsynth.train_softmax(data, validation=sample([7.0, None, 9.0], encoder=data.encoder))
+
+
 def test_a_frame_with_its_columns_in_another_order_is_refused():
     x, y = rows()
     frame = pd.DataFrame(x, columns=list("abcd"))

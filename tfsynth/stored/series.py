@@ -15,6 +15,7 @@ from tfsynth.stored.source import StoredSource
 Columns: TypeAlias = Iterable[str | int] | str | int | None
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")
+_ISO_DATE = re.compile(rb"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 
 
 class Series:
@@ -36,11 +37,34 @@ class Series:
             first_rows, self.lengths = np.unique(first_rows, return_counts=True)
             self.keys = self._columns[self.by].take(first_rows)
         self.starts = np.cumsum(self.lengths) - self.lengths
+        self._check_order()
         self.names = self._chosen(inputs, "inputs"), self._chosen(targets, "targets")
         self.inputs = self.targets = self._matrix(self.names[0])
         if self.names[1] != self.names[0]:
             self.targets = self._matrix(self.names[1])
         del self._columns
+
+    def _check_order(self) -> None:
+        """If the table has columns of times, one of them must go forward in each series."""
+        faults = {}
+        for name, column in self._columns.items():
+            if name == self.by or not _holds_times(column):
+                continue
+            times = column.values[self.order]
+            # Within a day, a local clock may be set back.
+            days = times.astype("S10" if times.dtype == object else "datetime64[D]")
+            goes_back = np.append(False, days[1:] < days[:-1])
+            goes_back[self.starts] = False
+            lasts = self.starts + self.lengths - 1
+            goes_back[lasts] |= times[lasts] < times[self.starts]
+            if not goes_back.any():
+                return
+            faults[name] = self.order[goes_back.argmax()]
+        for name, row in faults.items():
+            raise ValueError(
+                f"The column {name!r} goes back in time at row {row:,}. Sort the rows by it, pass "
+                "by= if the table holds several series, or drop the column if it is not their time."
+            )
 
     def _find(self, column: str | int, option: str) -> str:
         names = list(self._columns)
@@ -101,3 +125,11 @@ def _columns(table: StoredSource) -> dict[str, Column]:
 def _holds_numbers(column: Column) -> bool:
     is_scalar = column.values.ndim == 1 and (not column.splits or column.counts().max() <= 1)
     return is_scalar and column.indices is None and column.values.dtype.kind in "biufV"
+
+
+def _holds_times(column: Column) -> bool:
+    if column.splits or column.values.ndim != 1:
+        return False
+    if column.values.dtype == object:  # as a CSV file gives them
+        return all(map(_ISO_DATE.fullmatch, column.values))
+    return column.values.dtype.kind == "M"

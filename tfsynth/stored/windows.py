@@ -52,7 +52,8 @@ class Windows(StoredSource):
             targets. A view has that of its own windows.
 
     Raises:
-        ValueError: If a column that is used has an empty cell, or no series holds a window.
+        ValueError: If a column that is used has an empty cell, the table's dates go back, or no
+            series holds a window.
 
     Example:
         >>> x, y = Windows(np.arange(6), 3, horizon=2)[0]

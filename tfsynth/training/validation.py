@@ -24,6 +24,15 @@ def check_same_meaning(data: Any, validation: Any, name: str) -> None:
     theirs = dataclasses.replace(theirs, classes=differing)
     info.check_same_meaning({"the training data": ours, name: theirs})
 
+    encoders = [each.encoder for each in (ours, theirs) if each.encoder]
+    if [each.missing for each in encoders] == ["mean"] * 2 and encoders[0].columns != encoders[
+        1
+    ].columns:
+        raise ValueError(
+            f"{name} fills empty cells with means of its own rows, which new data will not have. "
+            "Pass the training Sample's encoder= to it."
+        )
+
     trained, scored = _columns(data), _columns(validation)
     if trained and scored and trained != scored:
         pairs = enumerate(zip([*trained, None], [*scored, None]))
