@@ -61,6 +61,19 @@ def batches_dataset(
     return dataset
 
 
+def epochs_dataset(kernel: Kernel, batching: Batching, position: Position, moves: bool) -> Dataset:
+    """A finite source from this position on, epoch after epoch. It has no state to move."""
+    position, rest = position.rest(batching, moves)
+    kernel.function()
+    with tf.device("/CPU:0"):
+        key, epoch = tf.constant(kernel.key), tf.constant(position.epoch, tf.int64)
+        first, later = (Pipeline(kernel, key, each, 2) for each in (rest, batching))
+        following = Dataset.counter(position.epoch + moves, int(moves))
+        return first.stateless(epoch).concatenate(
+            following.flat_map(_plain(lambda n: later.stateless(n)))
+        )
+
+
 def _is_worth_keeping(kernel: Kernel, batching: Batching) -> bool:
     """Whether the epoch is so small that computing it takes less than starting a pipeline."""
     specs = tf.nest.flatten(kernel.record_spec)

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from tfsynth.sources import Source
+from tfsynth.sources.dataset import epochs_dataset
 from tfsynth.training.backups import Backup, first_epoch
 from tfsynth.training.feeds.feed import Feed
 from tfsynth.training.job import Job
@@ -60,13 +61,16 @@ def _source_options(model: keras.Model, job: Job, feed: Feed) -> dict[str, Any]:
     first = backup.saved_epoch() or first_epoch(model, job.initial_epoch)
     backup.go_to_epoch(model, feed, first, whole_executions(model, steps))
     backup.announce(first)
-    position = dataclasses.asdict(feed.position)
-    moved = source if position == source.position else source.replace(**position)
-    dataset = moved.dataset(fresh=source.fresh)
     # Keras would take the length of a first, shorter pass for that of all.
     repeats = bool(feed.position.skip and source.size)
     if repeats:
-        dataset, steps = dataset.repeat(), steps or feed.count
+        # A strategy reads ahead even for an iterator that Keras drops, which could end that pass.
+        dataset = epochs_dataset(source.record_kernel, source.batching, feed.position, source.fresh)
+        steps = steps or feed.count
+    else:
+        position = dataclasses.asdict(feed.position)
+        moved = source if position == source.position else source.replace(**position)
+        dataset = moved.dataset(fresh=source.fresh)
     counter = _StepCounter(feed, model.steps_per_execution, repeats)
     callbacks: Any = [*job.callback_list, counter]
     if isinstance(job.callbacks, keras.callbacks.CallbackList):

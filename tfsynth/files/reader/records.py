@@ -59,7 +59,7 @@ class Records(StoredSource):
 
     Example:
         >>> import tfsynth
-        >>> _ = tfsynth.write({"id": np.arange(100)}, "ids.tfrecord", shards=4)
+        >>> _ = tfsynth.write({"id": list(range(100))}, "ids.tfrecord", shards=4)
         >>> source = Records("ids.tfrecord", shuffle=True, holdout=0.2, batch_size=10)
         >>> len(source), len(source.replace(split="test")), source[7]["id"].shape
         (8, 2, (10,))
