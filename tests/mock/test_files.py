@@ -162,3 +162,27 @@ def test_an_empty_or_missing_file_is_named(tmp_path):
         Like("empty.tfrecord")
     with pytest.raises(FileNotFoundError, match=r"absent\.tfrecord"):
         Like("absent.tfrecord")
+
+
+SORTED = {"x": np.zeros((60_000, 2), "float32"), "label": np.arange(60_000) // 15_000}
+
+
+def shares(mock):
+    return np.bincount(mock.records(0, 4000)[1], minlength=4) / 4000
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord.gz"])
+@pytest.mark.parametrize("options", [None, {}, {"shuffle": True, "shard": (1, 2)}])
+def test_sorted_files_give_every_class_by_their_path_or_their_dataset(name, options):
+    thing = tfsynth.write(SORTED, name, shards=2)
+    if options is None:
+        mock = Like(thing, label="label")
+    else:
+        mock = Like(tfsynth.read(thing, label="label", **options))
+    np.testing.assert_allclose(shares(mock), 0.25, atol=0.03)
+
+
+def test_of_compressed_files_that_are_too_large_to_read_each_gives_its_share(monkeypatch):
+    monkeypatch.setattr("tfsynth.files.reader.spread._MOST_BYTES", 1000)
+    files = tfsynth.write(SORTED, "a.tfrecord.gz", shards=8)
+    np.testing.assert_allclose(shares(Like(files, label="label")), 0.25, atol=0.05)

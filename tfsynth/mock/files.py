@@ -4,19 +4,15 @@ import dataclasses
 from typing import Any
 
 from tfsynth import storage
-from tfsynth.files.reader.reader import first_block, some_block
-from tfsynth.formats.records import NotSeekableError
-from tfsynth.mock.sample import Sample, after_a_glance, of_block, retyped, spread
+from tfsynth.files.reader.reader import spread_block
+from tfsynth.mock.sample import Sample, after_a_glance, of_block, retyped
 
 
 def files_sample(path: Any, records: int, dialect: str | None) -> Sample:
-    """Records from all over the files, or the first ones if the files cannot seek."""
+    """Records from all over the files."""
 
     def take(count: int) -> Sample:
-        try:
-            files, block = some_block(path, lambda total: spread(total, count), dialect)
-        except NotSeekableError:
-            files, block = first_block(path, count, dialect)
+        files, block = spread_block(path, count, dialect)
         sample = of_block(files.layout, block)
         sample = dataclasses.replace(sample, payload=files.payload, total=files.records)
         # An Example does not tell text from bytes, but the readers of MindRecord do.

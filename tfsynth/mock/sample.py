@@ -17,6 +17,7 @@ from tfsynth.columns.block import Block, Column, block_length, join_blocks, take
 from tfsynth.columns.field import StoredField
 from tfsynth.columns.sparse import is_lists
 from tfsynth.columns.values import values_of
+from tfsynth.files.reader.spread import spread
 from tfsynth.formats.layout import Layout
 from tfsynth.schema import types
 from tfsynth.schema.kinds.distributions import widened
@@ -58,16 +59,6 @@ class Sample:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).counts) if self.columns else 0
-
-
-def spread(count: int, wanted: int) -> np.ndarray:
-    """Rising rows: the first, the last, and one at random from each equal stretch between."""
-    if wanted >= count:
-        return np.arange(count)
-    edges = np.array([count * part // wanted for part in range(wanted + 1)])
-    rows = np.random.RandomState(0).randint(edges[:-1], edges[1:], dtype=np.int64)
-    rows[0], rows[-1] = 0, count - 1
-    return rows
 
 
 def fitting(records: int, nbytes: float, values: float) -> int:
@@ -117,6 +108,8 @@ def data_sample(data: Any, records: int, batched: bool | None) -> Sample:
     adapter = adapt(data, "thing", batched)
     if source := source_of(data):
         sample = after_a_glance(lambda count: _source_sample(source, count), records)
+    elif some := getattr(data, "spread_sample", None):
+        sample = after_a_glance(lambda count: _of_batches(some(count), math.inf), records)
     elif isinstance(data, keras.utils.Sequence) and adapter.num_batches and batched is not False:
         sample = _sequence_sample(data, adapter.num_batches, records)
     elif isinstance(adapter, ArrayAdapter):

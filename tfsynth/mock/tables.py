@@ -11,7 +11,8 @@ from tfsynth.columns.arrow import ArrowField, Survey
 from tfsynth.columns.block import bounds
 from tfsynth.columns.leaves import is_frame_of
 from tfsynth.errors import warn
-from tfsynth.mock.sample import Sample, fitting, observed, spread
+from tfsynth.files.reader.spread import spread
+from tfsynth.mock.sample import Sample, fitting, observed
 from tfsynth.schema import Field
 from tfsynth.schema.kinds.observed import Observed
 from tfsynth.tables.backends.base import Table, join

@@ -32,6 +32,7 @@ class Passes:
     epoch: int
     buffer: int
     verify: bool
+    only: list[RawRecords] | None = None  # the records to give, in place of all
 
     @property
     def has_state(self) -> bool:
@@ -94,6 +95,8 @@ class Passes:
                 self.decoder.files.verify([shard])
                 yield shard
 
+        if self.only is not None:
+            return iter(self.only)
         return self.decoder.files.runs(verified() if self.verify else shards)
 
 

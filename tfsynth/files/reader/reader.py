@@ -2,16 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tfsynth import arguments
-from tfsynth.columns.block import Block, block_length, cut_block
+from tfsynth.columns.block import Block, block_length, cut_block, join_blocks
 from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.indexed import IndexedFiles
+from tfsynth.files.reader.spread import spread_runs
 from tfsynth.files.tfds.folder import ALL
 from tfsynth.formats.errors import MAX_DENSE_BYTES
 from tfsynth.formats.payloads.kinds import PAYLOADS
@@ -147,6 +146,12 @@ def read(
     dataset = native_dataset(passes) if native else dataset_of(passes)
     if records is not None and not (native or skip):
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
+
+    def spread_sample(count: int) -> "tf.data.Dataset":
+        runs, whole = spread_runs(decoder.files, count)[0], Batching(0, batch_size, False, 0, 1, 0)
+        return dataset_of(Passes(decoder, None, whole, None, 0, buffer, False, only=runs))
+
+    vars(dataset)["spread_sample"] = spread_sample  # which a mock is inferred from
     return described(dataset, decoder.info)
 
 
@@ -195,20 +200,14 @@ def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[Fi
     return files, files.first(records)
 
 
-def some_block(
-    path: Any, pick: Callable[[int], np.ndarray], dialect: str | None = None
-) -> tuple[FileReader, Block]:
-    """The same for the rows that ``pick`` chooses, given their number, with their fields.
-
-    Raises ``NotSeekableError`` for files that cannot seek. It verifies no file's checksum.
-    """
+def spread_block(path: Any, records: int, dialect: str | None) -> tuple[FileReader, Block]:
+    """The same for records from all over the files, with their fields."""
     files = FileReader(path, dialect, default_split=ALL)
-    indexed = IndexedFiles(files, whole=False)
-    rows = pick(len(indexed)) if len(indexed) else np.empty(0, np.int64)
-    files = files.surveyed_from(indexed.runs(rows, files)[0])
-    files.records = len(indexed)
+    runs, total = spread_runs(files, records)
+    files = files.surveyed_from(runs)
+    files.records = total
     warn_of_conflicts(files.conflicts)
-    return files, indexed.take(rows, files, files.blocks) if len(rows) else files.first(0)
+    return files, join_blocks(list(files.blocks(runs))) if runs else files.first(0)
 
 
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:
