@@ -109,6 +109,17 @@ def test_a_split_is_picked_and_all_splits_number_their_classes_alike():
     assert next(iter(tfsynth.read("test.tfrecord", decode_images=(4, 4)))).shape == (3, 4, 4, 3)
 
 
+def test_a_folder_with_the_classes_of_a_split_is_a_split_whatever_its_name():
+    shutil.copytree("photos", "splits/train")
+    shutil.copytree("photos/chien élevé", "splits/unseen/chien élevé")
+    shutil.copytree("photos/chien élevé", "splits/unseen/ant")
+    with pytest.raises(ValueError, match="splits train, unseen"):
+        tfsynth.convert("splits", "a.tfrecord")
+    for split in "train", "unseen":
+        files = tfsynth.convert("splits", f"{split}.tfrecord", split=split)
+        assert tfsynth.read(files).class_names == ["ant", "cat", "chien élevé"]
+
+
 def test_subfolders_that_are_no_classes_are_refused():
     shutil.copytree("photos", "unpacked/pets/train")
     shutil.copytree("photos", "unpacked/pets/test")

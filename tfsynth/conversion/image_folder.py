@@ -127,13 +127,18 @@ def _split_folders(folder: str, split: str | None) -> list[str]:
     """The folder of the split that is asked for, then those of the others; or the folder alone."""
     names = _subfolders(folder)
     splits = [name for name in names if _SPLIT.fullmatch(name)]
+    classes = {each for name in splits for each in _subfolders(storage.join(folder, name))}
+    if len(classes) > 1:  # Any folder with the same classes is a split, whatever its name.
+        others = (name for name in names if name not in splits)
+        splits += [n for n in others if classes & set(_subfolders(storage.join(folder, n)))]
     # One name alone may be a class: a train is a vehicle too.
-    if split is None and len(splits) < min(2, len(names) or 1):
+    elif split is None and len(splits) < min(2, len(names) or 1):
         return [folder]
-    if split is None and len(splits) > 1:
+    if split is None and len(names) > 1:
         raise ValueError(
             f"{folder} holds the splits {_some(splits)}, which are no classes. Pick one, as in "
-            f'split="{next((name for name in splits if "train" in name.lower()), splits[0])}".'
+            f'split="{next((name for name in splits if "train" in name.lower()), splits[0])}", '
+            "or rename a folder that is a class."
         )
     split = split or splits[0]
     if not splits:
