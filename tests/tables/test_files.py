@@ -214,6 +214,15 @@ def test_a_folder_gives_each_file_once_and_never_joins_splits():
         read("d")
 
 
+def test_a_table_of_another_kind_in_a_folder_is_left_out_only_if_it_adds_no_rows():
+    Path("day1.csv").write_text("a,b\n1,2\n")
+    json_lines([{"a": 1, "b": 2}], "day1.jsonl"), workbook([["column", "meaning"], ["a", "age"]])
+    assert read(".") == {"a": [1], "b": [2]}
+    json_lines([{"b": 4, "a": 3}], "day2.jsonl")
+    with pytest.raises(ValueError, match=r"day2\.jsonl has the columns of .*day1\.csv"):
+        read(".")
+
+
 def saved(path, table, write=None):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     if write:

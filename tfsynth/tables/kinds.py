@@ -131,6 +131,42 @@ def _open_files(
     exact: bool,
     files: Sequence[File] = (),
 ) -> "Table":
+    path = storage.as_text(thing if isinstance(thing, str | os.PathLike) else thing.path)
+    if path.startswith(_DATABASES) and "://" in path:
+        raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
+    others: list[str] = []
+    if not files:
+        require_one_split(path, files := find_files(path, others))
+    table = _table_of(thing, files, keep, limit, text_columns, exact)
+    _refuse_rows_left_out(table, files, others)
+    return table
+
+
+def _refuse_rows_left_out(table: "Table", files: Sequence[File], others: list[str]) -> None:
+    """A table of another kind may describe these files or repeat one, but must not add rows."""
+    stems = {storage.split(file.path)[1].partition(".")[0] for file in files}
+    for other in others:
+        if storage.split(other)[1].partition(".")[0] in stems:
+            continue
+        try:
+            names = open_table(other, limit=1).schema.names
+        except ValueError:
+            continue
+        if set(names) == set(table.schema.names):
+            raise ValueError(
+                f"{storage.redacted(other)} has the columns of {files[0].name}, but is another "
+                "kind of file. Convert them to one kind, or name those of one with a glob."
+            )
+
+
+def _table_of(
+    thing: Any,
+    files: Sequence[File],
+    keep: int,
+    limit: int | None,
+    text_columns: Sequence[str],
+    exact: bool,
+) -> "Table":
     from tfsynth.tables.backends.csv.table import CsvTable
     from tfsynth.tables.backends.json_lines import JsonLinesTable
     from tfsynth.tables.backends.parquet import ParquetTable
@@ -139,11 +175,7 @@ def _open_files(
 
     is_path = isinstance(thing, str | os.PathLike)
     path = storage.as_text(thing if is_path else thing.path)
-    if path.startswith(_DATABASES) and "://" in path:
-        raise ValueError("That URL is a database. Pass tfsynth.SQL(url, table_or_query).")
     name = storage.redacted(path)
-    if not files:
-        require_one_split(path, files := find_files(path))
     if isinstance(thing, TextLines):
         return LinesTable(name, files, limit, thing)
     kind, *others = dict.fromkeys(kind_of(file, isinstance(thing, CSV)) for file in files)

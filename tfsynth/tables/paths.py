@@ -64,14 +64,19 @@ def kind_by_suffix(path: str) -> str | None:
     return next((kind for kind in SUFFIXES if re.search(f"({SUFFIXES[kind]})$", name)), None)
 
 
-def find_files(path: Any) -> list[File]:
-    """The file itself, or the table files in a folder or a glob, with part-2 before part-10."""
+def find_files(path: Any, others: list[str] | None = None) -> list[File]:
+    """The file itself, or the table files in a folder or a glob, with part-2 before part-10.
+
+    The tables of other kinds that a folder has beside CSV or Parquet files are added to ``others``.
+    """
     path = storage.as_text(path)
     found = list(dict.fromkeys(table_paths(path)))
     if not found:
         raise _nothing_at(path)
     if storage.is_folder(path):
         usual = [each for each in found if kind_by_suffix(each) in ("Parquet", "CSV", None)]
+        if usual and others is not None:
+            others += sorted(set(found) - set(usual))
         found = usual or found
     top = re.split(r"[*?[]", path)[0] if not storage.exists(path) else path
     return [
