@@ -117,10 +117,14 @@ def _sheet_rows(file: File, options: Workbook) -> list[_Row]:
     with file.unchanged(), storage.open_read(file.path) as stream:
         try:
             book = calamine.CalamineWorkbook.from_filelike(stream)
-            rows = book.get_sheet_by_name(_sheet_name(file, book, options.sheet)).to_python(False)
+            rows = _sheet(book, _sheet_name(file, book, options.sheet)).to_python(False)
         except calamine.CalamineError as error:
             raise ValueError(f"{file.name} is no workbook that can be read: {error}.") from None
     return [_Row(at + 1, list(map(_value, cells))) for at, cells in enumerate(rows)]
+
+
+def _sheet(book: Any, name: str) -> Any:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _sheet_name(file: File, book: Any, sheet: str | int | None) -> str:
@@ -133,7 +137,7 @@ def _sheet_name(file: File, book: Any, sheet: str | int | None) -> str:
         raise ValueError(f"{file.name} has no sheet {sheet!r}.{suggestion(sheet, names)}")
     shown = [about.name for about in book.sheets_metadata if str(about.visible).endswith("Visible")]
     if len(shown) > 1:
-        shown = [name for name in shown if book.get_sheet_by_name(name).height]
+        shown = [name for name in shown if _sheet(book, name).height]
     if len(shown) > 1:
         raise ValueError(
             f"The workbook {file.name} has the sheets {', '.join(map(repr, shown[:10]))}. Pick "
