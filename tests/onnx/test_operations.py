@@ -48,6 +48,15 @@ def along_rows(*functions):
     return {f.__name__: lambda x, f=f: f(x, axis=1) for f in functions}
 
 
+def with_whole_rows_of_nan(functions):
+    """How much of such a row is NaN depends on the kernel that TensorFlow picks for the CPU."""
+
+    def spread(y):
+        return tf.where(tf.reduce_any(tf.math.is_nan(y), 1, keepdims=True), math.nan, y)
+
+    return {name: lambda x, f=f: spread(f(x)) for name, f in functions.items()}
+
+
 CUBE = np.arange(24, dtype="float32").reshape(2, 4, 3)
 BOUNDS = [None, -5, -4, -1, 0, 4]
 COMPARE = "Equal NotEqual Greater GreaterEqual Less LessEqual Maximum Minimum"
@@ -116,7 +125,7 @@ TABLE = {
     "rows_of_floats": (
         rows(FEW),
         REDUCE
-        | raw("Softmax LogSoftmax")
+        | with_whole_rows_of_nan(raw("Softmax LogSoftmax"))
         | along_rows(tf.reduce_mean, ops.argmax, ops.argmin, ops.logsumexp)
         | {"all": lambda x: (tf.reduce_all(x > 0, 1), tf.reduce_any(x < 0, 1))},
     ),
