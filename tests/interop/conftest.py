@@ -7,6 +7,8 @@ import pytest
 from tests.interop.postgres import running_postgres
 from tests.interop.spark import running_spark
 
+collect_ignore = ["old_models.py"]  # a script for another Keras
+
 
 @pytest.fixture(scope="session")
 def postgres():

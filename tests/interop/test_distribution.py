@@ -143,7 +143,7 @@ def test_two_mirrored_replicas_see_epochs_in_order_and_the_same_global_batches()
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
         with strategy.scope():
             model, source = reporting_model(), marked(size=320)
-            for data in (source.dataset(), source):
+            for data in (source.dataset(fresh=True), source):
                 loss = model.fit(data, epochs=3, verbose=0, shuffle=False).history["loss"]
                 assert loss == means([0, 1, 2], stop=320), loss
 

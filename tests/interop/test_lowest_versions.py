@@ -28,6 +28,22 @@ CORE_TESTS = [
     # Keras 3.5 never restarts data under steps_per_epoch.
     "-knot steps_per_epoch",
 ]
+# These take model.fit for the truth, where that of Keras 3.5 differs from today's, which we follow.
+UNLIKE_TODAYS_KERAS = [
+    # It starts data anew, and calls on_epoch_end, at other times.
+    "test_data.py::test_data_gives_the_batches_of_keras[arrays in as many steps]",
+    "test_data.py::test_data_gives_the_batches_of_keras[a Dataset that a seed shuffles]",
+    "test_data.py::test_data_gives_the_batches_of_keras[a Sequence]",
+    "test_data.py::test_data_gives_the_batches_of_keras[an endless Sequence]",
+    "test_data.py::test_validation_data_gives_the_scores_of_keras[some steps of a Dataset]",
+    "test_data.py::test_validation_data_gives_the_scores_of_keras[a Sequence]",
+    # Under a strategy, it uses up the first batch to build the model.
+    "test_choices.py::test_a_model_that_only_keras_can_train_gets_the_same_records_and_no_warning"
+    "[scoped_model]",
+    # It weights batches otherwise in the log of each output's loss.
+    "test_fit.py::test_a_model_gets_the_weights_and_history_of_keras"
+    "[two outputs, one weight and a short batch]",
+]
 
 
 def lowest_versions():
@@ -55,7 +71,8 @@ def old():
 
 
 def test_the_core_tests_and_golden_values_pass(old):
-    run(old, "-m", "pytest", "-q", "-p", "no:cacheprovider", *CORE_TESTS, cwd=ROOT, timeout=850)
+    tests = [*CORE_TESTS, *(f"--deselect=tests/training/{name}" for name in UNLIKE_TODAYS_KERAS)]
+    run(old, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=ROOT, timeout=850)
 
 
 def test_an_io_dataset_feeds_a_sink_and_the_trainer_and_its_s3_serves_gfile(old, s3):

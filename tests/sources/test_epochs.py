@@ -1,5 +1,7 @@
 """Which epochs a real ``model.fit`` sees."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -166,8 +168,8 @@ def test_epochs_advance_when_each_process_reads_only_its_share(fit):
     assert losses == pytest.approx([marks(n).reshape(5, 8)[own].mean() for n in (0, 1)])
 
 
-@pytest.mark.filterwarnings("ignore:Your input ran out of data")  # Keras 3.5 wants a len().
 def test_model_fit_refuses_a_sequence_that_begins_inside_an_epoch(fit):
+    warnings.filterwarnings("ignore", "Your input ran out of data")  # Keras 3.5 wants a len().
     source = marked(skip=12)
     with pytest.raises(ValueError, match=r"skip=12.*tfsynth\.fit.*dataset\(\)"):
         fit(source)
