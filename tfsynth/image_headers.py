@@ -51,6 +51,8 @@ class ImageHeader(NamedTuple):
     @property
     def orientation(self) -> int:
         """EXIF's number for how the pixels are turned, from 1 (upright) to 8."""
+        if not self.exif:
+            return 1
         tags = Image.Exif()
         with contextlib.suppress(*_PILLOW_ERRORS):
             tags.load(self.exif)

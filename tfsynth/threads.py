@@ -57,7 +57,15 @@ def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     threads = min(4, usable_cores())
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
-        for item in items:
+        iterator = iter(items)
+        while True:
+            try:
+                item = next(iterator)
+            except StopIteration:
+                break
+            except Exception:  # What came before an error is given first, as by `map`.
+                yield from (earlier.result() for earlier in running)
+                raise
             running.append(pool.submit(work, item))
             if len(running) > threads:
                 yield running.popleft().result()

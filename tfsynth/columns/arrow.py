@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tfsynth.columns import arrow_types
 from tfsynth.columns.arrow_types import is_list, is_text
-from tfsynth.columns.block import Column, bounds
+from tfsynth.columns.block import Column, PackedText, bounds
 from tfsynth.columns.field import StoredField
 from tfsynth.schema import Field
 from tfsynth.schema.types import FLOATS, INTEGERS, TEXT
@@ -95,6 +95,9 @@ class ArrowField:
                 outer[~absent] = lengths[0]
             lengths[:1] = [outer]
         splits = tuple(map(bounds, lengths[: field.ragged_rank]))
+        is_single_text = field.type in TEXT and len(field.shape) == field.ragged_rank
+        if is_single_text and is_text(levels[-1].type) and levels[-1].null_count < len(levels[-1]):
+            return PackedText(*_packed(levels[-1]), splits, absent)
         shape = splits[-1][-1] if splits else len(cells), *field.shape[field.ragged_rank :]
         return Column(self._values(levels[-1]).reshape(shape), splits, absent)
 
@@ -193,6 +196,14 @@ def _levels(cells: pa.Array) -> Iterator[pa.Array]:
     yield (cells := _decoded(cells))
     while is_list(cells.type):
         yield (cells := _decoded(cells.flatten()))
+
+
+def _packed(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of the strings that are not null, and the edges between them."""
+    strings = cells.cast(pa.large_binary()).drop_null()
+    _, offsets, data = strings.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The values of one field over a block of records."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -71,6 +72,11 @@ class Column:
             absent = np.concatenate(masks)
         if places := [column.indices for column in columns if column.indices is not None]:
             indices = np.concatenate(places)
+        if len(texts := [each for each in columns if isinstance(each, PackedText)]) == len(columns):
+            edges = bounds(np.concatenate([np.diff(text.edges) for text in texts]))
+            return PackedText(
+                np.concatenate([text.data for text in texts]), edges, tuple(splits), absent
+            )
         values = np.concatenate([column.values for column in columns])
         return cls(values, tuple(splits), absent, indices)
 
@@ -107,6 +113,48 @@ class Column:
         """The shape of a record, with -1 where lengths differ."""
         lengths = (np.unique(np.diff(edges)) for edges in self.splits)
         return *(int(each[0]) if len(each) == 1 else -1 for each in lengths), *self.values.shape[1:]
+
+
+class PackedText(Column):
+    """Single strings that lie end to end, as in Arrow and in records.
+
+    Their Python objects take longer to make than to encode, so ``values`` is made only on demand.
+    """
+
+    data: np.ndarray
+    edges: np.ndarray  # of the strings in ``data``
+
+    def __init__(
+        self,
+        data: np.ndarray,
+        edges: np.ndarray,
+        splits: tuple[np.ndarray, ...] = (),
+        absent: np.ndarray | None = None,
+    ) -> None:
+        vars(self).update(data=data, edges=edges, splits=splits, absent=absent)
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:  # type: ignore[override]
+        import pyarrow as pa
+
+        buffers = [None, pa.py_buffer(self.edges), pa.py_buffer(self.data)]
+        strings = pa.Array.from_buffers(pa.large_binary(), len(self.edges) - 1, buffers)
+        return strings.to_numpy(zero_copy_only=False)
+
+    def __len__(self) -> int:
+        return len(self.splits[0] if self.splits else self.edges) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.data, self.edges, *self.splits))
+
+    def cut(self, start: int, stop: int) -> Column:
+        own = Column(self.edges[:-1], self.splits, self.absent).cut(start, stop)
+        first, last = min(start, len(self)), min(stop, len(self))
+        for splits in self.splits:
+            first, last = splits[first], splits[last]
+        edges = self.edges[first : last + 1]
+        return PackedText(self.data[edges[0] : edges[-1]], edges - edges[0], own.splits, own.absent)
 
 
 def _rows(array: np.ndarray | None, which: slice | np.ndarray) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfsynth import storage
 from tfsynth.arguments import MAX_RECORD_BYTES, one_of
-from tfsynth.columns.block import Block
+from tfsynth.columns.block import Block, block_length
 from tfsynth.columns.field import Fields
 from tfsynth.formats.base import Destination, Format, payloads_of
 from tfsynth.formats.buffers import Rows, Spans
@@ -26,6 +26,9 @@ from tfsynth.formats.errors import Damage
 from tfsynth.formats.extents import Extent, SeekableFile, equally_long, from_headers
 from tfsynth.formats.offsets import OffsetIndex, Runs
 from tfsynth.formats.records import File, Index, NotSeekableError, RawRecords
+from tfsynth.threads import threaded_map
+
+_RECORDS_FOR_THREADS = 256  # in a block
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,7 @@ class Framed(Format):
             index = destination.index_path and stack.enter_context(
                 open(destination.index_path, "wb")
             )
-            for block in blocks:
-                framed = self.frame(payloads_of(self, fields, block, records))
+            for framed in self._framed(fields, iter(blocks)):
                 file.write(framed.data)
                 if index:
                     numbers = records + np.arange(len(framed))
@@ -95,6 +97,22 @@ class Framed(Format):
                 records, offset = records + len(framed), offset + len(framed.data)
         if self.compression:
             file.finish()
+
+    def _framed(self, fields: Fields, blocks: Iterator[Block]) -> Iterator[Spans]:
+        def frame(first: int, block: Block) -> Spans:
+            return self.frame(payloads_of(self, fields, block, first))
+
+        def numbered() -> Iterator[tuple[int, Block]]:
+            first = 0
+            for block in blocks:
+                yield first, block
+                first += block_length(block)
+
+        # Large records are only copied, and several of them at once would take much memory.
+        for first, block in (rest := numbered()):
+            yield frame(first, block)
+            if block_length(block) >= _RECORDS_FOR_THREADS:
+                yield from threaded_map(lambda each: frame(*each), rest)
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[RawRecords]:
         plain = Decompressor(stream, self.compression) if self.compression else stream

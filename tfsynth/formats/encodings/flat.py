@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth.arguments import MAX_RECORD_BYTES
-from tfsynth.columns.block import Column, bounds, objects
+from tfsynth.columns.block import Column, PackedText, bounds, objects
 from tfsynth.columns.field import StoredField
 from tfsynth.formats.buffers import Counts, Spans, as_bytes, cast, common, per_row
 from tfsynth.formats.encodings.base import Encoding, arranged
@@ -70,6 +70,9 @@ def _counts(column: Column) -> Counts:
 
 class Strings(Flat):
     def store(self, name: str, field: StoredField, column: Column) -> Lists:
+        if isinstance(column, PackedText):
+            strings = Spans(column.data, column.edges[:-1], np.diff(column.edges))
+            return Lists(strings, column.counts() if column.splits else 1)
         return Lists(Spans.of(column.values.reshape(-1).tolist()), _counts(column))
 
     def restored_values(

@@ -24,6 +24,8 @@ from tfsynth.threads import threaded_map
 _EXACT_IN_FLOAT64 = 1 << 53
 _NO_OBJECT = re.compile(rb"\n[ \t]*[^{\s]")
 _DEPTH_FOR_ARROW = 1000  # It has no limit of its own, and would overflow the stack.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NO_BRACKETS = bytes(range(256)).translate(None, b"[{]}")
 _FIX = "Correct it, or pick the other columns."
 
 
@@ -167,9 +169,8 @@ def _typed(schema: pa.Schema, piece: _Piece) -> pa.Table:
 
 def _depth(content: bytes) -> int:
     """About how deeply the brackets are nested. Those within strings count too."""
-    folded = np.frombuffer(content, np.uint8) | 0x20  # so that square brackets are curly ones
-    steps = (folded == ord("{")).view(np.int8) - (folded == ord("}")).view(np.int8)
-    return int(steps[steps != 0].cumsum().max(initial=0))
+    steps = np.frombuffer(content.translate(_STEPS, _NO_BRACKETS), np.int8)
+    return int(steps.cumsum().max(initial=0))
 
 
 def _leaves(key: str, cells: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
