@@ -257,3 +257,10 @@ def test_files_that_number_their_classes_differently_are_not_joined(suffix):
         saved(f"d/{names[0]}.{suffix}", table, write)
     with pytest.raises(ValueError, match="classes of 'y' differently"):
         read("d")
+
+
+@pytest.mark.usefixtures("pieces")
+@pytest.mark.parametrize("first", [{"a": "x"}, {"a": "2024-01-01"}, {"b": 1}, {}])
+def test_json_that_is_parsed_once_equals_json_that_needs_a_second_pass(first):
+    rows = [first, {"a": "y", "b": 2}]
+    assert read(json_lines(rows)) == {key: [row.get(key) for row in rows] for key in "ab"}

@@ -192,7 +192,9 @@ def _table_of(
         return WorkbookTable(name, files, Workbook(path) if is_path else thing, exact)
     if kind == "Parquet":
         return ParquetTable(name, files, exact)
-    return (ArrowTable if kind == "Arrow" else JsonLinesTable)(name, files, limit)
+    if kind == "Arrow":
+        return ArrowTable(name, files, limit)
+    return JsonLinesTable(name, files, limit, keeps=exact)
 
 
 def _holds_a_table(path: str) -> bool:

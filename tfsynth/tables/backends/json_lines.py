@@ -3,6 +3,8 @@
 import functools
 import json
 import re
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from tfsynth.columns.arrow import struct_parts
 from tfsynth.columns.arrow_types import is_list, nesting
 from tfsynth.columns.frames import as_arrow
 from tfsynth.columns.leaves import MOST_LEVELS
+from tfsynth.storage.spool import Spool
 from tfsynth.tables import text
 from tfsynth.tables.backends.frames import odd_cell
 from tfsynth.tables.backends.sequential import SequentialTable, whole_lines
@@ -26,13 +29,18 @@ _NO_OBJECT = re.compile(rb"\n[ \t]*[^{\s]")
 _DEPTH_FOR_ARROW = 1000  # It has no limit of its own, and would overflow the stack.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NO_BRACKETS = bytes(range(256)).translate(None, b"[{]}")
+_KEPT_BYTES = 512 << 20
 _FIX = "Correct it, or pick the other columns."
 
 
 class JsonLinesTable(SequentialTable):
-    """A key that a line lacks is null. Text stays text, even if it looks like a date."""
+    """A key that a line lacks is null. Text stays text, even if it looks like a date.
 
-    def __init__(self, name: str, files: Sequence[File], limit: int | None) -> None:
+    With ``keeps``, the rows that opening parses wait on disk, so that one scan need not parse them.
+    """
+
+    def __init__(self, name: str, files: Sequence[File], limit: int | None, keeps: bool) -> None:
+        self._kept = _Kept() if keeps and limit is None else None
         # For each column with integers that a float would round: its key, and whether it is uint64.
         self._large: dict[str, tuple[str, bool]] = {}
         super().__init__(name, files, limit)
@@ -46,6 +54,8 @@ class JsonLinesTable(SequentialTable):
                     if pa.types.is_integer(leaves.type) and _is_large(leaves):
                         was_unsigned = self._large.get(name, ("", False))[1]
                         self._large[name] = field.name, was_unsigned or leaves.type == pa.uint64()
+            if self._kept:
+                self._kept.add(file, part)
             yield part
 
     def _by_python(self, piece: "_Piece") -> pa.Table:
@@ -91,7 +101,35 @@ class JsonLinesTable(SequentialTable):
     def _parts(self, file: File, columns: Sequence[str]) -> Iterator[pa.Table]:
         fields = map(self._stored.field, columns)
         schema = pa.schema(field for field in fields if field.type != pa.null())
+        if self._kept and self._kept.has(file, schema):
+            return self._kept.parts(file)
         return threaded_map(functools.partial(_typed, schema), _pieces(file))
+
+
+class _Kept:
+    """Parsed parts in a spool, for as long as they fit there."""
+
+    def __init__(self) -> None:
+        self._spool, self._size = Spool(None), 0
+        weakref.finalize(self, self._spool.close)
+        self._places: dict[str, list[int]] = defaultdict(list)
+        self._columns: dict[str, set[pa.Field]] = defaultdict(set)
+
+    def add(self, file: File, part: pa.Table) -> None:
+        # A pickle would lose the rows of a part that has no columns.
+        self._size += part.nbytes if part.num_columns else _KEPT_BYTES + 1
+        if self._size <= _KEPT_BYTES:
+            self._places[file.path].append(self._spool.add(part))
+            self._columns[file.path].update(part.schema)
+
+    def has(self, file: File, schema: pa.Schema) -> bool:
+        """Whether all of a file's parts are here, and need no other types to fit the schema."""
+        types = dict(zip(schema.names, schema.types))
+        fit = (types.get(each.name, each.type) == each.type for each in self._columns[file.path])
+        return self._size <= _KEPT_BYTES and all(fit)
+
+    def parts(self, file: File) -> Iterator[pa.Table]:
+        return map(self._spool.get, self._places[file.path])
 
 
 class _Piece:
