@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfsynth import arguments
-from tfsynth.columns.block import Block, block_length, cut_block, join_blocks
+from tfsynth.columns.block import Block, block_length, cut_block
 from tfsynth.files.fileset import FileSet, warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.indexed import IndexedFiles
-from tfsynth.files.reader.spread import spread_runs
+from tfsynth.files.reader.spread import Spread
 from tfsynth.files.tfds.folder import ALL
 from tfsynth.formats.errors import MAX_DENSE_BYTES
 from tfsynth.formats.payloads.kinds import PAYLOADS
@@ -147,8 +147,10 @@ def read(
     if records is not None and not (native or skip):
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(batching.count))
 
+    spread = Spread(decoder.files)
+
     def spread_sample(count: int) -> "tf.data.Dataset":
-        runs, whole = spread_runs(decoder.files, count)[0], Batching(0, batch_size, False, 0, 1, 0)
+        runs, whole = spread.runs(count)[0], Batching(0, batch_size, False, 0, 1, 0)
         return dataset_of(Passes(decoder, None, whole, None, 0, buffer, False, only=runs))
 
     vars(dataset)["spread_sample"] = spread_sample  # which a mock is inferred from
@@ -198,16 +200,6 @@ def first_block(path: Any, records: int, dialect: str | None = None) -> tuple[Fi
     files = files.surveyed(records=records, omit_conflicts=True)
     warn_of_conflicts(files.conflicts)
     return files, files.first(records)
-
-
-def spread_block(path: Any, records: int, dialect: str | None) -> tuple[FileReader, Block]:
-    """The same for records from all over the files, with their fields."""
-    files = FileReader(path, dialect, default_split=ALL)
-    runs, total = spread_runs(files, records)
-    files = files.surveyed_from(runs)
-    files.records = total
-    warn_of_conflicts(files.conflicts)
-    return files, join_blocks(list(files.blocks(runs))) if runs else files.first(0)
 
 
 def preview(path: Any, *, records: int = 1000, dialect: str | None = None) -> tuple[FileSet, Any]:

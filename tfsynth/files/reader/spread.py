@@ -1,17 +1,19 @@
 """Some records from all over a set of files, which may well be sorted."""
 
-import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from tfsynth.columns.block import Block, join_blocks
+from tfsynth.files.fileset import warn_of_conflicts
 from tfsynth.files.reader.file_reader import FileReader
 from tfsynth.files.reader.indexed import IndexedFiles
 from tfsynth.formats.buffers import Spans
 from tfsynth.formats.records import NotSeekableError, RawRecords
 
-# Of files that cannot seek, only so much is read.
+# Of files that are read from their starts, only so much is read.
 _MOST_FILES, _MOST_BYTES, _BYTES_FOR_A_RECORD = 256, 512 << 20, 512 << 10
 
 
@@ -25,16 +27,47 @@ def spread(count: int, wanted: int) -> np.ndarray:
     return rows
 
 
-def spread_runs(files: FileReader, wanted: int) -> tuple[list[RawRecords], int | None]:
-    """Up to ``wanted`` records, and the number of them all if it is known.
+class Spread:
+    """Takes samples of a set. No file's checksum is verified."""
 
-    No file's checksum is verified.
-    """
-    if not files.skip:
-        with contextlib.suppress(NotSeekableError):
-            indexed = IndexedFiles(files, whole=False)
-            rows = spread(len(indexed), wanted)
-            return indexed.runs(rows, files)[0] if len(rows) else [], len(indexed)
+    def __init__(self, files: FileReader) -> None:
+        self._files = files
+
+    def runs(self, wanted: int) -> tuple[list[RawRecords], int | None]:
+        """Up to ``wanted`` records, and the number of them all if it is known."""
+        if (indexed := self._indexed) is None:
+            return _drawn(self._files, wanted)
+        rows = spread(len(indexed), wanted)
+        return indexed.runs(rows, self._files)[0] if len(rows) else [], len(indexed)
+
+    def block(self, wanted: int) -> tuple[FileReader, Block]:
+        """The same as one block, and a reader with the fields that those records show."""
+        runs, total = self.runs(wanted)
+        files = self._files.surveyed_from(runs)
+        files.records = total
+        warn_of_conflicts(files.conflicts)
+        return files, join_blocks(list(files.blocks(runs))) if runs else files.first(0)
+
+    @functools.cached_property
+    def _indexed(self) -> IndexedFiles | None:
+        files = self._files
+        # At a URL each record would be a request. And to find the offsets in very many files
+        # takes long, while their starts show enough.
+        is_far = not all(shard.is_local for shard in files.shards)
+        if files.skip or is_far or (len(files.shards) > _MOST_FILES and _size(files) > _MOST_BYTES):
+            return None
+        try:
+            return IndexedFiles(files, whole=False)
+        except NotSeekableError:
+            return None
+
+
+def _size(files: FileReader) -> int:
+    """About how many bytes the files have. Asking each may take a request."""
+    return files.shards[0].size() * len(files.shards)
+
+
+def _drawn(files: FileReader, wanted: int) -> tuple[list[RawRecords], int | None]:
     # Each record draws a number, and the lowest are kept.
     random, highest, held = np.random.RandomState(0), 1.0, list[tuple[np.ndarray, RawRecords]]()
     for run in _leading_runs(files, wanted):
@@ -52,7 +85,7 @@ def _leading_runs(files: FileReader, wanted: int) -> Iterator[RawRecords]:
     """All the records, or of a large set the first ones of files from all over it."""
     left = min(_MOST_BYTES, wanted * _BYTES_FOR_A_RECORD)
     shards = files.shards
-    if shards[0].size() * len(shards) > left:
+    if _size(files) > left:
         shards = [shards[number] for number in spread(len(shards), min(wanted, _MOST_FILES))]
     for done, shard in enumerate(shards):
         stop, short = left - left // (len(shards) - done), -(-wanted // len(shards))
