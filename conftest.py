@@ -25,6 +25,14 @@ hypothesis.settings.load_profile("quick")
 gc.set_threshold(100_000)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _search_what_stays_only_once():
+    """TensorFlow keeps most graphs for good, and each later search of them would take seconds."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _run_in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
