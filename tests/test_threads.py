@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from tfsynth.threads import prefetch
+from tfsynth.threads import prefetch, threaded_map
 
 
 def test_the_next_item_is_made_while_this_one_is_held():
@@ -24,3 +24,14 @@ def test_an_error_comes_after_the_items_before_it():
     assert next(ahead) == 1
     with pytest.raises(ZeroDivisionError):
         next(ahead)
+
+
+def test_a_threaded_map_gives_what_came_before_an_error_of_its_input():
+    def items():
+        yield from (-1, -2, -3)
+        raise KeyError
+
+    given = []
+    with pytest.raises(KeyError):
+        given.extend(threaded_map(abs, items()))
+    assert given == [1, 2, 3]

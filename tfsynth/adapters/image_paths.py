@@ -63,7 +63,7 @@ def _images(name: str, paths: Column, record: int, folder: str) -> Column:
                 f"In record {record:,}, field {name!r} names the image {shown!r}, which {problem}. "
                 "Correct the path, or leave that row out."
             ) from None
-    return dataclasses.replace(paths, values=objects(files).reshape(paths.values.shape))
+    return Column(objects(files).reshape(paths.values.shape), paths.splits, paths.absent)
 
 
 def _image(path: str, folder: str) -> bytes:

@@ -119,6 +119,7 @@ class PackedText(Column):
     """Single strings that lie end to end, as in Arrow and in records.
 
     Their Python objects take longer to make than to encode, so ``values`` is made only on demand.
+    ``dataclasses.replace`` does not take it.
     """
 
     data: np.ndarray

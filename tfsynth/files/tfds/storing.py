@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfsynth.columns.block import Block
+from tfsynth.columns.block import Block, Column
 from tfsynth.columns.field import FLAT_VALUES, Fields, StoredField
 from tfsynth.formats import images
 from tfsynth.formats.arrayrecord import ArrayRecord
@@ -44,7 +44,10 @@ class _ForTfds(Format):
 
     def write(self, fields: Fields, blocks: Iterable[Block], destination: Destination) -> None:
         # TFDS needs each key in each record, so an absent value is stored as an empty list.
-        whole = ({n: replace(c, absent=None) for n, c in block.items()} for block in blocks)
+        whole = (
+            {n: Column(c.values, c.splits, indices=c.indices) for n, c in block.items()}
+            for block in blocks
+        )
         super().write(fields, whole, destination)
 
 
