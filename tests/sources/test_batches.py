@@ -154,3 +154,15 @@ def test_a_dataset_outlives_its_source_and_can_be_made_in_a_function():
         return dataset.reduce(np.int64(0), lambda so_far, batch: so_far + tf.reduce_sum(batch))
 
     assert total() == 45
+
+
+def test_a_jump_in_a_large_epoch_fetches_only_its_own_batch(monkeypatch):
+    class Singly(Fetched):
+        fetch_records = 1
+
+    monkeypatch.setattr(sequence, "CACHE_BYTES", 1 << 10)
+    source = Singly([], size=50_000, batch_size=10)
+    source[4000], source.fetched.clear()
+    for batch in 70, 7, 8, 9, 10:
+        assert (2 * source[batch][0]).tolist() == list(range(10 * batch, 10 * batch + 10))
+    assert source.fetched[:2] == [10, 10] and source.fetched[2] > 10 and len(source.fetched) == 3

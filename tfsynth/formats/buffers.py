@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfsynth.columns.block import bounds
+from tfsynth.memory import aligned
 
 _LENGTH = struct.Struct("<Q")
 _GROUP = 1 << 16  # Python's integers are large, so only this many positions become such at once.
@@ -53,12 +54,6 @@ def windows(buffer: Any, dtype: Any) -> np.ndarray:
     """A view with one item of ``dtype`` starting at every byte."""
     count = max(len(buffer) - np.dtype(dtype).itemsize + 1, 0)
     return np.ndarray(count, dtype, buffer, strides=(1,))
-
-
-def aligned(size: int) -> np.ndarray:
-    """New bytes at a multiple of 64, which TensorFlow takes over without a copy."""
-    buffer = np.empty(size + 63, np.uint8)
-    return buffer[-buffer.ctypes.data % 64 :][:size]
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:

@@ -11,10 +11,10 @@ import tensorflow as tf
 from tfsynth.columns.block import Column
 from tfsynth.columns.field import StoredField
 from tfsynth.formats import graph
-from tfsynth.formats.buffers import aligned
 from tfsynth.formats.errors import MAX_DENSE_BYTES, BadRecords, Mismatch, Unusable
 from tfsynth.formats.images import channels_for
 from tfsynth.image_headers import MAX_PIXELS, ImageHeader, as_png, image_format, image_header
+from tfsynth.memory import aligned
 from tfsynth.threads import usable_cores
 
 # Whether EXIF's orientations 1 to 4 mirror the rows and the columns. 5 to 8 transpose them first.

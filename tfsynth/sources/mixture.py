@@ -1,5 +1,6 @@
 """Records from several sources, in turn."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -7,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfsynth import arguments
+from tfsynth.memory import BufferPool
 from tfsynth.random import Random, records_key
 from tfsynth.sources.composition import is_nested
 from tfsynth.sources.construction import check_keywords, dataset_function
@@ -17,6 +19,7 @@ from tfsynth.sources.source import Batch, Source
 from tfsynth.sources.turns import Turns
 
 _MOST_BLOCKS = 8  # Each part's share of a block pays the fixed cost of a read.
+_MOST_BYTES = 64 << 20
 
 
 class Mixture(Independent):
@@ -78,9 +81,11 @@ class Mixture(Independent):
         self._turns = Turns(self.weights or [1] * len(parts), int(records_key(self.seed, "turns")))
         self._stage, self.is_stored, self.info = "fetch", True, _joined_info(parts)
         blocks = min(len(parts), _MOST_BLOCKS) * min(part.record_kernel.block for part in parts)
-        self.block_records = 1 << min(blocks, 2 * self.batching.records).bit_length() - 1
+        fitting = max(1, _MOST_BYTES // max(part.record_kernel.record_bytes for part in parts))
+        self.block_records = 1 << min(blocks, fitting, 2 * self.batching.records).bit_length() - 1
         with tf.init_scope():
             self.fetch_example = parts[0].record_kernel.as_numpy(0, np.zeros(1, np.int64))
+        self._buffers = [BufferPool(_MOST_BYTES) for _ in tf.nest.flatten(self.fetch_example)]
 
     def generate(self, rng: Random, index: tf.Tensor) -> Batch:
         """The parts' records, or if they take turns, each record's epoch and index."""
@@ -95,7 +100,8 @@ class Mixture(Independent):
         epochs, index = block
         if not len(index):
             return tf.nest.map_structure(lambda field: field[:0], self.fetch_example)
-        found, first = [], int(epochs[0]) * (self.size or 0)
+        first = int(epochs[0]) * (self.size or 0)
+        fields = [_Merged(len(index), buffers) for buffers in self._buffers]
         for number, places, earlier, turns in self._turns.at(first, index):
             part = self._parts[number]
             first_epoch, rest = divmod(earlier, part.batching.records)
@@ -103,9 +109,9 @@ class Mixture(Independent):
             epochs = (first_epoch % MAX_RECORDS + later) * part.fresh
             for epoch in np.unique(epochs).tolist():
                 records = part.record_kernel.as_numpy(epoch, own[epochs == epoch])
-                found.append((places[epochs == epoch], records))
-        every = [places for places, _ in found]
-        return tf.nest.map_structure(lambda *own: _merged(every, own), *(r for _, r in found))
+                for field, rows in zip(fields, tf.nest.flatten(records)):
+                    field.add(places[epochs == epoch], rows)
+        return tf.nest.pack_sequence_as(self.fetch_example, [field.whole() for field in fields])
 
     def own_arguments(self) -> dict[str, Any]:
         """Return the arguments as they were when the mixture was made."""
@@ -149,14 +155,33 @@ def _joined_info(parts: list[Source]) -> Info:
     return Info.joined({f"sources[{at}]": info_of(part) for at, part in enumerate(parts)})
 
 
-def _merged(places: list[np.ndarray], fields: Sequence[Any]) -> Any:
-    """One field, with the rows of each of these at its places."""
-    if isinstance(fields[0], tf.RaggedTensor):
-        return tf.gather(tf.concat(fields, 0), np.argsort(np.concatenate(places)))
-    merged = np.empty((sum(map(len, places)), *fields[0].shape[1:]), fields[0].dtype)
-    for own, field in zip(places, fields):
-        merged[own] = field
-    return merged
+class _Merged:
+    """One field of ``count`` records, whose rows come part by part.
+
+    Dense rows are put in their places at once, so that the next part can use the same memory.
+    """
+
+    def __init__(self, count: int, buffers: BufferPool) -> None:
+        self._count, self._buffers = count, buffers
+        self._dense: np.ndarray | None = None
+        self._ragged: list[tuple[np.ndarray, tf.RaggedTensor]] = []
+
+    def add(self, places: np.ndarray, rows: Any) -> None:
+        if isinstance(rows, tf.RaggedTensor):
+            self._ragged.append((places, rows))
+            return
+        if self._dense is None:
+            shape, dtype = (self._count, *rows.shape[1:]), rows.dtype
+            size = math.prod(shape) * dtype.itemsize
+            memory = None if dtype.hasobject else self._buffers.take(size)
+            self._dense = np.ndarray(shape, dtype, memory)
+        self._dense[places] = rows
+
+    def whole(self) -> Any:
+        if not self._ragged:
+            return self._dense
+        places, rows = zip(*self._ragged)
+        return tf.gather(tf.concat(rows, 0), np.argsort(np.concatenate(places)))
 
 
 mixture = dataset_function(Mixture, "mixture")

@@ -31,7 +31,10 @@ class BatchCache:
         self._views_wait = batching.records * kernel.record_bytes <= CACHE_BYTES
         self.is_dense = is_dense(kernel.record_spec)
         self._lock = threading.Lock()
-        self._epoch = -1
+        self._epoch = self._latest = -1
+        # Out of order, the neighbours of a fetched batch would mostly be forgotten unread.
+        is_fetched_singly = kernel.source.fetches and kernel.source.fetch_records == 1
+        self._jumps_alone = is_fetched_singly and not self._views_wait
         self._waiting: OrderedDict[int, Any] = OrderedDict()
         # For each partly read group of neighbours, one bit for each batch that was handed out.
         self._taken: dict[int, int] = {}
@@ -46,7 +49,7 @@ class BatchCache:
             if taken >> place & 1:
                 taken = 0  # Another pass has begun.
             fields = self._waiting.pop(batch, None) or self._compute(epoch, batch, taken)
-            taken |= 1 << place
+            taken, self._latest = taken | 1 << place, batch
             if taken.bit_count() < self._together:
                 self._taken[group] = taken
         if self._views_wait:
@@ -59,6 +62,8 @@ class BatchCache:
         batching, length = self.batching, self.batching.batch_size
         first = batch - batch % self._together
         batches = range(first, min(first + self._together, batching.count))
+        if self._jumps_alone and batch != self._latest + 1:
+            batches, taken = range(batch, batch + 1), 0
         records = self._kernel.as_numpy(epoch, batching.indices(batches), to_keep=False)
         fields = tf.nest.flatten(records)
         self._structure = tf.nest.map_structure(lambda _: None, records)

@@ -5,8 +5,6 @@ that touches the map of a file that has been cut is killed. So Linux copies the 
 in a call, and reports such a file as an error. Where it cannot, the pieces are read one by one.
 """
 
-import collections
-import contextlib
 import ctypes
 import itertools
 import mmap
@@ -21,10 +19,10 @@ import numpy as np
 
 from tfsynth import storage
 from tfsynth.errors import CorruptRecordError
+from tfsynth.memory import BufferPool
 
 _PIECES_IN_A_CALL = 1024
 _MOST_MAPS = 2048  # Linux allows a process 65,530.
-_KEPT_BUFFER_BYTES = range(1 << 20, 16 << 20)
 _LONG_PIECE_BYTES = 32 << 10  # From here on, a system call costs little beside the copy.
 
 if _CAN_MAP := sys.platform == "linux":
@@ -36,8 +34,7 @@ if _CAN_MAP := sys.platform == "linux":
     _libc.process_vm_writev.argtypes = [_int, _pointer, _long, _pointer, _long, _long]
     _libc.process_vm_writev.restype = _long
 
-# Buffers that are free again. New memory would cost more in page faults than the copy into it.
-_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+_buffers = BufferPool(20 << 20)
 
 
 class Gatherer:
@@ -54,7 +51,7 @@ class Gatherer:
 
     def read(self, files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The bytes of these pieces, end to end. ``files`` holds positions in ``paths``."""
-        out = _buffer(int(lengths.sum()))
+        out = _buffers.take(int(lengths.sum()))
         places = np.cumsum(lengths) - lengths
         first = np.ones(len(files), bool)  # whether a piece does not follow on from the last
         first[1:] = (files[1:] != files[:-1]) | (starts[1:] != starts[:-1] + lengths[:-1])
@@ -98,20 +95,6 @@ class Gatherer:
                 for _, start, length, place in own:
                     if read_at(stream, start, out.data[place : place + length]) < length:
                         raise CorruptRecordError("has been cut short.", self.paths[file])
-
-
-def _buffer(size: int) -> np.ndarray:
-    if size not in _KEPT_BUFFER_BYTES:
-        return np.empty(size, np.uint8)
-    memory = np.empty(0, np.uint8)
-    with contextlib.suppress(IndexError):
-        memory = _spare.pop()
-    if len(memory) < size:
-        memory = np.empty(size + size // 8, np.uint8)
-    # Every view of this array keeps it alive, which is not so for a slice of `memory`.
-    out = np.frombuffer(memory.data, np.uint8, size)
-    weakref.finalize(out, _spare.append, memory).atexit = False
-    return out
 
 
 def read_at(stream: Any, start: int, out: memoryview) -> int:

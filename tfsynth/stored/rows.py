@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfsynth.formats.buffers import aligned
+from tfsynth.memory import aligned
 
 _AT_ONCE = 1 << 16
 _MOST_IN_RECIPE = 10_000

@@ -19,7 +19,7 @@ from tfsynth.stored.batches import as_batch, densified
 from tfsynth.stored.holdout import Holdout, StoredFile
 from tfsynth.stored.rows import Rows
 
-_TAKE_BYTES = 8 << 20  # A take has a fixed cost of about a millisecond.
+_TAKE_BYTES = 16 << 20  # A take has a fixed cost of about a millisecond.
 _MOST_TAKE_RECORDS = 1 << 14
 
 

@@ -10,7 +10,6 @@ from tfsynth.formats.buffers import (
     Counts,
     Piece,
     Spans,
-    aligned,
     as_bytes,
     common,
     narrowed,
@@ -19,6 +18,7 @@ from tfsynth.formats.buffers import (
     windows,
 )
 from tfsynth.formats.errors import refuse
+from tfsynth.memory import aligned
 
 # A list's values are padded to one width when that costs at most this much. Equal widths make
 # equal records, which are several times faster to write and to read. Every parser accepts it.
