@@ -28,7 +28,7 @@ from tfsynth.formats.offsets import OffsetIndex, Runs
 from tfsynth.formats.records import File, Index, NotSeekableError, RawRecords
 from tfsynth.threads import threaded_map
 
-_RECORDS_FOR_THREADS = 256  # in a block
+_FIELDS_FOR_THREADS, _RECORDS_FOR_THREADS = 8, 256  # in a block
 
 
 @dataclass(frozen=True)
@@ -108,10 +108,11 @@ class Framed(Format):
                 yield first, block
                 first += block_length(block)
 
-        # Large records are only copied, and several of them at once would take much memory.
+        # Threads pay for a table's many short values. Long ones are only copied, which threads
+        # make slower, and several large records at once would take much memory.
         for first, block in (rest := numbered()):
             yield frame(first, block)
-            if block_length(block) >= _RECORDS_FOR_THREADS:
+            if len(fields) >= _FIELDS_FOR_THREADS and block_length(block) >= _RECORDS_FOR_THREADS:
                 yield from threaded_map(lambda each: frame(*each), rest)
 
     def scan(self, stream: Any, damage: Damage) -> Iterator[RawRecords]:
