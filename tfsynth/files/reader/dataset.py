@@ -59,7 +59,7 @@ def _batches(passes: Passes, fields: Fields, specs: Any) -> Dataset:
     is_stacked = any(field.ragged_rank for field in fields.values())
 
     def items(done: int) -> Iterator[list[Any]]:
-        for blocks, mark in prefetch(passes.batches(done)):
+        for blocks, mark in prefetch(passes.batches(done, whole=is_stacked)):
             blocks = [join_blocks(blocks)] if is_stacked or mark else blocks
             for block in blocks:
                 length = min(batch_size, block_length(block)) if is_stacked else None

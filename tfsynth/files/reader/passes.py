@@ -39,21 +39,26 @@ class Passes:
         """Whether passes differ."""
         return self.seed is not None or self.batching.skip > 0
 
-    def batches(self, done: int) -> Iterator[tuple[list[Block], int]]:
+    def batches(self, done: int, whole: bool) -> Iterator[tuple[list[Block], int]]:
         """The pass after ``done`` others, as groups of blocks that make whole batches.
 
         The last batch is a group of its own. With it comes the number of passes that are then done,
-        and 0 with the others.
+        and 0 with the others. If neither that nor ``whole`` batches matter, no block is cut.
         """
         batching = replace(self.batching, skip=0) if done else self.batching
         share, is_empty = _Share(batching if self.store else replace(batching, size=0)), True
         read = self._taken if self.store else self._streamed
-        for blocks, is_last in _in_batches(read(share, self.epoch + done), lambda: share.so_far):
+        found = read(share, self.epoch + done)
+        if whole or self.has_state or batching.drop_remainder:
+            groups = _in_batches(found, lambda: share.so_far)
+        else:
+            groups = (([block], False) for block in found if block_length(block))
+        for blocks, is_last in groups:
             is_empty = False
             yield blocks, done + 1 if is_last and self.has_state else 0
         if is_empty:
             check_share(share.so_far)
-            yield from self.batches(1) if batching.skip else ()
+            yield from self.batches(1, whole) if batching.skip else ()
 
     def _taken(self, share: "_Share", epoch: int) -> Iterator[Block]:
         store, batching, dataset = self.store, share.so_far, self.decoder.files.split
