@@ -196,6 +196,8 @@ def test_an_error_in_the_data_comes_as_itself_after_the_steps_before_it():
 
 
 def test_an_error_inside_a_dataset_comes_as_itself():
+    _namesake = type("LookupError", (Exception,), {})
+
     def breaking():
         yield X[:8], Y[:8]
         raise LookupError("no such\nday")

@@ -77,7 +77,8 @@ def _rebuilt(told: str) -> list[Exception]:
         waiting += type.__subclasses__(cls)
     name = next((name for name in re.findall(r"(\w+): ", told) if name in classes), "")
     try:
-        (named,) = classes[name]
+        # Some library may have a class with the name of a built-in one.
+        (named,) = {cls for cls in classes[name] if cls.__module__ == "builtins"} or classes[name]
         return [named(told.partition(f"{name}: ")[2])]
     except Exception:  # Its constructor may take anything.
         return []
