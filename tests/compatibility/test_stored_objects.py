@@ -42,6 +42,7 @@ def test_a_pickle_and_a_recipe_give_the_same_records(path):
     sources.append(pickle.loads(pickle.dumps(sources[0])))
     for source in sources:
         batches = (tf.nest.map_structure(tf.identity, batch) for batch in source)
+        batches = source.dataset() if source.skip else batches  # Indexing shows the whole epoch.
         assert_equal_but_for_rounding(fixtures.plain_records(batches), saved["records"])
 
 
